@@ -1,0 +1,1 @@
+"""From a Signature to the Cases that try to break an export."""

@@ -1,0 +1,1 @@
+"""The Optimum-style API, as a thin face on the same engine."""

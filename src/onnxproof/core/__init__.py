@@ -1,0 +1,1 @@
+"""Errors, the task table, the records and supervised processes."""

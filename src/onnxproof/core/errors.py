@@ -1,0 +1,67 @@
+"""Every error that onnxproof raises on purpose."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxproof.core.report import Report
+
+
+class OnnxproofError(ValueError):
+    """Base of all errors. Raised as itself, it means that nothing was judged (exit code 2).
+
+    `report` is the report behind the error, where a verification was reached.
+    """
+
+    report: Report | None = None
+
+
+class GraphError(OnnxproofError):
+    """The graph is invalid, or crashes on an input that the original accepts."""
+
+
+class ShapeError(OnnxproofError):
+    """An output's shape differs from the original's, or an axis that should be dynamic is fixed."""
+
+
+class AtolError(OnnxproofError):
+    """An output differs from the original's by more than the tolerance."""
+
+
+class OutputMatchError(OnnxproofError):
+    """Outputs differ in name, order, type or integer value, are not finite, or change from run to run."""
+
+
+class NumberOfInputsMatchError(OnnxproofError):
+    """The graph takes more or fewer inputs than expected."""
+
+
+class NumberOfOutputsMatchError(OnnxproofError):
+    """The graph gives more or fewer outputs than expected."""
+
+
+class MinimumVersionError(OnnxproofError):
+    """The installed PyTorch or transformers is older than the export needs."""
+
+
+class InconclusiveError(OnnxproofError):
+    """The evidence does not show whether the graph is right."""
+
+
+class MissingExtraError(OnnxproofError):
+    """An optional package is needed and not installed."""
+
+    @classmethod
+    def of(cls, extra: str, needed_by: str) -> MissingExtraError:
+        return cls(
+            f"{needed_by} needs the '{extra}' extra, which is not installed. "
+            f"Install it with: pip install 'onnxproof[{extra}]' (in a clone: pip install '.[{extra}]')"
+        )
+
+
+def first_line(error: BaseException, limit: int = 300) -> str:
+    """The gist of a library's exception, whose own text can run to pages."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    text = lines[0] if lines else type(error).__name__
+    return text if len(text) <= limit else text[: limit - 3] + "..."

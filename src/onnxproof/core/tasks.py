@@ -1,0 +1,74 @@
+"""The tasks: their names, their outputs and the transformers classes that serve them."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from onnxproof.core.errors import OnnxproofError
+
+WITH_PAST = "-with-past"
+
+
+@dataclass(frozen=True)
+class Task:
+    outputs: tuple[str, ...]
+    auto_classes: tuple[str, ...]
+    per_token: bool = False  # whether outputs have one row per input token, so that padding leaves rows undefined
+
+
+def _task(*auto_suffixes: str, outputs: str = "logits", per_token: bool = False) -> Task:
+    return Task(tuple(outputs.split()), tuple(f"AutoModel{suffix}" for suffix in auto_suffixes), per_token)
+
+
+TASKS: dict[str, Task] = {
+    "audio-classification": _task("ForAudioClassification"),
+    "automatic-speech-recognition": _task("ForCTC", "ForSpeechSeq2Seq"),
+    "depth-estimation": _task("ForDepthEstimation", outputs="predicted_depth"),
+    "feature-extraction": _task("", outputs="last_hidden_state", per_token=True),
+    "fill-mask": _task("ForMaskedLM", per_token=True),
+    "image-classification": _task("ForImageClassification"),
+    "image-segmentation": _task("ForImageSegmentation", "ForSemanticSegmentation", "ForUniversalSegmentation"),
+    "image-to-text": _task("ForImageTextToText"),
+    "multiple-choice": _task("ForMultipleChoice"),
+    "object-detection": _task("ForObjectDetection", outputs="logits pred_boxes"),
+    "question-answering": _task("ForQuestionAnswering", outputs="start_logits end_logits", per_token=True),
+    "semantic-segmentation": _task("ForSemanticSegmentation"),
+    "text-classification": _task("ForSequenceClassification"),
+    "text-generation": _task("ForCausalLM", per_token=True),
+    "text2text-generation": _task("ForSeq2SeqLM"),
+    "token-classification": _task("ForTokenClassification", per_token=True),
+    "zero-shot-image-classification": _task(
+        "ForZeroShotImageClassification", outputs="logits_per_image logits_per_text text_embeds image_embeds"
+    ),
+    "zero-shot-object-detection": _task(
+        "ForZeroShotObjectDetection", outputs="logits pred_boxes text_embeds image_embeds"
+    ),
+}
+
+SYNONYMS = {
+    "audio-ctc": "automatic-speech-recognition",
+    "causal-lm": "text-generation",
+    "default": "feature-extraction",
+    "image-feature-extraction": "feature-extraction",
+    "mask-generation": "feature-extraction",
+    "masked-lm": "fill-mask",
+    "pretraining": "feature-extraction",
+    "sentence-similarity": "feature-extraction",
+    "seq2seq-lm": "text2text-generation",
+    "sequence-classification": "text-classification",
+    "speech2seq-lm": "automatic-speech-recognition",
+    "summarization": "text2text-generation",
+    "translation": "text2text-generation",
+    "vision2seq-lm": "image-to-text",
+    "zero-shot-classification": "text-classification",
+}
+
+
+def canonical_task(name: str) -> str:
+    """The task that a name or synonym stands for, without `-with-past`."""
+    bare = name.strip().lower().replace("_", "-").removesuffix(WITH_PAST)
+    task = SYNONYMS.get(bare, bare)
+    if task in TASKS:
+        return task
+    nearest = get_close_matches(bare, [*TASKS, *SYNONYMS], n=1)
+    advice = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose one of: {', '.join(TASKS)}."
+    raise OnnxproofError(f"Unknown task '{name}'. {advice}")

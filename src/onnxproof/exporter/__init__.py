@@ -1,0 +1,1 @@
+"""Capture, translate and write the graphs."""

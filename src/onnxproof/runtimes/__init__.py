@@ -1,0 +1,1 @@
+"""The candidates: ONNX files and what runs them."""

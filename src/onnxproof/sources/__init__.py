@@ -1,0 +1,1 @@
+"""The originals, as their own libraries load them."""

@@ -1,0 +1,1 @@
+"""Run both sides, measure, calibrate and judge."""
