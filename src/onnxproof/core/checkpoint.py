@@ -20,6 +20,16 @@ class HubOptions:
 
 
 @dataclass(frozen=True)
+class HubLocation:
+    """Where on the Hub a model is, whether a URL or the options said so."""
+
+    repo: str
+    revision: str = "main"
+    subfolder: str = ""
+    offline: bool = False  # the Hub did not answer, so only cached files are known
+
+
+@dataclass(frozen=True)
 class Evidence:
     """Why one fact about a checkpoint is believed."""
 
@@ -45,3 +55,4 @@ class Checkpoint:
     folder: Path | None = None
     variant: str | None = None
     commit: str | None = None
+    location: HubLocation | None = field(default=None, repr=False)

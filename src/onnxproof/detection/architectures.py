@@ -1,0 +1,95 @@
+"""The task that a transformers class serves, from its name and its config."""
+
+import re
+from typing import Any
+
+_HEADS = {
+    "AudioClassification": "audio-classification",
+    "CTC": "automatic-speech-recognition",
+    "CausalLM": "text-generation",
+    "DepthEstimation": "depth-estimation",
+    "ImageClassification": "image-classification",
+    "ImageSegmentation": "image-segmentation",
+    "ImageTextRetrieval": "zero-shot-image-classification",
+    "ImageTextToText": "image-to-text",
+    "InstanceSegmentation": "image-segmentation",
+    "MaskedLM": "fill-mask",
+    "MultipleChoice": "multiple-choice",
+    "ObjectDetection": "object-detection",
+    "QuestionAnswering": "question-answering",
+    "Segmentation": "image-segmentation",
+    "SemanticSegmentation": "semantic-segmentation",
+    "Seq2SeqLM": "text2text-generation",
+    "SequenceClassification": "text-classification",
+    "SpeechClassification": "audio-classification",
+    "SpeechSeq2Seq": "automatic-speech-recognition",
+    "SpeechToText": "automatic-speech-recognition",
+    "TextToText": "text2text-generation",
+    "TokenClassification": "token-classification",
+    "UniversalSegmentation": "image-segmentation",
+    "Vision2Seq": "image-to-text",
+    "VisionText2Text": "image-to-text",
+    "ZeroShotImageClassification": "zero-shot-image-classification",
+    "ZeroShotObjectDetection": "zero-shot-object-detection",
+}
+# Classes whose names follow no rule, or mislead.
+_CLASSES = {
+    "BertGenerationDecoder": "text-generation",
+    "EncoderDecoderModel": "text2text-generation",
+    "FlaubertWithLMHeadModel": "fill-mask",
+    "MarianMTModel": "text2text-generation",
+    "SpeechEncoderDecoderModel": "automatic-speech-recognition",
+    "T5WithLMHeadModel": "text2text-generation",
+    "VisionEncoderDecoderModel": "image-to-text",
+}
+_TWO_TOWERS = re.compile(r"clip|siglip|blip|align|tips|videoprism|dualencoder", re.IGNORECASE)
+_AUDIO_KEYS = re.compile(r"audio|speech|mel_bins|^conv_dim$|^input_feat|^feature_projection_input_dim$")
+_VISION_KEYS = re.compile(r"vision|visual|^image_(token|size)|^vq_config$")
+_SPEECH_RECOGNISERS = re.compile(r"whisper|speech|asr|moonshine|canary|voxtral", re.IGNORECASE)
+_SOUND_MAKERS = re.compile(r"^(Csm|Dia|Clvp|VibeVoice|Pop2Piano)For|Musicgen|HiggsAudio|T[tT][sS]|^(Vits|Bark)Model")
+_AUDIO_TYPES = re.compile(r"wav2vec|wavlm|hubert|sew|unispeech|audio", re.IGNORECASE)
+_TEXT_PROMPTED_DETECTORS = re.compile(r"owl|grounding|omdet", re.IGNORECASE)
+
+
+def task_of_class(name: str, config: dict[str, Any]) -> str | None:
+    """None for a head that no task serves, which must not pass for a bare model."""
+    name = re.sub(r"^(TF|Flax)(?=[A-Z])", "", name)
+    if name in _CLASSES:
+        return _CLASSES[name]
+    if _SOUND_MAKERS.search(name):
+        return None
+    if name == "XLMWithLMHeadModel":
+        return "text-generation" if config.get("causal") else "fill-mask"
+    if name.endswith(("LMHeadModel", "WithLMHead")):
+        return "text-generation"
+    if head := re.search(r"For([A-Z]\w*)$", name):
+        return _task_of_head(head[1], name, config)
+    if name.endswith("Model") and _TWO_TOWERS.search(name) and not re.search(r"(Text|Vision)Model", name):
+        return "zero-shot-image-classification"
+    bare = name.endswith(("Model", "Encoder", "Backbone", "Transformer", "WithProjection"))
+    return "feature-extraction" if bare else None
+
+
+def _task_of_head(head: str, name: str, config: dict[str, Any]) -> str | None:
+    if head == "ConditionalGeneration":
+        return _generation_task(name, config)
+    if head == "PreTraining":
+        return "feature-extraction"
+    task = next((task for start, task in _HEADS.items() if head.startswith(start)), None)
+    if task == "text-classification" and (_AUDIO_TYPES.search(name) or "conv_dim" in config):
+        return "audio-classification"
+    if task == "object-detection" and (_TEXT_PROMPTED_DETECTORS.search(name) or "text_config" in config):
+        return "zero-shot-object-detection"
+    if task == "text-generation" and name.startswith(("Git", "Fuyu")):  # they caption pictures
+        return "image-to-text"
+    return task
+
+
+def _generation_task(name: str, config: dict[str, Any]) -> str:
+    """One class name covers text, pictures and sound; the parts of the config tell them apart."""
+    keys = [key for key, value in config.items() if value is not None]
+    if any(map(_VISION_KEYS.search, keys)):
+        return "image-to-text"
+    if _SPEECH_RECOGNISERS.search(name) or any(map(_AUDIO_KEYS.search, keys)):
+        return "automatic-speech-recognition"
+    return "text2text-generation"

@@ -1,0 +1,126 @@
+"""Getting a checkpoint's needed files onto this machine, and refusing an unusable one before any slow work."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from onnxproof.core.checkpoint import Checkpoint, HubOptions
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.progress import Progress
+from onnxproof.detection.custom_code import required_code
+from onnxproof.detection.file_names import is_shard, standard_name
+from onnxproof.detection.framework import no_weights_error
+from onnxproof.detection.integrity import check_side_file, check_weights_file
+from onnxproof.detection.library import part_folders
+from onnxproof.detection.listing import Listing, joined, names_in, some_of
+from onnxproof.detection.side_files import side_file_names
+
+
+def fetch(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> Checkpoint:
+    """The checkpoint with `folder` set and its files checked. A loaded model has no files, and comes back as it is."""
+    if checkpoint.location is None or checkpoint.commit is None:
+        if checkpoint.folder is not None:
+            _gather(checkpoint, checkpoint.folder, hub, download=lambda files: None)
+        return checkpoint
+
+    from onnxproof.detection.hub import Snapshot
+
+    snapshot = Snapshot(checkpoint.location, checkpoint.commit, hub)
+    _gather(checkpoint, snapshot.folder, hub, download=lambda files: snapshot.download(files, progress))
+    snapshot.remember_revision()
+    return replace(checkpoint, folder=snapshot.folder)
+
+
+def _gather(checkpoint: Checkpoint, folder: Path, hub: HubOptions, download: Callable[[list[str]], None]) -> None:
+    """Cheapest first: the names, then the small files, and only then the weights."""
+
+    def path_of(file: str) -> Path:
+        download([file])
+        return folder / file
+
+    listing = Listing(_name(checkpoint), checkpoint.files, path_of, ())
+    _require_weights(checkpoint, listing)
+    _require_config(checkpoint, listing)
+    parts = part_folders(listing, checkpoint.library)
+    if checkpoint.framework != "onnx" and not hub.trust_remote_code:
+        _refuse_custom_code(listing, parts)
+    small = [*side_file_names(listing, parts), *_shard_indexes(checkpoint, listing)]
+    if hub.trust_remote_code:
+        small += [joined(part, name) for part in {"", *parts} for name in _modules(listing, part)]
+    for file in small:
+        check_side_file(path_of(file))
+    for file in checkpoint.weights:
+        check_weights_file(path_of(file))
+    download(_external_data(checkpoint))
+
+
+def _name(checkpoint: Checkpoint) -> str:
+    if checkpoint.location is None:
+        return str(checkpoint.folder)
+    return f"The cached copy of {checkpoint.source}" if checkpoint.location.offline else checkpoint.source
+
+
+def _require_weights(checkpoint: Checkpoint, listing: Listing) -> None:
+    if not checkpoint.weights:
+        raise no_weights_error(listing.name, listing.files, checkpoint.framework)
+    if missing := [file for file in checkpoint.weights if file not in listing.files]:
+        raise OnnxproofError(
+            f"{listing.name} lacks {some_of(missing)}, of the {len(checkpoint.weights)} shards that its index names. "
+            "Copy or download the whole checkpoint again."
+        )
+    first = checkpoint.weights[0]
+    expected = "model.safetensors" if first.endswith(".safetensors") else "pytorch_model.bin"
+    own_name = len(checkpoint.weights) == 1 and standard_name(first) is None
+    if (checkpoint.library, checkpoint.framework) == ("transformers", "pt") and own_name:
+        raise OnnxproofError(f"transformers does not load {first} from {listing.name}. Rename it to {expected}.")
+
+
+def _require_config(checkpoint: Checkpoint, listing: Listing) -> None:
+    if checkpoint.library in ("keras", "tensorflow", "onnx"):
+        return
+    if checkpoint.weights[0].startswith("adapter_model"):
+        base = listing.config("adapter_config.json").get("base_model_name_or_path") or "another model"
+        raise OnnxproofError(
+            f"{listing.name} has only a PEFT adapter for {base} ({checkpoint.weights[0]}). "
+            "Merge it with peft's merge_and_unload(), save the result, and give that folder."
+        )
+    describing = {"diffusers": "model_index.json", "sentence_transformers": "modules.json"}.get(checkpoint.library)
+    if "config.json" not in listing.files and describing not in listing.files:
+        raise OnnxproofError(
+            f"{listing.name} has weights but no config.json, so the architecture is unknown. "
+            "Copy the model's config.json there, or save the model with save_pretrained()."
+        )
+
+
+def _refuse_custom_code(listing: Listing, parts: list[str]) -> None:
+    for config in (joined(part, "config.json") for part in parts):
+        if code := required_code(listing.config(config)):
+            raise OnnxproofError(
+                f"{listing.name} needs its own Python code: {config} names {code}. "
+                "Read that code, and if you trust it, run again with --trust-remote-code."
+            )
+
+
+def _shard_indexes(checkpoint: Checkpoint, listing: Listing) -> list[str]:
+    indexes = set()
+    for folder, _, name in (file.rpartition("/") for file in checkpoint.weights):
+        standard = standard_name(name)
+        if standard and is_shard(name):
+            index = joined(folder, standard.index)
+            if not listing.config(index).get("weight_map"):
+                raise OnnxproofError(
+                    f"{listing.name} has shards such as {name}, but no {index} that lists their tensors. "
+                    "Copy or download the whole checkpoint again."
+                )
+            indexes.add(index)
+    return sorted(indexes)
+
+
+def _modules(listing: Listing, folder: str) -> list[str]:
+    return [name for name in names_in(listing.files, folder) if name.endswith(".py")]
+
+
+def _external_data(checkpoint: Checkpoint) -> list[str]:
+    """The files in which ONNX graphs keep large weights, by the names that exporters give them."""
+    starts = tuple(graph + end for graph in checkpoint.weights if graph.endswith(".onnx") for end in ("_data", ".data"))
+    return [file for file in checkpoint.files if file.startswith(starts)]

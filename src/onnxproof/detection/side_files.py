@@ -1,0 +1,53 @@
+"""The files that belong beside a model's weights, and so beside its export."""
+
+import re
+from pathlib import Path
+
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.detection.custom_code import named_code_files
+from onnxproof.detection.library import part_folders
+from onnxproof.detection.listing import Listing, is_hidden, joined, names_in
+
+_SIDE_FILE = re.compile(
+    r"""
+      (config|modules|model_index|config_sentence_transformers|special_tokens_map|added_tokens|normalizer)\.json
+    | (generation|tokenizer|processor|(\w+_)?preprocessor|feature_extractor|audio_tokenizer|scheduler|router)
+      _config\.json
+    | sentence_\w+_config\.json
+    | chat_template\.(jinja|json)
+    | (\w+[_-])?tokenizer(\.[\d.]+)?\.json | tekken\.json
+    | (\w+[_-])?vocab(-src|-tgt)?\.(txt|json) | merges\.txt | bpe\.codes | dict\.txt
+    | (emoji|byte_maps|word_shape|word_pronunciation)\.json | prophetnet\.tokenizer
+    | [\w.-]*(token|piece|spm|bpe)[\w.-]*\.model(\.v\d+)? | [\w.-]+\.(spm|tiktoken)
+    """,
+    re.VERBOSE,
+)
+_TEMPLATE_FOLDER = "additional_chat_templates"
+
+
+def side_files(checkpoint: Checkpoint) -> tuple[str, ...]:
+    """Relative paths of the configs, tokenizer, processor and chat template files, and the custom code they name.
+
+    The checkpoint must be local or fetched; a loaded model has no files.
+    """
+    folder = checkpoint.folder
+    if folder is None:
+        return ()
+    files = tuple(file for file in checkpoint.files if not is_hidden(file))
+    listing = Listing(checkpoint.source, files, folder.joinpath, ())
+    found = _existing(folder, side_file_names(listing, part_folders(listing, checkpoint.library)))
+    return tuple(sorted({*found, *named_code_files(folder, found)}))
+
+
+def side_file_names(listing: Listing, folders: list[str]) -> list[str]:
+    """The side files of a model whose parts are in `folders`, by name alone."""
+    found = []
+    for folder in dict.fromkeys(["", *folders]):
+        found += [joined(folder, name) for name in names_in(listing.files, folder) if _SIDE_FILE.fullmatch(name)]
+        templates = joined(folder, _TEMPLATE_FOLDER)
+        found += [joined(templates, name) for name in names_in(listing.files, templates) if name.endswith(".jinja")]
+    return found
+
+
+def _existing(folder: Path, files: list[str]) -> list[str]:
+    return [file for file in files if (folder / file).is_file()]
