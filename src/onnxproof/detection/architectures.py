@@ -42,11 +42,13 @@ _CLASSES = {
     "T5WithLMHeadModel": "text2text-generation",
     "VisionEncoderDecoderModel": "image-to-text",
 }
-_TWO_TOWERS = re.compile(r"clip|siglip|blip|align|tips|videoprism|dualencoder", re.IGNORECASE)
+_TWO_TOWERS = re.compile(r"(?<!x)clip|siglip|^blip(?!2)|align|tips|videoprism", re.IGNORECASE)
 _AUDIO_KEYS = re.compile(r"audio|speech|mel_bins|^conv_dim$|^input_feat|^feature_projection_input_dim$")
-_VISION_KEYS = re.compile(r"vision|visual|^image_(token|size)|^vq_config$")
+_VISION_KEYS = re.compile(r"vision|visual|^image_(token|size)|^(vq|vlm)_config$")
 _SPEECH_RECOGNISERS = re.compile(r"whisper|speech|asr|moonshine|canary|voxtral", re.IGNORECASE)
-_SOUND_MAKERS = re.compile(r"^(Csm|Dia|Clvp|VibeVoice|Pop2Piano)For|Musicgen|HiggsAudio|T[tT][sS]|^(Vits|Bark)Model")
+_SOUND_MAKERS = re.compile(
+    r"^(Csm|Dia|ClvpModel|VibeVoice|Pop2Piano)For|Musicgen|HiggsAudio|T[tT][sS]|^(Vits|Bark)Model"
+)
 _AUDIO_TYPES = re.compile(r"wav2vec|wavlm|hubert|sew|unispeech|audio", re.IGNORECASE)
 _TEXT_PROMPTED_DETECTORS = re.compile(r"owl|grounding|omdet", re.IGNORECASE)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from onnxproof.core.json_files import read_json_object
 
+_CLASS = re.compile(r"(\w+(?:-\w+)*)\.\w+")
 _RELATIVE_IMPORT = re.compile(r"^\s*from\s+\.(\w*)\s+import\s+\(?([\w, \t]*)", re.MULTILINE)
 
 
@@ -27,10 +28,17 @@ def required_code(config: dict[str, Any]) -> str | None:
     return None if all(f'"{name}"' in known for name in names) else classes[-1]
 
 
-def named_code_files(folder: Path, side_files: list[str]) -> set[str]:
-    """The modules that the configs' `auto_map`s name, and those that they import from beside them."""
+def required_stage(modules: list[dict[str, object]]) -> str | None:
+    """The first stage of a sentence-transformers model whose class is not that library's own."""
+    classes = [str(module["type"]) for module in modules]
+    return next((name for name in classes if not name.startswith("sentence_transformers.")), None)
+
+
+def named_code_files(folder: Path, side_files: list[str], stages: list[dict[str, object]]) -> set[str]:
+    """The modules that the configs' `auto_map`s and the stages name, and those that they import from beside them."""
     configs = [folder / file for file in side_files if file.endswith("config.json")]
     pending = [config.with_name(f"{module}.py") for config in configs for module in _mapped_modules(config)]
+    pending += [folder / f"{match[1]}.py" for stage in stages if (match := _CLASS.fullmatch(str(stage["type"])))]
     found: set[Path] = set()
     while pending:
         path = pending.pop()
@@ -46,7 +54,7 @@ def _mapped_modules(config: Path) -> list[str]:
     entries = list(auto_map.values()) if isinstance(auto_map, dict) else [auto_map]
     # A tokenizer's entry is a pair, slow and fast. `repo--module.Class` lives in another repository.
     references = [item for entry in entries for item in (entry if isinstance(entry, list) else [entry])]
-    return [match[1] for item in references if (match := re.fullmatch(r"(\w+(?:-\w+)*)\.\w+", str(item)))]
+    return [match[1] for item in references if (match := _CLASS.fullmatch(str(item)))]
 
 
 def _transformers_auto_source() -> str:

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from onnxproof.core.checkpoint import Checkpoint, HubOptions
+from onnxproof.core.checkpoint import Checkpoint, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
-from onnxproof.detection.custom_code import required_code
+from onnxproof.detection.custom_code import required_code, required_stage
 from onnxproof.detection.file_names import is_shard, standard_name
 from onnxproof.detection.framework import no_weights_error
 from onnxproof.detection.integrity import check_side_file, check_weights_file
-from onnxproof.detection.library import part_folders
+from onnxproof.detection.library import part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, joined, names_in, some_of
 from onnxproof.detection.side_files import side_file_names
 
@@ -38,15 +38,14 @@ def _gather(checkpoint: Checkpoint, folder: Path, hub: HubOptions, download: Cal
         download([file])
         return folder / file
 
-    listing = Listing(_name(checkpoint), checkpoint.files, path_of, ())
+    listing = Listing(_name(checkpoint), checkpoint.files, path_of, (), location=checkpoint.location)
     _require_weights(checkpoint, listing)
     _require_config(checkpoint, listing)
-    parts = part_folders(listing, checkpoint.library)
     if checkpoint.framework != "onnx" and not hub.trust_remote_code:
-        _refuse_custom_code(listing, parts)
-    small = [*side_file_names(listing, parts), *_shard_indexes(checkpoint, listing)]
+        _refuse_custom_code(listing, checkpoint.library)
+    small = [*side_file_names(listing), *_shard_indexes(checkpoint, listing)]
     if hub.trust_remote_code:
-        small += [joined(part, name) for part in {"", *parts} for name in _modules(listing, part)]
+        small += _python_files(listing, checkpoint.library)
     for file in small:
         check_side_file(path_of(file))
     for file in checkpoint.weights:
@@ -62,7 +61,7 @@ def _name(checkpoint: Checkpoint) -> str:
 
 def _require_weights(checkpoint: Checkpoint, listing: Listing) -> None:
     if not checkpoint.weights:
-        raise no_weights_error(listing.name, listing.files, checkpoint.framework)
+        raise no_weights_error(listing, checkpoint.framework)
     if missing := [file for file in checkpoint.weights if file not in listing.files]:
         raise OnnxproofError(
             f"{listing.name} lacks {some_of(missing)}, of the {len(checkpoint.weights)} shards that its index names. "
@@ -92,9 +91,13 @@ def _require_config(checkpoint: Checkpoint, listing: Listing) -> None:
         )
 
 
-def _refuse_custom_code(listing: Listing, parts: list[str]) -> None:
-    for config in (joined(part, "config.json") for part in parts):
-        if code := required_code(listing.config(config)):
+def _refuse_custom_code(listing: Listing, library: Library) -> None:
+    configs = [joined(part, "config.json") for part in part_folders(listing, library)]
+    needed = {config: required_code(listing.config(config)) for config in configs}
+    if library == "sentence_transformers":
+        needed["modules.json"] = required_stage(sentence_modules(listing))
+    for config, code in needed.items():
+        if code:
             raise OnnxproofError(
                 f"{listing.name} needs its own Python code: {config} names {code}. "
                 "Read that code, and if you trust it, run again with --trust-remote-code."
@@ -116,8 +119,9 @@ def _shard_indexes(checkpoint: Checkpoint, listing: Listing) -> list[str]:
     return sorted(indexes)
 
 
-def _modules(listing: Listing, folder: str) -> list[str]:
-    return [name for name in names_in(listing.files, folder) if name.endswith(".py")]
+def _python_files(listing: Listing, library: Library) -> list[str]:
+    folders = dict.fromkeys(["", *part_folders(listing, library)])
+    return [joined(part, name) for part in folders for name in names_in(listing.files, part) if name.endswith(".py")]
 
 
 def _external_data(checkpoint: Checkpoint) -> list[str]:

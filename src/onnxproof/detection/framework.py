@@ -39,7 +39,7 @@ def framework_of(listing: Listing) -> tuple[Framework, str]:
     if listing.chosen:
         if framework := framework_of_file(listing.chosen.rpartition("/")[2]):
             return framework, f"the file given, {listing.chosen}, is in a format of {_TITLES[framework]}"
-        raise no_weights_error(listing.name, (listing.chosen,))
+        raise no_weights_error(listing)
     names = names_in(listing.files)
     pytorch, tensorflow, graphs = pytorch_markers(names), tensorflow_markers(names), onnx_graphs(listing.files)
     anywhere = [file for file in listing.files if file.endswith((".bin", ".safetensors"))]
@@ -58,12 +58,13 @@ def framework_of(listing: Listing) -> tuple[Framework, str]:
         return "tf", f"TensorFlow weights: {some_of(tensorflow)}"
     if graphs:
         return "onnx", f"only ONNX graphs: {some_of(graphs)}"
-    raise no_weights_error(listing.name, listing.files)
+    raise no_weights_error(listing)
 
 
-def no_weights_error(name: str, files: tuple[str, ...], wanted: Framework | None = None) -> WeightsNotFoundError:
+def no_weights_error(listing: Listing, wanted: Framework | None = None) -> WeightsNotFoundError:
     """Say what is there in place of usable weights, and what to do about it."""
-    names = names_in(files)
+    files = listing.files
+    names = [listing.chosen] if listing.chosen else names_in(files)
     others = [file for file in names if framework_of_file(file) not in (None, wanted)]
     nested = [
         folder
@@ -89,12 +90,14 @@ def no_weights_error(name: str, files: tuple[str, ...], wanted: Framework | None
         )
     elif nested:
         problem = f"has no weights of its own, but there are some in {some_of(nested)}. Choose one with --subfolder."
+    elif listing.location and listing.location.offline:
+        problem = "has no weights in the cache, and the Hub was not reached. Go online to download them."
     else:
         problem = (
             "has no weights (model.safetensors, pytorch_model.bin, tf_model.h5 or the like). Give the model's own "
             "folder, or download it in full; for weights under another name, specify --framework pt or tf."
         )
-    return WeightsNotFoundError(f"{name} {problem}")
+    return WeightsNotFoundError(f"{listing.name} {problem}")
 
 
 def _break_tie(found: str) -> tuple[Framework, str]:

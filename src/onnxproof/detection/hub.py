@@ -50,7 +50,7 @@ class Snapshot:
     def remember_revision(self) -> None:
         """Record which commit the revision is, for offline use: the client does not when it is asked for a commit."""
         reference = _repo_folder(self.location, self.options) / "refs" / self.location.revision
-        if self.location.revision == self.commit or ".." in reference.parts[-3:]:
+        if self.location.revision == self.commit or ".." in self.location.revision:
             return
         with suppress(OSError):  # a shared cache may be read-only
             if not reference.is_file() or reference.read_text() != self.commit:
@@ -183,11 +183,16 @@ def _reporting_bar(activity: str, progress: Progress) -> type[tqdm]:
 
     class ReportingBar(tqdm):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **{**kwargs, "disable": True})
+            super().__init__(*args, **{**kwargs, "disable": True})  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
             progress(activity, int(self.n), int(self.total) if self.total else None)
+
+        def update_transfer(self, *args: Any, **kwargs: Any) -> None:
+            """Without this, a chunked download opens a second bar, for network bytes, and the counts jump about."""
+
+        set_transfer_postfix_str = update_transfer
 
     return ReportingBar
 

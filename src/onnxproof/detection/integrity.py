@@ -25,11 +25,11 @@ def check_weights_file(path: Path) -> None:
     start = _read_start(path)
     if not start:
         problem: str | None = "is empty"
+    elif start.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        problem = "is a web page, not weights"
     elif path.suffix == ".safetensors":
         with path.open("rb") as file:
             problem = _safetensors_problem(file, path.stat().st_size)
-    elif start.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        problem = "is a web page, not weights"
     elif start.startswith(_ZIP_START):
         problem = None if zipfile.is_zipfile(path) else "is truncated: the end of its archive is missing"
     elif path.suffix in (".bin", ".pt", ".pth", ".ckpt") and not start.startswith(_PICKLE_START):

@@ -59,7 +59,7 @@ def library_of(listing: Listing, framework: Framework) -> tuple[Library, str]:
 def sentence_marker(listing: Listing) -> str | None:
     """The file that shows a sentence-transformers model. `modules.json` is a common name, so its content decides."""
     marker = next((name for name in SENTENCE_MARKERS if name in listing.files), None)
-    return marker or ("modules.json" if _sentence_modules(listing) else None)
+    return marker or ("modules.json" if sentence_modules(listing) else None)
 
 
 def part_folders(listing: Listing, library: Library) -> list[str]:
@@ -69,12 +69,12 @@ def part_folders(listing: Listing, library: Library) -> list[str]:
         index = listing.config("model_index.json")
         return [folder for folder in present if isinstance(index.get(folder), list)] or present
     if library == "sentence_transformers":
-        named = {clean_subfolder(str(module.get("path", ""))) for module in _sentence_modules(listing)}
+        named = {clean_subfolder(str(module.get("path", ""))) for module in sentence_modules(listing)}
         return ["", *(folder for folder in present if folder.partition("/")[0] in named)]
     return [""]
 
 
-def _sentence_modules(listing: Listing) -> list[dict[str, object]]:
+def sentence_modules(listing: Listing) -> list[dict[str, object]]:
     modules = read_json(listing.path_of("modules.json")) if "modules.json" in listing.files else None
     if not isinstance(modules, list):
         return []

@@ -63,8 +63,9 @@ def _resembles_local_model(path: Path) -> bool:
     nearest = nearest_path(path, cutoff=0.8)
     if nearest and abs(len(str(nearest)) - len(str(path))) <= 2 and _is_checkpoint(nearest):
         return True
-    siblings = entry_names(path.parent) if len(path.parts) > 1 else []
-    return any(_is_checkpoint(path.parent / name) for name in siblings)
+    if len(path.parts) == 1:
+        return False
+    return _is_checkpoint(path.parent) or any(_is_checkpoint(path.parent / name) for name in entry_names(path.parent))
 
 
 def _is_checkpoint(folder: Path) -> bool:

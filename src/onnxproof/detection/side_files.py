@@ -5,7 +5,7 @@ from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.detection.custom_code import named_code_files
-from onnxproof.detection.library import part_folders
+from onnxproof.detection.library import part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, is_hidden, joined, names_in
 
 _SIDE_FILE = re.compile(
@@ -35,12 +35,13 @@ def side_files(checkpoint: Checkpoint) -> tuple[str, ...]:
         return ()
     files = tuple(file for file in checkpoint.files if not is_hidden(file))
     listing = Listing(checkpoint.source, files, folder.joinpath, ())
-    found = _existing(folder, side_file_names(listing, part_folders(listing, checkpoint.library)))
-    return tuple(sorted({*found, *named_code_files(folder, found)}))
+    found = _existing(folder, side_file_names(listing))
+    return tuple(sorted({*found, *named_code_files(folder, found, sentence_modules(listing))}))
 
 
-def side_file_names(listing: Listing, folders: list[str]) -> list[str]:
-    """The side files of a model whose parts are in `folders`, by name alone."""
+def side_file_names(listing: Listing) -> list[str]:
+    """The side files but for code. Those of a model's parts go with the file that names them, whatever the library."""
+    folders = [*part_folders(listing, "diffusers"), *part_folders(listing, "sentence_transformers")]
     found = []
     for folder in dict.fromkeys(["", *folders]):
         found += [joined(folder, name) for name in names_in(listing.files, folder) if _SIDE_FILE.fullmatch(name)]
