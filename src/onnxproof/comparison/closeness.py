@@ -1,0 +1,164 @@
+"""Measures, in one pass and constant memory, where `abs(actual - desired) <= atol + rtol * abs(desired)` fails."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from onnxproof.comparison.arrays import arithmetic_dtype, is_integer
+from onnxproof.comparison.blocks import PairedBlocks, Positions, Scratch
+from onnxproof.comparison.half_precision import doubtful_elements
+from onnxproof.comparison.passing import passing_atol, passing_rtol
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """One element that is out of tolerance."""
+
+    index: tuple[int, ...]
+    actual: Any
+    desired: Any
+
+
+@dataclass(frozen=True)
+class Closeness:
+    """How two arrays agree at one tolerance.
+
+    `worst` is a mismatched NaN or infinity if there is one, else the mismatch with the largest difference.
+    `passing_atol` passes with the same rtol, and `passing_rtol` with the same atol; each is None if nothing
+    mismatched or if no such value exists.
+    """
+
+    size: int
+    mismatched: int = 0
+    not_finite: int = 0  # mismatches that involve NaN or infinity, which no tolerance excuses
+    both_nan: int = 0
+    largest_difference: float = 0.0  # over the elements that are finite on both sides
+    worst: Mismatch | None = None
+    passing_atol: float | None = None
+    passing_rtol: float | None = None
+
+
+def measure_closeness(
+    actual: NDArray[Any], desired: NDArray[Any], *, rtol: float, atol: float, equal_nan: bool, like_numpy: bool
+) -> Closeness:
+    """Compare numeric arrays that broadcast together.
+
+    `like_numpy` keeps NumPy's rounding, so that the verdict is NumPy's to the last bit. Without it, float16 is widened
+    and integers beyond 2**53 are told apart. With it, float16's `largest_difference` skips clear agreements.
+    """
+    dtypes = arithmetic_dtype(actual.dtype), arithmetic_dtype(desired.dtype)
+    if not like_numpy:
+        dtypes = _widen_half(dtypes[0]), _widen_half(dtypes[1])
+    exact_integers = not like_numpy and all(map(is_integer, dtypes))
+    blocks = PairedBlocks(actual, desired, dtypes)
+    tally = _Tally(rtol, atol, equal_nan, np.result_type(dtypes[1], 1.0), exact_integers)
+    all_half = dtypes[0] == dtypes[1] == np.float16
+    with np.errstate(all="ignore"):
+        for block in doubtful_elements(blocks, rtol, atol) if all_half else blocks:
+            tally.add(*block)
+    return tally.result(blocks)
+
+
+@dataclass
+class _Tally:
+    rtol: float
+    atol: float
+    equal_nan: bool
+    limit_dtype: np.dtype[Any]  # NumPy computes the limit in the precision of `desired`
+    exact_integers: bool
+    mismatched: int = 0
+    not_finite: int = 0
+    both_nan: int = 0
+    largest_difference: float = 0.0
+    worst_position: int = 0
+    worst_difference: float = -1.0
+    worst_ratio: float = 0.0
+    differences: Scratch = field(default_factory=Scratch)
+    limits: Scratch = field(default_factory=Scratch)
+
+    def add(self, positions: Positions, actual: NDArray[Any], desired: NDArray[Any]) -> None:
+        inexact = np.ascontiguousarray(desired, self.limit_dtype)
+        difference = self.differences.apply(np.subtract, actual, inexact)
+        # In place or on a reversed view, NumPy rounds a complex magnitude differently in the last bit.
+        difference = np.abs(difference, out=None if difference.dtype.kind == "c" else difference)
+        if self.exact_integers:
+            difference = _integer_difference(actual, desired, difference)
+        largest = difference.max()
+        if not np.isfinite(largest):
+            suspects = np.flatnonzero(~np.isfinite(difference))
+            difference[self._add_not_finite(positions, suspects, actual[suspects], inexact[suspects])] = 0
+            largest = difference.max()
+        self.largest_difference = max(self.largest_difference, float(largest))
+        if largest == 0:
+            return
+        magnitude = self.limits.apply(np.abs, inexact)
+        limit = self.limits.apply(np.multiply, self.rtol, magnitude)
+        limit = self.limits.apply(np.add, self.atol, limit)
+        close = difference <= limit
+        if not close.all():
+            close |= difference == 0  # equal values agree even where the limit is negative or NaN
+            self._add_mismatches(positions, close, difference, inexact)
+
+    def _add_not_finite(
+        self, positions: Positions, suspects: NDArray[np.intp], actual: NDArray[Any], desired: NDArray[Any]
+    ) -> NDArray[np.intp]:
+        """Judge and return the suspects with NaN or infinity on either side. In the rest, subtraction overflowed."""
+        not_finite = ~(np.isfinite(actual) & np.isfinite(desired))
+        wrong = not_finite & (actual != desired)
+        both_nan = np.isnan(actual) & np.isnan(desired)
+        self.both_nan += int(np.count_nonzero(both_nan))
+        if self.equal_nan:
+            wrong &= ~both_nan
+        count = int(np.count_nonzero(wrong))
+        if count and not self.not_finite:
+            self.worst_position = int(positions[suspects[wrong.argmax()]])
+        self.not_finite += count
+        self.mismatched += count
+        return np.compress(not_finite, suspects)
+
+    def _add_mismatches(
+        self, positions: Positions, close: NDArray[np.bool], difference: NDArray[Any], desired: NDArray[Any]
+    ) -> None:
+        count = close.size - int(np.count_nonzero(close))
+        self.mismatched += count
+        if self.not_finite or not count:
+            return
+        np.putmask(difference, close, 0)
+        worst = int(difference.argmax())
+        if float(difference[worst]) > self.worst_difference:
+            self.worst_position, self.worst_difference = int(positions[worst]), float(difference[worst])
+        difference += np.finfo(self.limit_dtype).smallest_subnormal  # what rounding can take from a tiny limit
+        ratios = np.divide(difference, self.limits.apply(np.abs, desired), out=difference)
+        np.putmask(ratios, close, 0)
+        self.worst_ratio = float(np.maximum(self.worst_ratio, ratios.max()))
+
+    def result(self, blocks: PairedBlocks) -> Closeness:
+        worst = atol = rtol = None
+        if self.mismatched:
+            index = blocks.index(self.worst_position)
+            worst = Mismatch(index, blocks.actual[index], blocks.desired[index])
+        if self.mismatched and not self.not_finite:
+            atol = passing_atol(self.worst_difference, self.rtol, self.limit_dtype)
+            rtol = passing_rtol(self.worst_ratio, self.atol, self.limit_dtype)
+        return Closeness(
+            blocks.actual.size,
+            self.mismatched,
+            self.not_finite,
+            self.both_nan,
+            self.largest_difference,
+            worst,
+            atol,
+            rtol,
+        )
+
+
+def _widen_half(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
+
+
+def _integer_difference(actual: NDArray[Any], desired: NDArray[Any], rounded: NDArray[Any]) -> NDArray[Any]:
+    """Subtraction modulo 2**64 is exact, for any mix of signs, wherever the true difference fits."""
+    wrapped = (actual.astype(np.uint64) - desired.astype(np.uint64)).view(np.int64)
+    return np.where(rounded < 2.0**62, np.abs(wrapped), rounded)
