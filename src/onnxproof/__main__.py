@@ -1,0 +1,5 @@
+"""`python -m onnxproof`."""
+
+from onnxproof.cli.main import main
+
+main()

@@ -1,0 +1,208 @@
+"""The probes: descriptions of cases, each aimed at one way in which exports break."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from onnxproof.core.signature import Axis, Input, Landmark, Signature
+
+Padding = Literal["none", "left", "right"]
+Content = Literal["random", "extremes"]
+
+DECODE_STEPS = (1,) * 8 + (3,)
+USUAL = "usual_shape"
+REPEAT = "same_input_again"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """`sizes` names the axes that differ from their usual size, and `steps` follow a prompt on the graph's cache."""
+
+    name: str
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    padding: Padding = "none"
+    content: Content = "random"
+    token_ids: tuple[int, ...] = ()
+    first_position: int = 0
+    steps: tuple[int, ...] = ()
+    beyond_limit: bool = False  # past a limit in the config, so the original may well refuse it
+
+
+def essential_probes(signature: Signature) -> Iterator[Probe]:
+    """What every verification runs, whatever its budget."""
+    yield Probe(USUAL)
+    for name, axis in signature.dynamic_axes.items():
+        for size in _telling_sizes(axis):
+            yield at_size(signature, name, size)
+    if len(signature.dynamic_axes) > 1:
+        smallest = {name: axis.nearest(1) for name, axis in signature.dynamic_axes.items()}
+        yield Probe("all_axes_smallest", smallest)
+    yield from _padding_probes(signature)
+    yield from _value_probes(signature)
+    if signature.decoding and signature.decoding.cached:
+        yield from _decoding_probes(signature)
+
+
+def at_size(signature: Signature, name: str, size: int) -> Probe:
+    """One axis at another size. A single row is enough for any other axis, and halves the work."""
+    others = {} if signature.axes[name].kind == "batch" else one_row(signature)
+    return Probe(f"{name}={size}", {**others, name: size})
+
+
+def one_row(signature: Signature) -> dict[str, int]:
+    return {name: axis.nearest(1) for name, axis in signature.dynamic_axes.items() if axis.kind == "batch"}
+
+
+def token_inputs(signature: Signature) -> list[Input]:
+    return [spec for spec in signature.inputs if spec.vocabulary]
+
+
+def _telling_sizes(axis: Axis) -> list[int]:
+    if axis.kind == "batch":
+        wanted = [1, 3]
+    elif axis.kind == "side":
+        wanted = [1, axis.size * 3 // 2 | 1]
+    elif axis.size > 1000:
+        wanted = [1, axis.size // 3 | 1, axis.size * 2 + 37]
+    else:
+        wanted = [1, 2, axis.size // 2 - 1 | 1, axis.size * 4 + 3]
+    sizes = {axis.nearest(size) for size in wanted} - {axis.size}
+    return sorted(sizes or {axis.nearest(axis.size + 1)} - {axis.size})
+
+
+def _rows(signature: Signature, count: int) -> dict[str, int]:
+    """Several rows along the first axis of each token input."""
+    names = {spec.shape[0] for spec in token_inputs(signature)}
+    return {name: axis.nearest(count) for name, axis in signature.axes.items() if name in names}
+
+
+def _padding_sides(signature: Signature) -> list[Padding]:
+    if not any(spec.role == "mask" for spec in signature.inputs):
+        return []
+    decoder_only = signature.decoding is not None and not signature.decoding.has_encoder
+    pads_left = any(spec.vocabulary and spec.vocabulary.pads_left for spec in signature.inputs)
+    return ["left", "right"] if decoder_only or pads_left else ["right"]
+
+
+def _padding_probes(signature: Signature) -> Iterator[Probe]:
+    masked = {str(spec.shape[-1]) for spec in signature.inputs if spec.role == "mask"} & set(signature.axes)
+    for side in _padding_sides(signature):
+        yield Probe(f"padded_{side}", _rows(signature, 3), padding=side)
+    for side in _padding_sides(signature)[:1]:
+        shorter = {name: signature.axes[name].nearest(signature.axes[name].size * 2 // 3 + 1) for name in masked}
+        yield Probe(f"padded_{side}_5_rows", _rows(signature, 5) | shorter, padding=side)
+
+
+def _value_probes(signature: Signature) -> Iterator[Probe]:
+    if any(spec.role in ("pixels", "waveform", "values") for spec in signature.inputs):
+        yield Probe("extreme_values", one_row(signature), content="extremes")
+    for spec in token_inputs(signature)[:1]:
+        assert spec.vocabulary
+        size = spec.vocabulary.size
+        ends = tuple(sorted({*range(min(size, 6)), *range(max(size - 6, 0), size)}))
+        yield with_tokens(signature, "vocabulary_ends", ends)
+        # Some tokenizers reserve hundreds of ids; the last ones are those that a fine-tune added.
+        special = tuple(sorted({*spec.vocabulary.special[:8], *spec.vocabulary.special[-24:]}))
+        if set(special) - set(ends):
+            yield with_tokens(signature, "added_tokens", special)
+
+
+def with_tokens(signature: Signature, name: str, token_ids: tuple[int, ...]) -> Probe:
+    """A case that holds these ids, in as many rows as they need."""
+    sizes = one_row(signature)
+    for spec in token_inputs(signature):
+        assert spec.vocabulary
+        rows_name, length_name = spec.shape[0], spec.shape[-1]
+        if isinstance(length_name, str) and isinstance(rows_name, str):
+            frame = len(spec.vocabulary.prefix) + len(spec.vocabulary.suffix)
+            sizes[length_name] = signature.axes[length_name].nearest(min(len(token_ids) + frame, 64))
+            needed = -(-len(token_ids) // max(sizes[length_name] - frame, 1))
+            sizes[rows_name] = signature.axes[rows_name].nearest(max(needed, sizes.get(rows_name, 1)))
+    return Probe(name, sizes, token_ids=token_ids)
+
+
+def decoding(signature: Signature, name: str, prompt: int, sizes: Mapping[str, int]) -> Probe:
+    axis_name = signature.decoded_axis
+    assert axis_name
+    total = signature.axes[axis_name].nearest(prompt + sum(DECODE_STEPS))
+    steps = DECODE_STEPS if total > sum(DECODE_STEPS) else (1,) * (total - 1)
+    return Probe(name, {**sizes, axis_name: total}, steps=steps)
+
+
+def _decoding_probes(signature: Signature) -> Iterator[Probe]:
+    yield decoding(signature, "decode_from_one_token", 1, one_row(signature))
+    sides = _padding_sides(signature)
+    batch = decoding(signature, "decode_batch", 7, _rows(signature, 3))
+    yield replace(batch, name=f"decode_padded_{sides[0]}", padding=sides[0]) if sides else batch
+
+
+def landmark_probes(signature: Signature) -> list[Probe]:
+    """Both sides of each landmark, the most telling first."""
+    ranked = [
+        entry
+        for name, axis in signature.dynamic_axes.items()
+        for landmark in axis.landmarks
+        for entry in _around(signature, name, landmark)
+    ]
+    ranked.sort(key=lambda entry: (entry[0], signature.estimate_work(entry[1].sizes)))
+    return [probe for _, probe in ranked]
+
+
+def _around(signature: Signature, name: str, landmark: Landmark) -> Iterator[tuple[int, Probe]]:
+    axis, size = signature.axes[name], landmark.size
+    if axis.kind == "side":
+        sides = {other: size for other, each in signature.dynamic_axes.items() if each.kind == "side"}
+        yield 0, Probe(f"native_size={size}", one_row(signature) | sides)
+        return
+    ranks = {size + 1: 0, size: 1}
+    if landmark.kind == "window":
+        ranks |= {size - 1: 2, 2 * size + 1: 1}
+    for length, rank in ranks.items():
+        if axis.admits(length):
+            beyond = landmark.kind == "limit" and length > size
+            yield rank, replace(at_size(signature, name, length), beyond_limit=beyond)
+    if name != signature.decoded_axis or not signature.decoding:
+        return
+    if signature.decoding.cached and landmark.kind != "limit" and axis.admits(size + 2):
+        sides_padded = _padding_sides(signature)
+        yield 0, decoding(signature, f"decode_across_{size}", max(size - 4, 1), one_row(signature))
+        if sides_padded:
+            padded = decoding(signature, f"decode_padded_beyond_{size}", size + 3, _rows(signature, 2))
+            yield 2, replace(padded, padding=sides_padded[0])
+    if landmark.kind != "window" and any(spec.role == "positions" for spec in signature.inputs):
+        yield from _far_positions(signature, name, landmark)
+
+
+def _far_positions(signature: Signature, name: str, landmark: Landmark) -> Iterator[tuple[int, Probe]]:
+    """Large position ids on a short prompt reach a rotary limit for next to nothing."""
+    assert signature.decoding
+    axis, size = signature.axes[name], landmark.size
+    sizes = one_row(signature) | {name: axis.nearest(8)}
+    if size > sizes[name]:
+        yield 0, Probe(f"positions_up_to_{size}", sizes, first_position=size - sizes[name])
+    if axis.maximum is None and size > 4:
+        steps = (1, 1, 2) if signature.decoding.cached else ()
+        start = max(size - 5, 0)
+        yield 0, Probe(f"positions_across_{size}", sizes, first_position=start, steps=steps, beyond_limit=True)
+
+
+def size_sweep(signature: Signature) -> list[Probe]:
+    """Every small size, for faults that show at one size only."""
+    reach = {"batch": 9, "length": 40, "side": 0}
+    return [
+        at_size(signature, name, size)
+        for name, axis in signature.dynamic_axes.items()
+        for size in range(1, reach[axis.kind] + 1)
+        if axis.admits(size)
+    ]
+
+
+def vocabulary_sweep(signature: Signature) -> list[Probe]:
+    """Every token id, for faults that show at one id only."""
+    size = max((spec.vocabulary.size for spec in signature.inputs if spec.vocabulary), default=0)
+    if not size:
+        return []
+    roomy = all(signature.axes[str(spec.shape[0])].dynamic for spec in token_inputs(signature))
+    stride = 480 if roomy else max(min(signature.axes[str(s.shape[-1])].size for s in token_inputs(signature)) - 3, 1)
+    spans = [range(start, min(start + stride, size)) for start in range(0, size, stride)]
+    return [with_tokens(signature, f"token_ids_{span[0]}_to_{span[-1]}", tuple(span)) for span in spans]

@@ -1,0 +1,74 @@
+"""`onnxproof export`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from onnxproof.cli import check_flags as flags
+from onnxproof.cli import hub_flags
+from onnxproof.core.options import DEFAULT_OPSET, ExportOptions
+
+
+def export(
+    context: typer.Context,
+    model: Annotated[str | None, typer.Argument(metavar="MODEL", help="A checkpoint's folder, or a Hub name.")] = None,
+    output: Annotated[str | None, typer.Argument(metavar="OUTPUT", help="The folder to write.")] = None,
+    model_flag: Annotated[
+        str | None, typer.Option("--model", "-m", metavar="MODEL", help="MODEL, as Optimum takes it.")
+    ] = None,
+    opset: Annotated[int, typer.Option("--opset", metavar="N", help="The ONNX opset.")] = DEFAULT_OPSET,
+    no_dynamic_axes: Annotated[
+        bool, typer.Option("--no-dynamic-axes", help="Fix every size, at the shapes below.")
+    ] = False,
+    monolith: Annotated[
+        bool, typer.Option("--monolith", help="One graph for an encoder-decoder, without a cache.")
+    ] = False,
+    layout: Annotated[
+        Literal["optimum", "hub"], typer.Option("--layout", help="hub: graphs under onnx/, for transformers.js.")
+    ] = "optimum",
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files in OUTPUT.")] = False,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Export without checking.")] = False,
+    full_trace: Annotated[
+        bool, typer.Option("--full-trace", help="Trace every layer, instead of repeating one.")
+    ] = False,
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    seed: flags.Seed = 0,
+    budget: flags.Budget = None,
+    thorough: flags.Thorough = False,
+    report: flags.Reports = None,
+    task: hub_flags.Task = None,
+    framework: hub_flags.Framework = None,
+    library_name: hub_flags.LibraryName = None,
+    revision: hub_flags.Revision = None,
+    subfolder: hub_flags.Subfolder = "",
+    cache_dir: hub_flags.CacheDir = None,
+    token: hub_flags.Token = None,
+    trust_remote_code: hub_flags.TrustRemoteCode = False,
+    pad_token_id: flags.PadTokenId = None,
+    batch_size: flags.BatchSize = None,
+    sequence_length: flags.SequenceLength = None,
+    num_choices: flags.NumChoices = None,
+    width: flags.Width = None,
+    height: flags.Height = None,
+    num_channels: flags.NumChannels = None,
+    feature_size: flags.FeatureSize = None,
+    nb_max_frames: flags.NbMaxFrames = None,
+    audio_sequence_length: flags.AudioSequenceLength = None,
+    point_batch_size: flags.PointBatchSize = None,
+    nb_points_per_image: flags.NbPointsPerImage = None,
+    visual_seq_length: flags.VisualSeqLength = None,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Export a model to ONNX, and verify the result against the original."""
+    given = [argument for argument in (model_flag, model, output) if argument]
+    if len(given) != 2:
+        context.fail("Give a model and an output folder: MODEL OUTPUT, or -m MODEL OUTPUT.")
+    arguments = dict(locals())
+    from onnxproof.cli.running import run_and_exit
+    from onnxproof.workflows.export import export_model
+
+    options = ExportOptions(opset, not no_dynamic_axes, monolith, layout, overwrite, not no_verify, full_trace)
+    run_and_exit(arguments, partial(export_model, given[0], Path(given[1]), options))

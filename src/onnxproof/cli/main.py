@@ -1,0 +1,82 @@
+"""The `onnxproof` command. Anything that goes wrong ends here, as one short message and exit code 2."""
+
+import errno
+import logging
+import os
+import signal
+import sys
+import traceback
+import warnings
+from importlib.metadata import version
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from onnxproof.cli.compare import compare
+from onnxproof.cli.detect import detect
+from onnxproof.cli.export import export
+from onnxproof.cli.verify import verify
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.views.text import printable
+
+_NOTHING_JUDGED = 2
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (export, verify, detect, compare):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"onnxproof {version('onnxproof')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Export a model to ONNX and show, with evidence, that the export behaves like the original."""
+
+
+def main() -> None:
+    verbose = not {"--verbose", "-v"}.isdisjoint(sys.argv[1:])
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    if not verbose:
+        warnings.simplefilter("ignore")
+        logging.disable(logging.CRITICAL)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), _stop)
+    try:
+        app(prog_name="onnxproof")
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        print(f"error: {printable(_message(error))}", file=sys.stderr)
+        sys.exit(_NOTHING_JUDGED)
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    """Unwind as for Ctrl-C, so that children are stopped and the staging folder is removed."""
+    sys.exit(128 + number)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OnnxproofError):
+        return " ".join(str(error).splitlines())
+    if isinstance(error, OSError) and error.strerror:
+        advice = "Free some space there, and in TMPDIR." if error.errno == errno.ENOSPC else "Check that path."
+        return f"{error.strerror}: {error.filename or 'a file that was being written'}. {advice}"
+    return f"onnxproof itself failed ({type(error).__name__}: {first_line(error)}). Please report it, with --verbose."

@@ -1,0 +1,42 @@
+"""What `export` and `verify` do around their workflow: read the shared options, show progress, print, and exit."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import typer
+from rich.console import Console
+
+from onnxproof.comparison.tolerance import Tolerances
+from onnxproof.core.checkpoint import HubOptions
+from onnxproof.core.options import SHAPE_NAMES, LoadOptions
+from onnxproof.core.processes.hosts import show_child_output
+from onnxproof.core.progress import Progress
+from onnxproof.core.report import EXIT_CODES, Report
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.views.progress import shown_progress
+from onnxproof.views.report_files import check_report_paths, write_reports
+from onnxproof.views.terminal import print_report
+
+_PIPED_WIDTH = 160
+
+
+def run_and_exit(
+    flags: Mapping[str, Any], workflow: Callable[[LoadOptions, CheckOptions, Progress], Report]
+) -> NoReturn:
+    """`flags` are the command's arguments, by name."""
+    hub = HubOptions(
+        flags["revision"], flags["subfolder"], flags["cache_dir"], flags["token"], flags["trust_remote_code"]
+    )
+    shapes = {name: flags[name] for name in SHAPE_NAMES if flags.get(name) is not None}
+    load = LoadOptions(hub, flags["framework"], flags["library_name"], flags["task"], shapes, flags["pad_token_id"])
+    check = CheckOptions(
+        Tolerances.parse(flags["atol"], flags["rtol"]), flags["seed"], flags["budget"], flags["thorough"]
+    )
+    paths = check_report_paths(flags["report"] or ())
+    show_child_output.set(flags["verbose"])
+    with shown_progress(plain=flags["verbose"]) as progress:
+        report = workflow(load, check, progress)
+    console = Console(highlight=False)
+    print_report(report, console if console.is_terminal else Console(highlight=False, width=_PIPED_WIDTH))
+    write_reports(report, paths)
+    raise typer.Exit(EXIT_CODES[report.verdict])

@@ -1,0 +1,47 @@
+"""`onnxproof verify`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from onnxproof.cli import check_flags as flags
+from onnxproof.cli import hub_flags
+
+
+def verify(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="The original: a checkpoint's folder, or a Hub name.")],
+    onnx: Annotated[str, typer.Argument(metavar="ONNX", help="An ONNX file, or the folder of an export.")],
+    atol: flags.Atol = None,
+    rtol: flags.Rtol = None,
+    seed: flags.Seed = 0,
+    budget: flags.Budget = None,
+    thorough: flags.Thorough = False,
+    report: flags.Reports = None,
+    task: hub_flags.Task = None,
+    framework: hub_flags.Framework = None,
+    library_name: hub_flags.LibraryName = None,
+    revision: hub_flags.Revision = None,
+    subfolder: hub_flags.Subfolder = "",
+    cache_dir: hub_flags.CacheDir = None,
+    token: hub_flags.Token = None,
+    trust_remote_code: hub_flags.TrustRemoteCode = False,
+    pad_token_id: flags.PadTokenId = None,
+    batch_size: flags.BatchSize = None,
+    sequence_length: flags.SequenceLength = None,
+    num_choices: flags.NumChoices = None,
+    width: flags.Width = None,
+    height: flags.Height = None,
+    num_channels: flags.NumChannels = None,
+    feature_size: flags.FeatureSize = None,
+    nb_max_frames: flags.NbMaxFrames = None,
+    audio_sequence_length: flags.AudioSequenceLength = None,
+    verbose: flags.Verbose = False,
+) -> None:
+    """Check that an ONNX model behaves like the original."""
+    arguments = dict(locals())
+    from onnxproof.cli.running import run_and_exit
+    from onnxproof.workflows.verify import verify_model
+
+    run_and_exit(arguments, partial(verify_model, model, Path(onnx)))

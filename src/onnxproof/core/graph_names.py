@@ -1,0 +1,23 @@
+"""File, tensor and metadata names that the exporter writes and the verifier reads. Most are Optimum's."""
+
+MODEL_FILE = "model.onnx"
+ENCODER_FILE = "encoder_model.onnx"
+DECODER_FILE = "decoder_model.onnx"
+DECODER_WITH_PAST_FILE = "decoder_with_past_model.onnx"
+MERGED_DECODER_FILE = "decoder_model_merged.onnx"
+GRAPH_FILES = (MODEL_FILE, ENCODER_FILE, DECODER_FILE, DECODER_WITH_PAST_FILE, MERGED_DECODER_FILE)
+DATA_SUFFIX = "_data"
+HUB_GRAPH_FOLDER = "onnx"
+
+PAST = "past_key_values"
+PRESENT = "present"
+USE_CACHE_BRANCH = "use_cache_branch"
+DECODER_TOKENS = "decoder_input_ids"
+ENCODER_RESULT = "encoder_last_hidden_state"
+ENCODER_STATES = "encoder_hidden_states"
+ENCODER_MASK = "encoder_attention_mask"
+
+# A graph's own record, as JSON, of what was asked of it, so that a later `verify` holds it to the same.
+DYNAMIC_AXES_KEY = "onnxproof.dynamic_axes"
+TRACED_BOUNDS_KEY = "onnxproof.traced_bounds"
+TASK_KEY = "onnxproof.task"

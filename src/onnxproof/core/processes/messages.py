@@ -1,0 +1,59 @@
+"""What travels between a parent and its children."""
+
+import pickle
+import traceback
+from dataclasses import dataclass
+from typing import IO, Any
+
+from onnxproof.core.errors import OnnxproofError, first_line
+
+_MEMORY_PHRASES = ("bad_alloc", "failed to allocate", "can't allocate memory", "out of memory", "not enough memory")
+
+
+class WorkError(Exception):
+    """A library raised an exception while doing a piece of work. Only its text crosses between processes."""
+
+    def __init__(self, summary: str, details: str = "") -> None:
+        super().__init__(summary, details)
+        self.summary = summary
+        self.details = details
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+class ChildDiedError(WorkError):
+    """The process ended in the middle of the work."""
+
+
+class OutOfMemoryError(WorkError):
+    """An allocation failed, or the process was killed as the kernel kills when memory runs out."""
+
+
+def portable(error: Exception) -> Exception:
+    """The error in a form that the parent can read without importing the library that raised it."""
+    if isinstance(error, WorkError):
+        return error
+    details = "".join(traceback.format_exception(error))
+    if isinstance(error, OnnxproofError):
+        error.add_note(details)
+        return error
+    if isinstance(error, OSError) and error.errno is not None:
+        return OSError(error.errno, error.strerror, error.filename)
+    exhausted = isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in _MEMORY_PHRASES)
+    return (OutOfMemoryError if exhausted else WorkError)(f"{type(error).__name__}: {first_line(error)}", details)
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: Any = None
+    error: Exception | None = None
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message, protocol=pickle.HIGHEST_PROTOCOL))
+    pipe.flush()
+
+
+def receive(pipe: IO[bytes]) -> Any:
+    return pickle.load(pipe)

@@ -1,0 +1,167 @@
+"""The record of one verification. Its JSON form is a versioned format: add fields, never change one."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from onnxproof.core import errors
+
+REPORT_NAME = "onnxproof.json"
+
+Verdict = Literal["pass", "unverified", "fail", "inconclusive"]
+Stage = Literal["capture", "translation", "optimization", "runtime"]
+Status = Literal["agreed", "differed", "crashed", "rejected", "no_evidence"]
+Kind = Literal[
+    "invalid_graph",
+    "input_count",
+    "output_count",
+    "output_mismatch",
+    "frozen_axis",
+    "shape",
+    "crash",
+    "not_finite",
+    "not_repeatable",
+    "tolerance",
+]
+
+# Worst first: a fault of the interface explains the faults of value that follow from it.
+ERRORS: dict[Kind, type[errors.OnnxproofError]] = {
+    "invalid_graph": errors.GraphError,
+    "input_count": errors.NumberOfInputsMatchError,
+    "output_count": errors.NumberOfOutputsMatchError,
+    "output_mismatch": errors.OutputMatchError,
+    "frozen_axis": errors.ShapeError,
+    "shape": errors.ShapeError,
+    "crash": errors.GraphError,
+    "not_finite": errors.OutputMatchError,
+    "not_repeatable": errors.OutputMatchError,
+    "tolerance": errors.AtolError,
+}
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "unverified": 0, "fail": 1, "inconclusive": 3}
+
+
+class Record(BaseModel):
+    # Fields from a later release are kept, so that a report survives being read and written again.
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+
+class Finding(Record):
+    """One fault. `cases` lists every case that showed it, and `case` is the worst of them."""
+
+    kind: Kind
+    message: str
+    case: str | None = None
+    output: str | None = None
+    module: str | None = None
+    stage: Stage | None = None
+    route: str | None = None
+    step: int | None = None
+    cases: tuple[str, ...] = ()
+
+
+class Measurement(Record):
+    """One output in one case. A number that is not finite is None.
+
+    `rule` says what `error` and `limit` are: a relative distance against the original's noise (`calibrated`), the
+    worst element's absolute difference against the user's tolerance (`user`), or a count of unequal elements (`exact`).
+    """
+
+    output: str
+    route: str
+    rule: str
+    agrees: bool
+    error: float | None = None
+    limit: float | None = None
+    noise: float | None = None
+    max_abs_difference: float | None = None
+    first_differing_step: int | None = None
+    task_metrics: dict[str, float] = {}
+
+    @property
+    def ratio(self) -> float:
+        """Error over limit: above 1 is a fault."""
+        if self.error is None or not self.limit:
+            return 0.0 if self.agrees else float("inf")
+        return self.error / self.limit
+
+
+class CaseResult(Record):
+    name: str
+    shapes: dict[str, tuple[int, ...]]
+    status: Status
+    steps: tuple[int, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+    detail: str | None = None
+
+
+class Untested(Record):
+    what: str
+    why: str
+
+
+class FileRecord(Record):
+    path: str
+    bytes: int
+    sha256: str
+
+
+class Subject(Record):
+    """The original that the graph was held against."""
+
+    source: str
+    framework: str
+    library: str
+    task: str | None = None
+    commit: str | None = None
+    reference: str | None = None
+
+
+class ExportRecord(Record):
+    """How the graphs were made."""
+
+    route: str
+    repeated: tuple[str, ...] = ()
+    opset: int
+    dynamic_axes: tuple[str, ...] = ()
+
+
+class Report(Record):
+    """The verdict and all the evidence for it. It is true only for a pass."""
+
+    format_version: Literal[1] = 1
+    verdict: Verdict
+    reason: str
+    model: Subject
+    folder: str | None = None
+    export: ExportRecord | None = None
+    findings: tuple[Finding, ...] = ()
+    untested: tuple[Untested, ...] = ()
+    notes: tuple[str, ...] = ()
+    cases: tuple[CaseResult, ...] = ()
+    files: tuple[FileRecord, ...] = ()
+    options: dict[str, Any] = {}
+    environment: dict[str, Any] = {}
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def raise_for_verdict(self) -> None:
+        """Raise the error of the worst finding, or InconclusiveError. The error carries this report."""
+        if self.verdict in ("pass", "unverified"):
+            return
+        error_class = ERRORS[self.findings[0].kind] if self.verdict == "fail" else errors.InconclusiveError
+        error = error_class(self.reason)
+        error.report = self
+        raise error
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Report":
+        """Read a JSON report."""
+        try:
+            return cls.model_validate_json(Path(path).read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise errors.OnnxproofError(
+                f"{path} is not a report that this release can read ({errors.first_line(error)}). "
+                "Check the path, or upgrade onnxproof."
+            ) from error

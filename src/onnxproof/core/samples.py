@@ -1,0 +1,22 @@
+"""Text, pictures and sound as people have them, before a model's processor turns them into arrays."""
+
+from dataclasses import dataclass
+
+from onnxproof.core.case import Array
+
+
+@dataclass(frozen=True)
+class Sound:
+    wave: Array  # mono, float32, within -1 and 1
+    rate: int
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    """The rows of one case. A model takes the kinds that it has a use for."""
+
+    name: str
+    texts: tuple[str, ...] = ()
+    text_pairs: tuple[str, ...] = ()  # the second text of each row, if the rows are pairs
+    pictures: tuple[Array, ...] = ()  # height x width x RGB, uint8
+    sounds: tuple[Sound, ...] = ()

@@ -1,0 +1,156 @@
+"""What an original takes and gives: all that is needed to make inputs for it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Literal
+
+Role = Literal["tokens", "mask", "segments", "positions", "boxes", "pixels", "waveform", "values"]
+AxisKind = Literal["batch", "length", "side"]
+LandmarkKind = Literal["window", "rotary", "limit"]
+
+
+@dataclass(frozen=True)
+class Landmark:
+    """A size at which the model may behave differently, and the config field that names it."""
+
+    size: int
+    kind: LandmarkKind
+    origin: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A named axis of the inputs. `size` is the usual size, and the only one if the axis is not dynamic."""
+
+    kind: AxisKind
+    size: int
+    dynamic: bool = True
+    minimum: int = 1
+    maximum: int | None = None
+    multiple: int = 1
+    per: str | None = None  # another axis, whose size must divide this one's
+    native: int | None = None  # the size that the model was made for, if the usual size is another
+    landmarks: tuple[Landmark, ...] = ()
+    work_share: float = 1.0  # the part of a run's work that grows with this axis
+    pair_work: float = 0.0  # attention's operations for each pair of positions
+    pair_bytes: int = 0  # and the memory that one layer's scores take for each pair
+
+    def admits(self, size: int) -> bool:
+        return self.nearest(size) == size
+
+    def nearest(self, size: int) -> int:
+        """The closest size that the axis can have, rounding up."""
+        if not self.dynamic:
+            return self.size
+        rounded = -(-max(size, self.minimum) // self.multiple) * self.multiple
+        return rounded if self.maximum is None else min(rounded, self.maximum // self.multiple * self.multiple)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The token ids of one input, and how its tokenizer frames and pads a row."""
+
+    size: int
+    pad: int = 0
+    prefix: tuple[int, ...] = ()
+    suffix: tuple[int, ...] = ()
+    special: tuple[int, ...] = ()
+    pads_left: bool = False
+
+
+@dataclass(frozen=True)
+class Input:
+    """One input. `low` and `high` bound its values, both included."""
+
+    name: str
+    dtype: str
+    role: Role
+    shape: tuple[int | str, ...]
+    low: float = 0
+    high: float = 1
+    vocabulary: Vocabulary | None = None
+    optional: bool = False  # users commonly leave it out, so a graph may lack it
+
+
+@dataclass(frozen=True)
+class Output:
+    name: str
+    mask: str | None = None  # the input that says which of its rows are padding
+    optional: bool = False  # not part of the task, so a graph may lack it
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How a generative model is stepped: `tokens` names the input that grows."""
+
+    tokens: str
+    cached: bool
+    has_encoder: bool
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`work` estimates the operations of one run at the usual sizes; `call_work` is what any call costs."""
+
+    task: str | None
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+    decoding: Decoding | None = None
+    work: float = 0.0
+    call_work: float = 0.0
+
+    def input(self, name: str) -> Input:
+        return next(spec for spec in self.inputs if spec.name == name)
+
+    @property
+    def usual_sizes(self) -> dict[str, int]:
+        return {name: axis.size for name, axis in self.axes.items()}
+
+    @property
+    def dynamic_axes(self) -> dict[str, Axis]:
+        return {name: axis for name, axis in self.axes.items() if axis.dynamic}
+
+    @property
+    def decoded_axis(self) -> str | None:
+        """The axis along which a generative model is stepped."""
+        return str(self.input(self.decoding.tokens).shape[-1]) if self.decoding else None
+
+    def sizes_of(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+        """The size of each named axis in inputs of these shapes."""
+        return {
+            axis: size
+            for spec in self.inputs
+            if spec.name in shapes
+            for axis, size in zip(spec.shape, shapes[spec.name], strict=False)
+            if isinstance(axis, str)
+        }
+
+    def estimate_work(self, sizes: Mapping[str, int], calls: int = 1) -> float:
+        full = self.usual_sizes | dict(sizes)
+        growth = prod(1 + axis.work_share * (full[name] / axis.size - 1) for name, axis in self.axes.items())
+        pairs = sum(axis.pair_work * full[name] ** 2 for name, axis in self.axes.items())
+        return self.work * growth + self._rows(full) * pairs + calls * self.call_work
+
+    def estimate_attention_bytes(self, sizes: Mapping[str, int]) -> int:
+        full = self.usual_sizes | dict(sizes)
+        return self._rows(full) * max((a.pair_bytes * full[name] ** 2 for name, a in self.axes.items()), default=0)
+
+    def _rows(self, sizes: Mapping[str, int]) -> int:
+        return prod(sizes[name] for name, axis in self.axes.items() if axis.kind == "batch")
+
+    @property
+    def native_sizes(self) -> dict[str, int]:
+        return {name: axis.native or axis.size for name, axis in self.axes.items()}
+
+    def with_fixed(self, sizes: Mapping[str, int]) -> "Signature":
+        fixed = {name: replace(self.axes[name], size=size, dynamic=False) for name, size in sizes.items()}
+        return replace(self, axes={**self.axes, **fixed}, work=self.estimate_work(sizes, calls=0))
+
+    def without(self, inputs: Collection[str] = (), outputs: Collection[str] = ()) -> "Signature":
+        return replace(
+            self,
+            inputs=tuple(spec for spec in self.inputs if spec.name not in inputs),
+            outputs=tuple(spec for spec in self.outputs if spec.name not in outputs),
+        )

@@ -1,0 +1,42 @@
+"""Large outputs wait on disk, so that no process holds all of them."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from onnxproof.core.case import Array, Arrays
+
+_LARGEST_IN_MEMORY = 1 << 20
+
+
+@dataclass(frozen=True)
+class Spooled:
+    """The outputs of each step of one case."""
+
+    steps: tuple[dict[str, Array | Path], ...]
+
+    @classmethod
+    def write(cls, steps: Iterable[Arrays], folder: Path) -> "Spooled":
+        return cls(tuple({name: _store(array, folder) for name, array in step.items()} for step in steps))
+
+    def output(self, name: str) -> list[Array]:
+        """That output, from each step that has it."""
+        stored = [step[name] for step in self.steps if name in step]
+        return [np.load(item, mmap_mode="r") if isinstance(item, Path) else item for item in stored]
+
+    def discard(self) -> None:
+        for step in self.steps:
+            for item in step.values():
+                if isinstance(item, Path):
+                    item.unlink(missing_ok=True)
+
+
+def _store(array: Array, folder: Path) -> Array | Path:
+    if array.nbytes <= _LARGEST_IN_MEMORY:
+        return array
+    path = folder / f"{uuid.uuid4().hex}.npy"
+    np.save(path, array)
+    return path

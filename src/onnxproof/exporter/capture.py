@@ -1,0 +1,104 @@
+"""Captures a unit with torch.export."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+import torch
+import torch.fx.experimental._config
+
+from onnxproof.exporter.units import Unit
+
+ROOT = "root"  # the wrapper's name for the original, with which all captured names begin
+Dimension = int | str
+
+
+@dataclass(frozen=True)
+class Captured:
+    """`bounds` are numbers with which the model compared a size: the graph holds only the branch that was taken."""
+
+    program: torch.export.ExportedProgram
+    inputs: dict[str, list[Dimension]]
+    outputs: dict[str, list[Dimension]]
+    bounds: list[int]
+
+
+class _Wrapper(torch.nn.Module):
+    def __init__(self, root: torch.nn.Module, unit: Unit, output_names: list[str]) -> None:
+        super().__init__()
+        self.add_module(ROOT, root)
+        self._unit, self._note_names = unit, output_names.extend
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        inputs = dict(zip(self._unit.examples, tensors, strict=True))
+        # One symbol per axis name, from the start: it halves the tracer's algebra, and makes all layers alike.
+        named = [
+            (axis, size)
+            for name, t in inputs.items()
+            for axis, size in zip(self._unit.axes[name], t.shape, strict=True)
+            if axis
+        ]
+        sizes = dict(reversed(named))
+        for axis, size in sorted(named, key=lambda entry: " + " in entry[0]):
+            torch._check(size == sum(sizes[term] for term in axis.split(" + ")))
+        outputs = self._unit.forward(inputs)
+        self._note_names(outputs)
+        return tuple(outputs.values())
+
+
+def capture(root: torch.nn.Module, unit: Unit) -> Captured:
+    output_names: list[str] = []
+    dynamic = tuple(
+        {index: torch.export.Dim.AUTO for index, axis in enumerate(unit.axes[name]) if axis} for name in unit.examples
+    )
+    # Otherwise the tracer assumes that no dynamic size is ever 0 or 1.
+    with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        program = torch.export.export(
+            _Wrapper(root, unit, output_names),
+            tuple(unit.examples.values()),
+            dynamic_shapes=(dynamic,),
+            strict=False,
+            prefer_deferred_runtime_asserts_over_guards=True,
+        )
+    values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    given = [values[str(name)].shape for name in program.graph_signature.user_inputs]
+    results = [values[str(name)].shape for name in program.graph_signature.user_outputs]
+    inputs, symbols = {}, {}
+    for name, shape in zip(unit.examples, given, strict=True):
+        pairs = list(zip(unit.axes[name], map(_expression, shape), strict=True))
+        inputs[name] = [str(axis) if size.free_symbols else int(size) for axis, size in pairs]
+        symbols |= {str(size): str(axis) for axis, size in pairs if size.free_symbols and str(size) not in symbols}
+    outputs = {
+        name: [_dimension(unit, name, index, _expression(size), symbols) for index, size in enumerate(shape)]
+        for name, shape in zip(output_names, results, strict=False)
+    }
+    return Captured(program, inputs, outputs, _bounds([size for shape in given for size in shape]))
+
+
+def _expression(size: Any) -> Any:
+    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+
+
+def _dimension(unit: Unit, output: str, index: int, size: Any, symbols: dict[str, str]) -> Dimension:
+    """A formula is written with spaces between its terms, which is how Optimum's runtime reads one."""
+    if not size.free_symbols:
+        return int(size)
+    if prescribed := unit.output_axes.get(output):
+        return prescribed[index] or f"{output}_axis_{index}"
+    if str(size) in symbols:
+        return symbols[str(size)]
+    terms = re.findall(r"\w+|//|\*\*|\S", str(size))
+    if any(term.isidentifier() and term not in symbols for term in terms):
+        return f"{output}_axis_{index}"
+    return " ".join(symbols.get(term, term) for term in terms)
+
+
+def _bounds(sizes: list[Any]) -> list[int]:
+    environment = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    if environment is None:
+        return []
+    deferred = (check for checks in environment.deferred_runtime_asserts.values() for check in checks)
+    relations = (relation for guard in (*environment.guards, *deferred) for relation in guard.expr.atoms(sympy.Rel))
+    numbers = {abs(int(side)) for relation in relations for side in relation.args if side.is_Integer}
+    return sorted(number for number in numbers if 2 < number < 1 << 20)

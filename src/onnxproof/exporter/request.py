@@ -1,0 +1,53 @@
+"""What the parent asks of the exporter's processes, and what comes back. Importing this loads no framework."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from onnxproof.core.signature import Signature
+
+if TYPE_CHECKING:
+    from onnxproof.sources.pytorch.original import TorchOriginal
+
+Part = Literal["model", "encoder", "decoder"]
+
+
+@dataclass(frozen=True)
+class Request:
+    signature: Signature
+    opset: int
+    monolith: bool
+    full_trace: bool
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """What must be traced. Each part can be traced beside the others."""
+        decoding = self.signature.decoding
+        return ("decoder", "encoder") if decoding and decoding.has_encoder and not self.monolith else ("model",)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A serialised weightless graph, and the stacks that were repeated in it."""
+
+    graph: bytes
+    repeated: tuple[str, ...] = ()
+    note: str | None = None
+
+
+def trace_part(original: "TorchOriginal", request: Request, part: Part) -> Traced:
+    from onnxproof.exporter.tracing import trace
+
+    return trace(original, request, part)
+
+
+def write_part(original: "TorchOriginal", part: Part, traced: Traced, folder: Path) -> set[str]:
+    """Returns the names of the weights that were written."""
+    from onnxproof.exporter.files import write_files
+
+    return write_files(original.module, part, traced, folder)
+
+
+def load_tracer(original: "TorchOriginal") -> None:
+    """Pay for the tracer's imports while the reference is still working out the signature."""
+    import onnxproof.exporter.tracing  # noqa: F401

@@ -1,0 +1,215 @@
+"""A transformers model that is one graph."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from onnxproof.cases.build import build_case
+from onnxproof.cases.probes import Probe, one_row
+from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.options import LoadOptions
+from onnxproof.core.samples import RawBatch
+from onnxproof.core.signature import Decoding, Output, Signature
+from onnxproof.core.tasks import TASKS
+from onnxproof.sources.hf.inputs import InputMaker, Interface
+from onnxproof.sources.hf.processors import Processors
+from onnxproof.sources.hf.side_files import complete_side_files
+from onnxproof.sources.original import Description, random_weights_error
+from onnxproof.sources.pytorch.missing_weights import needed_weights
+from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
+from onnxproof.sources.pytorch.work import call_work, counted_work
+
+_TWO_TOWER_OUTPUTS = TASKS["zero-shot-image-classification"].outputs
+# What a model gives beside its task's outputs and is of no use without them.
+_COMPANIONS = {
+    "image-segmentation": ("pred_boxes", "pred_masks"),
+    "feature-extraction": ("text_embeds", "image_embeds"),
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Any
+    checkpoint: Checkpoint
+    options: LoadOptions
+    processors: Processors
+    missing: frozenset[str] = frozenset()
+
+
+class TransformersOriginal(TorchOriginal):
+    decoding: Decoding | None = None
+
+    def __init__(self, loaded: Loaded) -> None:
+        super().__init__(loaded.model)
+        self.model, self._loaded, self._processors = loaded.model, loaded, loaded.processors
+        self._task = str(loaded.checkpoint.task)
+        self._notes = self._settle_padding_token()
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        uncached = {"use_cache": False} if getattr(self.model.config, "use_cache", False) else {}
+        result = self.model(**inputs, **uncached, return_dict=True)
+        if not isinstance(result, Mapping):
+            values = result if isinstance(result, tuple | list) else (result,)
+            result = dict(zip(TASKS[self._task].outputs, values, strict=False))
+        return {name: value for name, value in result.items() if isinstance(value, torch.Tensor)}
+
+    def interfaces(self, maker: InputMaker) -> Iterator[Interface]:
+        return maker.for_one_graph()
+
+    def inspect(self) -> Description:
+        signature, results, work = self._first_accepted()
+        signature = replace(signature, outputs=self.outputs(signature, results))
+        source = self._loaded.checkpoint.source
+        inputs = _trial(signature, {}).inputs
+
+        def task_outputs() -> Tensors:
+            results = self.try_inputs(inputs)
+            return {output.name: results[output.name] for output in signature.outputs}
+
+        if needed := needed_weights(self.module, self._loaded.missing, task_outputs):
+            raise random_weights_error(source, self._task, needed)
+        signature = self._with_work(self._with_least_sizes(signature), work)
+        reference = f"{type(self.model).__name__} of transformers {transformers.__version__}, in float32"
+        notes = (*self._notes, *self._processors.problems)
+        return Description(signature, reference, notes, tuple(sorted(self._loaded.missing)))
+
+    def outputs(self, signature: Signature, results: Tensors) -> tuple[Output, ...]:
+        task = TASKS[self._task]
+        names = next((each for each in (task.outputs, _TWO_TOWER_OUTPUTS) if set(each) <= set(results)), None)
+        names = names or tuple(name for name in results if "hidden_state" not in name) or tuple(results)
+        if not names:
+            raise OnnxproofError(
+                f"{self._loaded.checkpoint.source} gives no tensor for {self._task}. Try another --task."
+            )
+        masks = [spec for spec in signature.inputs if spec.role == "mask"]
+        decodes_other_tokens = any(spec.name == "decoder_input_ids" for spec in signature.inputs)
+        mask = (
+            masks[0].name if masks and task.per_token and not decodes_other_tokens and names == task.outputs else None
+        )
+        extra = [name for name in _COMPANIONS.get(self._task, ()) if name in results and name not in names]
+        return (*(Output(name, mask) for name in names), *(Output(name, optional=True) for name in extra))
+
+    def _first_accepted(self) -> tuple[Signature, Tensors, Counter[str]]:
+        maker = InputMaker(self.model, self._task, self._processors, self._loaded.options.shapes)
+        refusal: Exception | None = None
+        tried = "no input that onnxproof knows"
+        for interface in self.interfaces(maker):
+            signature = Signature(self._task, interface.inputs, (), interface.axes, self.decoding)
+            try:
+                with counted_work(self.module) as work:
+                    return signature, self.try_inputs(_trial(signature, {}).inputs), work
+            except MemoryError:
+                raise
+            except Exception as error:
+                refusal = error
+                tried = (
+                    f"not the usual inputs ({', '.join(spec.name for spec in signature.inputs)}): {first_line(error)}"
+                )
+        raise OnnxproofError(
+            f"{self._loaded.checkpoint.source} ({type(self.model).__name__}) takes {tried}. "
+            f"Check that {self._task} is its task, and any shape flags."
+        ) from refusal
+
+    def _with_least_sizes(self, signature: Signature) -> Signature:
+        """Convolutions over sound need some hundred samples. Bisect, since the sizes tried are small."""
+        audio = {axis for spec in signature.inputs if spec.role in ("waveform", "values") for axis in spec.shape}
+        axes = dict(signature.axes)
+        for name, axis in signature.dynamic_axes.items():
+            if name in audio and axis.kind == "length":
+                refused, accepted = 0, axis.size
+                while accepted - refused > max(1, accepted // 4):
+                    size = max(int((max(refused, 1) * accepted) ** 0.5), refused + 1)
+                    refused, accepted = (refused, size) if self._accepts(signature, name, size) else (size, accepted)
+                axes[name] = replace(axis, minimum=accepted)
+        return replace(signature, axes=axes)
+
+    def _accepts(self, signature: Signature, axis: str, size: int) -> bool:
+        try:
+            self.try_inputs(_trial(signature, {axis: size}).inputs)
+        except (RuntimeError, ValueError, IndexError):
+            return False
+        return True
+
+    def _with_work(self, signature: Signature, work: Counter[str]) -> Signature:
+        """`work` was counted on one row. Where a model has two parts, each axis drives only its own."""
+        total = max(sum(work.values()), 1)
+        decoder = sum(count for name, count in work.items() if "encoder" not in name.split(".")[:2]) / total
+        text = sum(count for name, count in work.items() if "text" in name) / total
+        shares: dict[str, float] = {}
+        if "decoder_sequence_length" in signature.axes:
+            shares = {name: 1 - decoder for name, axis in signature.axes.items() if axis.kind != "batch"}
+            shares["decoder_sequence_length"] = decoder
+        elif "text_batch_size" in signature.axes:
+            shares = dict.fromkeys(signature.axes, 1 - text) | {"text_batch_size": text, "sequence_length": text}
+        axes = {name: replace(axis, work_share=shares.get(name, 1.0)) for name, axis in signature.axes.items()}
+        shared = replace(signature, axes=axes, work=1.0)
+        of_one_row = replace(shared, axes={name: replace(axis, pair_work=0) for name, axis in axes.items()})
+        usual = total / of_one_row.estimate_work(one_row(signature), calls=0)
+        return replace(shared, work=usual, call_work=call_work(self.module))
+
+    def _settle_padding_token(self) -> tuple[str, ...]:
+        """A classifier on a decoder finds each row's last token by the padding id, and refuses batches without one."""
+        config = self.model.config.get_text_config()
+        if self._task != "text-classification" or getattr(config, "pad_token_id", 0) is not None:
+            return ()
+        token = self._loaded.options.pad_token_id
+        token = getattr(self._processors.tokenizer, "pad_token_id", None) if token is None else token
+        if token is None:
+            raise OnnxproofError(
+                f"{self._loaded.checkpoint.source} has no pad_token_id in its config.json or its tokenizer, "
+                "and cannot classify a batch without one. Give it with --pad_token_id."
+            )
+        config.pad_token_id = self.model.config.pad_token_id = token
+        return (f"The config has no pad_token_id, so {token} is used.",)
+
+    def preprocess(self, batch: RawBatch) -> Arrays | None:
+        signature = self.describe().signature
+        arrays: Arrays = {}
+        for spec in signature.inputs:
+            encoded: Arrays | None = {}
+            if spec.name == "input_ids":
+                encoded = self._encode_texts(signature, batch)
+            elif spec.role == "pixels":
+                usable = batch.pictures and self._processors.images
+                encoded = self._processors.encode_pictures(batch.pictures) if usable else None
+            elif spec.role in ("waveform", "values"):
+                usable = batch.sounds and self._processors.audio
+                encoded = self._processors.encode_sounds(batch.sounds) if usable else None
+            if encoded is None:
+                return None
+            arrays = encoded | arrays
+        return {spec.name: arrays[spec.name] for spec in signature.inputs if spec.name in arrays}
+
+    def _encode_texts(self, signature: Signature, batch: RawBatch) -> Arrays | None:
+        takes_pairs = self.decoding is None and "text_batch_size" not in signature.axes
+        if not batch.texts or self._processors.tokenizer is None or (batch.text_pairs and not takes_pairs):
+            return None
+        spec = signature.input("input_ids")
+        assert spec.vocabulary
+        left = spec.vocabulary.pads_left or (self.decoding is not None and not self.decoding.has_encoder)
+        limit = signature.axes[str(spec.shape[-1])].maximum
+        arrays = self._processors.encode_texts(batch.texts, batch.text_pairs, limit, left)
+        return {name: np.expand_dims(rows, 0) for name, rows in arrays.items()} if len(spec.shape) == 3 else arrays
+
+    def token_tables(self) -> Mapping[str, Array]:
+        sizes = {spec.vocabulary.size for spec in self.describe().signature.inputs if spec.vocabulary}
+        return {
+            name: module.weight.detach().numpy()
+            for name, module in self.module.named_modules()
+            if isinstance(module, torch.nn.Embedding) and module.num_embeddings in sizes
+        }
+
+    def complete_side_files(self, folder: Path) -> None:
+        complete_side_files(self.model, self._processors, self.describe().signature, folder)
+
+
+def _trial(signature: Signature, sizes: Mapping[str, int]) -> Case:
+    return build_case(signature, Probe("trial", one_row(signature) | dict(sizes)), seed=0)

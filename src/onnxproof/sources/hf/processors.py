@@ -1,0 +1,81 @@
+"""A checkpoint's tokenizer, image processor and feature extractor, each loaded when first needed."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+from PIL import Image
+
+from onnxproof.core.case import Array, Arrays
+from onnxproof.core.errors import first_line
+from onnxproof.core.samples import Sound
+
+_TOKENIZER_FILE = re.compile(r"tokenizer.*\.json|.*vocab.*\.(txt|json)|.*\.(model|spm|tiktoken)")
+_PROCESSOR_FILE = re.compile(r"(pre)?processor_config\.json")
+
+
+class Processors:
+    """One that is missing is None. So is one that cannot be loaded, and `problems` then says why."""
+
+    def __init__(self, folder: Path | None, trust_remote_code: bool) -> None:
+        self._folder, self._trust = folder, trust_remote_code
+        self.problems: list[str] = []
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        return self._load("AutoTokenizer", _TOKENIZER_FILE, "tokenizer")
+
+    @cached_property
+    def images(self) -> Any:
+        return self._load("AutoImageProcessor", _PROCESSOR_FILE, "image processor")
+
+    @cached_property
+    def audio(self) -> Any:
+        return self._load("AutoFeatureExtractor", _PROCESSOR_FILE, "feature extractor")
+
+    def _load(self, auto_class: str, files: re.Pattern[str], what: str) -> Any:
+        if self._folder is None or not any(files.fullmatch(path.name) for path in self._folder.iterdir()):
+            return None
+        try:
+            return getattr(transformers, auto_class).from_pretrained(self._folder, trust_remote_code=self._trust)
+        except Exception as error:
+            self.problems.append(f"The {what} cannot be loaded: {first_line(error)}")
+            return None
+
+    def encode_texts(self, texts: tuple[str, ...], pairs: tuple[str, ...], limit: int | None, left: bool) -> Arrays:
+        """Padded here, since many decoders' tokenizers have no padding token."""
+        tokenizer = self.tokenizer
+        cut = {"truncation": True, "max_length": limit} if limit else {}
+        encoded = tokenizer(list(texts), list(pairs) or None, return_attention_mask=True, **cut)
+        length = max(map(len, encoded["input_ids"]))
+        arrays = {}
+        for name, rows in encoded.items():
+            filler = (tokenizer.pad_token_id or 0) if name == "input_ids" else 0
+            arrays[name] = np.full((len(rows), length), filler, np.int64)
+            for target, row in zip(arrays[name], rows, strict=True):
+                target[slice(length - len(row), None) if left else slice(len(row))] = row
+        return arrays
+
+    def encode_pictures(self, pictures: tuple[Array, ...]) -> Arrays:
+        return _arrays(self.images([Image.fromarray(picture) for picture in pictures], return_tensors="pt"))
+
+    def encode_sounds(self, sounds: tuple[Sound, ...]) -> Arrays:
+        rate = self.audio.sampling_rate
+        waves = [_resampled(sound, rate) for sound in sounds]
+        longest = max(map(len, waves))
+        padded = [np.pad(wave, (0, longest - len(wave))) for wave in waves]
+        return _arrays(self.audio(padded, sampling_rate=rate, return_tensors="pt"))
+
+
+def _arrays(features: Any) -> Arrays:
+    return {name: np.asarray(value) for name, value in features.items() if hasattr(value, "shape")}
+
+
+def _resampled(sound: Sound, rate: int) -> Array:
+    if sound.rate == rate:
+        return sound.wave
+    count = max(round(len(sound.wave) * rate / sound.rate), 1)
+    return (np.fft.irfft(np.fft.rfft(sound.wave), count) * count / len(sound.wave)).astype(np.float32)

@@ -1,0 +1,20 @@
+"""The few architectures whose inputs cannot be worked out from their task, `forward` and config."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Quirk:
+    reason: str
+    without: tuple[str, ...] = ()
+    image_batch_axis: str = "batch_size"
+
+
+_NONE = Quirk("")
+_QUIRKS = {
+    "siglip": Quirk("trained on padded text with no mask", ("attention_mask",), "image_batch_size"),
+}
+
+
+def quirk_of(model_type: str) -> Quirk:
+    return _QUIRKS.get(model_type, _NONE)

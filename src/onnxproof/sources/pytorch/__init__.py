@@ -1,0 +1,1 @@
+"""What all originals that run on PyTorch have in common."""

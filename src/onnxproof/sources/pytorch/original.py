@@ -1,0 +1,100 @@
+"""An original that is a PyTorch module."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.encoder_memo import EncoderMemo
+from onnxproof.core.samples import RawBatch
+from onnxproof.sources.original import Description
+from onnxproof.sources.pytorch.float64 import Float64
+from onnxproof.sources.pytorch.perturbation import perturbed
+from onnxproof.sources.pytorch.state import restored_afterwards
+from onnxproof.sources.pytorch.threads import use_all_threads
+
+Tensors = dict[str, torch.Tensor]
+
+
+class TorchOriginal(ABC):
+    """`module` is the root of all module and weight names. A subclass says how it is called."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.module = module
+        self._memos: dict[str, EncoderMemo[object]] = defaultdict(EncoderMemo)
+
+    @abstractmethod
+    def forward(self, inputs: Tensors) -> Tensors:
+        """One call, as users make it. This is also what a model of one graph is traced through."""
+
+    @abstractmethod
+    def inspect(self) -> Description:
+        """Work out the signature, by trying inputs where need be."""
+
+    def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
+        yield self.forward(inputs)
+
+    def preprocess(self, batch: RawBatch) -> Arrays | None:
+        return None
+
+    def token_tables(self) -> Mapping[str, Array]:
+        return {}
+
+    def complete_side_files(self, folder: Path) -> None:  # noqa: B027
+        """A bare module has none."""
+
+    def describe(self) -> Description:
+        return self._description
+
+    @cached_property
+    def _description(self) -> Description:
+        use_all_threads()
+        return self.inspect()
+
+    def run(self, case: Case) -> Iterator[Arrays]:
+        return self._run(case, nullcontext(), self._memos["float32"])
+
+    def run_precisely(self, case: Case) -> Iterator[Arrays]:
+        steps = self._run(case, Float64(), self._memos["float64"], np.float64)
+        try:
+            first = next(steps)
+        except (RuntimeError, TypeError):  # an operator with no float64 kernel
+            yield from self.run_perturbed(case, draw=0)
+        else:
+            yield first
+            yield from steps
+
+    def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
+        return self._run(case, perturbed(self.module, draw), EncoderMemo())
+
+    def _run(
+        self,
+        case: Case,
+        arithmetic: AbstractContextManager[object],
+        memo: EncoderMemo[object],
+        floats: type = np.float32,
+    ) -> Iterator[Arrays]:
+        wanted = {output.name for output in self.describe().signature.outputs}
+        inputs = as_tensors(case.inputs, floats)
+        with torch.no_grad(), restored_afterwards(self.module), arithmetic:
+            for outputs in self.forward_steps(case, inputs, memo):
+                yield {name: tensor.detach().numpy().copy() for name, tensor in outputs.items() if name in wanted}
+
+    def try_inputs(self, arrays: Mapping[str, Array]) -> Tensors:
+        """One plain call that leaves no trace in the module."""
+        with torch.no_grad(), restored_afterwards(self.module):
+            return self.forward(as_tensors(arrays))
+
+
+def as_tensors(arrays: Mapping[str, Array], floats: type = np.float32) -> Tensors:
+    """Copies, since a model may write to its inputs."""
+    return {
+        name: torch.from_numpy(np.array(array, floats if array.dtype == np.float32 else array.dtype, order="C"))
+        for name, array in arrays.items()
+    }

@@ -1,0 +1,104 @@
+"""The original's side of a verification: its results, and how much rounding alone moves them."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from onnxproof.comparison.distance import distance
+from onnxproof.core.case import Case
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.processes.hosts import Host
+from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.core.signature import Output, Signature
+from onnxproof.core.spool import Spooled
+from onnxproof.sources import original
+from onnxproof.verifier.pairing import pair_up
+
+FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+_PERTURBED_DRAWS = 3
+
+
+class RejectedError(Exception):
+    """The original does not accept this case, so it does not count."""
+
+
+class Reference:
+    """Work is submitted early and collected late, so that the original runs beside the tracer and the runtime."""
+
+    def __init__(self, host: Host[original.Original], signature: Signature, spool: Path) -> None:
+        self.host, self.signature, self.spool = host, signature, spool
+        self._results: dict[str, Future[Spooled]] = {}
+        self._noise_runs: dict[tuple[str, int], Future[Spooled]] = {}
+        self._noise: dict[tuple[str, int], dict[str, float]] = {}
+        self._calibration: Sequence[Case] = ()
+
+    def start(self, cases: Sequence[Case]) -> None:
+        for case in cases:
+            if case.name not in self._results:
+                self._results[case.name] = self.host.submit(original.run, case, self.spool)
+
+    def calibrate_on(self, cases: Sequence[Case]) -> None:
+        self._calibration = cases
+        self.start(cases)
+        for case in cases:
+            self._noise_runs[case.name, 0] = self._submit_noise_run(case, 0)
+
+    def result(self, case: Case) -> Spooled:
+        self.start([case])
+        return _collect(self._results[case.name])
+
+    def noise_floor(self, output: Output) -> float:
+        """The median noise of a fixed set of cases, since one case's own can be small by chance."""
+        noises = [noise for case in self._calibration if (noise := self._measure(case, 0).get(output.name)) is not None]
+        return max(median(noises) if noises else 0.0, FLOAT32_EPSILON)
+
+    def noise_estimates(self, case: Case, output: Output) -> Iterator[float]:
+        """Ever more careful estimates, which only grow. Each costs a run, so the caller stops at one that suffices."""
+        noise = self.noise_floor(output)
+        yield noise
+        for attempt in range(1 + _PERTURBED_DRAWS):
+            noise = max(noise, self._measure(case, attempt).get(output.name, 0.0))
+            yield noise
+
+    def _submit_noise_run(self, case: Case, attempt: int) -> Future[Spooled]:
+        if attempt == 0:
+            return self.host.submit(original.run_precisely, case, self.spool)
+        return self.host.submit(original.run_perturbed, case, attempt, self.spool)
+
+    def _measure(self, case: Case, attempt: int) -> dict[str, float]:
+        key = case.name, attempt
+        if key not in self._noise:
+            try:
+                other = _collect(self._noise_runs.pop(key, None) or self._submit_noise_run(case, attempt))
+                self._noise[key] = self.differences(case, other)
+                other.discard()
+            except RejectedError:
+                self._noise[key] = {}
+        return self._noise[key]
+
+    def differences(self, case: Case, other: Spooled) -> dict[str, float]:
+        """How far another run of the original is from its plain run of `case`, for each output that can say."""
+        found = {}
+        for output in self.signature.outputs:
+            pairs = pair_up(self.signature, case, output, other, self.result(case))
+            if any(pair.actual.shape != pair.desired.shape for pair in pairs):
+                found[output.name] = float("inf")
+            elif pairs and not (measured := distance(pairs)).desired_has_nan and measured.scale:
+                found[output.name] = measured.error
+        return found
+
+
+def _collect(future: Future[Spooled]) -> Spooled:
+    try:
+        return future.result()
+    except OutOfMemoryError:
+        raise
+    except ChildDiedError as error:
+        raise OnnxproofError(
+            f"The original model crashed: {error}. Check that it runs by itself; --verbose shows its last words."
+        ) from error
+    except WorkError as error:
+        raise RejectedError(error.summary) from error

@@ -1,0 +1,175 @@
+"""Runs a suite on the graphs, and holds each result against the original's."""
+
+from dataclasses import replace
+
+from onnxproof.comparison.distance import distance
+from onnxproof.core.case import Case
+from onnxproof.core.errors import GraphError
+from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.core.progress import Progress
+from onnxproof.core.report import Finding, Untested
+from onnxproof.core.spool import Spooled
+from onnxproof.runtimes.candidate import Candidate, Route
+from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.exchanges import exchanged
+from onnxproof.verifier.judge import NOISE_MULTIPLE, Judge
+from onnxproof.verifier.pairing import pair_up
+from onnxproof.verifier.reference import FLOAT32_EPSILON, RejectedError
+from onnxproof.verifier.suite import Suite
+from onnxproof.verifier.tally import Outcome, Tally
+
+_MOST_DEATHS = 3  # each costs a restart of the runtime
+_SAME_RESULT = NOISE_MULTIPLE * FLOAT32_EPSILON  # threads may add in another order from run to run
+
+
+class Verification:
+    def __init__(self, suite: Suite, candidate: Candidate, runs: CandidateRuns, progress: Progress) -> None:
+        self._suite, self._candidate, self._runs, self._progress = suite, candidate, runs, progress
+        self._reference, self._signature = suite.reference, suite.signature
+        self._judge = Judge(suite.reference, suite.options.tolerances)
+        self._tally = Tally(self._signature, list(candidate.untested), list(candidate.notes))
+        self._original_is_random = False
+
+    def run(self) -> Outcome:
+        tally = self._tally
+        for finding in self._candidate.findings:
+            tally.add_finding(finding)
+        try:
+            self._run_all()
+            findings = self._explained(tally.findings())
+        except OutOfMemoryError as error:
+            tally.obstacle = f"Memory ran out ({error}). Lower --budget, or use a machine with more memory."
+            findings = tally.findings()
+        tally.untested += self._suite.untested
+        return tally.outcome(findings, (case.name for case in self._suite.essential))
+
+    def _run_all(self) -> None:
+        self._progress("Loading the graph")
+        self._suite.add_suspects(self._candidate.graphs)
+        self._check_that_the_original_repeats()
+        cases = [
+            case for case in self._suite.cases if case.name not in self._suite.may_be_rejected or self._accepts(case)
+        ]
+        for index, route in enumerate(self._candidate.routes):
+            try:
+                self._run_route(route, cases, index)
+            except GraphError as error:
+                self._tally.add_finding(Finding(kind="invalid_graph", message=str(error), route=route.name))
+        self._check_dropped_inputs()
+        for graph in self._candidate.graphs:
+            if complaint := graph.checker_complaint():
+                self._tally.notes.append(f"ONNX's checker objects to {graph.path.name}: {complaint}")
+
+    def _accepts(self, case: Case) -> bool:
+        try:
+            self._reference.result(case)
+        except RejectedError:
+            return False
+        return True
+
+    def _run_route(self, route: Route, cases: list[Case], index: int) -> None:
+        deaths, repeated = 0, None
+        for done, (case, actual) in enumerate(zip(cases, self._runs.run(route, cases), strict=True)):
+            self._progress("Checking", index * len(cases) + done, len(cases) * len(self._candidate.routes))
+            self._judge_case(route, case, actual)
+            if isinstance(actual, Spooled):
+                if case is self._suite.repetition and repeated:
+                    self._check_that_the_graph_repeats(route, repeated, actual)
+                if case is self._suite.repeated:
+                    repeated = actual
+                else:
+                    actual.discard()
+            deaths += isinstance(actual, ChildDiedError | OutOfMemoryError)
+            if deaths == _MOST_DEATHS and (rest := cases[done + 1 :]):
+                why = f"the runtime's process died {deaths} times"
+                self._tally.untested.append(Untested(what=f"the last {len(rest)} cases", why=why))
+                self._tally.obstacle = self._tally.obstacle or f"Not every case ran: {why}."
+                return
+
+    def _judge_case(self, route: Route, case: Case, actual: Spooled | WorkError) -> None:
+        tally = self._tally
+        try:
+            self._reference.result(case)
+        except RejectedError as error:
+            tally.mark(case, "rejected", f"the original rejects the input ({error})")
+            return
+        if isinstance(actual, OutOfMemoryError):
+            tally.mark(case, "no_evidence", "the runtime ran out of memory")
+            tally.obstacle = f"The runtime ran out of memory in the case {case.name}. Lower --budget, or add memory."
+        elif isinstance(actual, WorkError):
+            message = f"{route.name} crashes in the case {case.name}, which the original accepts: {actual}"
+            tally.mark(case, "crashed", message)
+            tally.add_finding(Finding(kind="crash", message=message, case=case.name, route=route.name))
+        else:
+            for output in self._signature.outputs:
+                judgement = self._judge.judge(case, output, route.name, actual)
+                about_values = judgement.measurement is not None
+                if self._original_is_random and about_values:
+                    judgement = replace(judgement, measurement=None, finding=None, doubt="the original is random")
+                tally.add(case, judgement)
+
+    def _check_that_the_original_repeats(self) -> None:
+        suite = self._suite
+        if not (self._accepts(suite.repeated) and self._accepts(suite.repetition)):
+            return
+        changes = self._reference.differences(suite.repeated, self._reference.result(suite.repetition))
+        if changing := [name for name, change in changes.items() if not change <= _SAME_RESULT]:
+            self._original_is_random = True
+            self._tally.obstacle = (
+                f"The original is random: the same input twice gives another {changing[0]}. "
+                "Turn off its sampling, masking or dropout."
+            )
+
+    def _check_that_the_graph_repeats(self, route: Route, first: Spooled, second: Spooled) -> None:
+        case = self._suite.repetition
+        for output in self._signature.outputs if not self._original_is_random else ():
+            pairs = pair_up(self._signature, case, output, second, first)
+            same_shapes = all(pair.actual.shape == pair.desired.shape for pair in pairs)
+            if not same_shapes or not distance(pairs).error <= _SAME_RESULT:
+                message = f"{output.name} changes when the graph gets the same input twice. Is dropout left on?"
+                self._tally.mark(case, "differed", message)
+                self._tally.add_finding(
+                    Finding(
+                        kind="not_repeatable", message=message, case=case.name, output=output.name, route=route.name
+                    )
+                )
+
+    def _check_dropped_inputs(self) -> None:
+        """A graph may drop an input that the original ignores. If cases failed, see whether it does."""
+        failed = {name for finding in self._tally.findings() for name in finding.cases}
+        for name in self._candidate.dropped_inputs:
+            case = next((case for case in self._suite.cases if case.name in failed and self._matters(name, case)), None)
+            if case:
+                message = f"The graph has no input {name}, which changes the original's result in the case {case.name}."
+                self._tally.add_finding(Finding(kind="input_count", message=message, case=case.name))
+            elif not failed:
+                self._tally.notes.append(f"The graph has no input {name}, and agrees without it.")
+
+    def _matters(self, name: str, case: Case) -> bool:
+        inputs = {key: array for key, array in case.inputs.items() if key != name}
+        without = replace(case, name=f"{case.name} without {name}", inputs=inputs)
+        if not self._accepts(without):
+            return True
+        changes = self._reference.differences(case, self._reference.result(without))
+        return any(
+            changes.get(each.name, 0) > NOISE_MULTIPLE * self._reference.noise_floor(each)
+            for each in self._signature.outputs
+        )
+
+    def _explained(self, findings: list[Finding]) -> list[Finding]:
+        if not findings or findings[0].kind not in ("tolerance", "shape", "crash", "not_finite"):
+            return findings
+        worst = findings[0]
+        case = next((case for case in self._suite.cases if case.name == worst.case), None)
+        route = next((route for route in self._candidate.routes if route.name == worst.route), None)
+        if case is None or route is None:
+            return findings
+
+        def run(trial: Case) -> Spooled | None:
+            result = next(self._runs.run(route, [trial]))
+            return result if isinstance(result, Spooled) else None
+
+        remark = exchanged(self._reference, case, run)
+        return (
+            [worst.model_copy(update={"message": f"{worst.message} {remark}"}), *findings[1:]] if remark else findings
+        )

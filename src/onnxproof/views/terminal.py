@@ -1,0 +1,54 @@
+"""A report for the terminal: a short table, what was not tested, and the verdict last, where the eye lands."""
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from onnxproof.core.report import Report
+from onnxproof.views.summary import output_rows
+from onnxproof.views.text import printable
+
+_COLOURS = {"pass": "green", "unverified": "yellow", "fail": "red", "inconclusive": "yellow"}
+_MOST_FINDINGS = 5
+
+
+def print_report(report: Report, console: Console) -> None:
+    def line(text: str, style: str = "") -> None:
+        console.print(Text(printable(text), style), soft_wrap=True)
+
+    line(f"{report.model.source} ({report.model.library}, {report.model.task or report.model.framework})", "bold")
+    if table := _table(report):
+        console.print()
+        console.print(table, crop=False)
+    findings = [finding.message for finding in report.findings[1 : _MOST_FINDINGS + 1]]
+    sections = {
+        "Not tested": [f"{each.what}: {each.why}" for each in report.untested],
+        "Notes": list(report.notes),
+        "Other findings": findings,
+    }
+    for title, entries in sections.items():
+        if entries:
+            console.print()
+            line(f"{title}:", "bold")
+        for entry in entries:
+            line(f"  - {entry}")
+    console.print()
+    verdict = Text(report.verdict.upper(), f"bold {_COLOURS[report.verdict]}")
+    console.print(Text.assemble(verdict, ": ", printable(report.reason)), soft_wrap=True)
+    if report.export and report.folder:
+        line(f"The files and the report are in {report.folder}")
+
+
+def _table(report: Report) -> Table | None:
+    rows = output_rows(report)
+    if not rows:
+        return None
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("output", overflow="fold")
+    for title in ("worst error", "limit", "cases"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column("agreement")
+    for row in rows:
+        cells = (row.output, row.error, row.limit, row.cases, row.agreement)
+        table.add_row(*(Text(printable(cell)) for cell in cells), style=None if row.agrees else "red")
+    return table

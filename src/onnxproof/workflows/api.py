@@ -1,0 +1,114 @@
+"""The public functions: keyword arguments in, option records out."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from onnxproof.comparison.tolerance import ToleranceOption, Tolerances
+from onnxproof.core.checkpoint import Checkpoint, HubOptions
+from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions
+from onnxproof.core.progress import silent
+from onnxproof.core.report import Report
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.views.report_files import check_report_paths, write_reports
+from onnxproof.workflows.export import export_model
+from onnxproof.workflows.originals import detect_model
+from onnxproof.workflows.verify import verify_model
+
+PathLike = str | os.PathLike[str]
+
+
+def detect(
+    model: object,
+    *,
+    framework: str | None = None,
+    library_name: str | None = None,
+    task: str | None = None,
+    revision: str | None = None,
+    subfolder: str = "",
+    cache_dir: str | Path | None = None,
+    token: str | bool | None = None,
+    trust_remote_code: bool = False,
+) -> Checkpoint:
+    """The framework, library and task of a folder, a Hub name or a loaded model, with the evidence for each."""
+    hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
+    return detect_model(model, LoadOptions(hub, framework, library_name, task))
+
+
+def export(
+    model: object,
+    output: PathLike,
+    *,
+    task: str | None = None,
+    opset: int = DEFAULT_OPSET,
+    dynamic_axes: bool = True,
+    monolith: bool = False,
+    layout: Literal["optimum", "hub"] = "optimum",
+    overwrite: bool = False,
+    verify: bool = True,
+    full_trace: bool = False,
+    atol: ToleranceOption = None,
+    rtol: ToleranceOption = None,
+    seed: int = 0,
+    budget: float | None = None,
+    thorough: bool = False,
+    report: PathLike | Sequence[PathLike] = (),
+    shapes: Mapping[str, int] | None = None,
+    pad_token_id: int | None = None,
+    framework: str | None = None,
+    library_name: str | None = None,
+    revision: str | None = None,
+    subfolder: str = "",
+    cache_dir: str | Path | None = None,
+    token: str | bool | None = None,
+    trust_remote_code: bool = False,
+) -> Report:
+    """Export `model` into the folder `output`, and verify the result.
+
+    Raises if the verdict is `fail` or `inconclusive`; the error's `report` has the evidence, and the files stay in
+    `output.failed`. The options are those of `onnxproof export`.
+    """
+    hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
+    load = LoadOptions(hub, framework, library_name, task, shapes or {}, pad_token_id)
+    options = ExportOptions(opset, dynamic_axes, monolith, layout, overwrite, verify, full_trace)
+    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough)
+    paths = check_report_paths(report)
+    result = export_model(model, Path(output), options, load, check, silent)
+    write_reports(result, paths)
+    result.raise_for_verdict()
+    return result
+
+
+def verify(
+    model: object,
+    onnx: PathLike,
+    *,
+    task: str | None = None,
+    atol: ToleranceOption = None,
+    rtol: ToleranceOption = None,
+    seed: int = 0,
+    budget: float | None = None,
+    thorough: bool = False,
+    report: PathLike | Sequence[PathLike] = (),
+    shapes: Mapping[str, int] | None = None,
+    pad_token_id: int | None = None,
+    framework: str | None = None,
+    library_name: str | None = None,
+    revision: str | None = None,
+    subfolder: str = "",
+    cache_dir: str | Path | None = None,
+    token: str | bool | None = None,
+    trust_remote_code: bool = False,
+) -> Report:
+    """Hold an ONNX file or folder against `model`. Returns whatever the verdict: the report is true only for a pass.
+
+    The options are those of `onnxproof verify`.
+    """
+    hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
+    load = LoadOptions(hub, framework, library_name, task, shapes or {}, pad_token_id)
+    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough)
+    paths = check_report_paths(report)
+    result = verify_model(model, Path(onnx), load, check, silent)
+    write_reports(result, paths)
+    return result

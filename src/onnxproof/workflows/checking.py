@@ -1,0 +1,59 @@
+"""The verification stage, which `export` and `verify` share."""
+
+from dataclasses import replace
+
+from onnxproof.core.errors import GraphError
+from onnxproof.core.progress import Progress
+from onnxproof.core.report import ERRORS, Finding, Untested
+from onnxproof.core.signature import Signature
+from onnxproof.runtimes.candidate import bind_candidate
+from onnxproof.runtimes.graph_file import read_graph
+from onnxproof.runtimes.layout import Layout
+from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.reference import Reference
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.verifier.suite import Suite
+from onnxproof.verifier.tally import Outcome
+from onnxproof.verifier.verification import Verification
+from onnxproof.workflows.originals import OpenOriginal, explained
+
+
+class Checker:
+    """Holds graphs against one original. The original's results are kept for as long as the signature stays."""
+
+    def __init__(self, original: OpenOriginal, options: CheckOptions, progress: Progress) -> None:
+        self._original, self._options, self._progress = original, options, progress
+        self.suite: Suite | None = None
+        options.tolerances.check_names([output.name for output in original.description.signature.outputs])
+
+    def prepare(self, signature: Signature) -> Suite:
+        """Set the original to work, without waiting for it."""
+        if self.suite is None or self.suite.signature != signature:
+            with explained(f"Running {self._original.checkpoint.source}"):
+                self.suite = Suite(
+                    Reference(self._original.reference, signature, self._original.scratch), self._options
+                )
+        return self.suite
+
+    def check(self, layout: Layout, signature: Signature) -> Outcome:
+        try:
+            graphs = [read_graph(path) for path in layout.paths]
+        except GraphError as error:
+            return invalid(error)
+        candidate = bind_candidate(layout, graphs, signature)
+        if not candidate.runnable:
+            return failed_before_running(candidate.findings)
+        with CandidateRuns(candidate.signature.decoding, self._original.scratch) as runs:
+            runs.preload(candidate.routes[0])
+            outcome = Verification(self.prepare(candidate.signature), candidate, runs, self._progress).run()
+        return replace(outcome, notes=(*self._original.description.notes, *outcome.notes))
+
+
+def invalid(error: GraphError) -> Outcome:
+    return failed_before_running([Finding(kind="invalid_graph", message=str(error))])
+
+
+def failed_before_running(findings: list[Finding]) -> Outcome:
+    ordered = sorted(findings, key=lambda finding: list(ERRORS).index(finding.kind))
+    untested = Untested(what="every case", why="the graph cannot be run as the original is")
+    return Outcome("fail", ordered[0].message, tuple(ordered), untested=(untested,))

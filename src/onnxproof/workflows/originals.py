@@ -1,0 +1,90 @@
+"""From what the user named to an original that runs in a process of its own."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.options import LoadOptions
+from onnxproof.core.processes.hosts import Child, Host, ThisProcess
+from onnxproof.core.processes.messages import OutOfMemoryError, WorkError
+from onnxproof.core.progress import Progress
+from onnxproof.detection.detect import detect_checkpoint
+from onnxproof.detection.fetch import fetch
+from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, require_loadable
+from onnxproof.sources.original import Description, Original, describe
+
+
+def detect_model(model: object, options: LoadOptions) -> Checkpoint:
+    if not isinstance(model, str | os.PathLike):
+        return detect_loaded(model, options.task)
+    return detect_checkpoint(
+        model, options.hub, framework=options.framework, library=options.library, task=options.task
+    )
+
+
+def obtain(model: object, options: LoadOptions, progress: Progress) -> Checkpoint:
+    """Detected, on this machine, and checked."""
+    checkpoint = detect_model(model, options)
+    require_loadable(checkpoint)
+    return fetch(checkpoint, options.hub, progress)
+
+
+@dataclass
+class OpenOriginal:
+    """The model is loaded once, and each stage gets a process forked from that one. All end with the `with` block."""
+
+    checkpoint: Checkpoint
+    scratch: Path
+    _loaded: Host[Original]
+    _stack: ExitStack
+
+    @property
+    def runs_here(self) -> bool:
+        return isinstance(self._loaded, ThisProcess)
+
+    def new_host(self) -> Host[Original]:
+        with explained(f"Loading {self.checkpoint.source}"):
+            return self._stack.enter_context(self._loaded.clone())
+
+    @cached_property
+    def reference(self) -> Host[Original]:
+        return self.new_host()
+
+    @cached_property
+    def description(self) -> Description:
+        with explained(f"Running {self.checkpoint.source}"):
+            return self.reference.call(describe)
+
+
+@contextmanager
+def open_original(model: object, checkpoint: Checkpoint, options: LoadOptions) -> Iterator[OpenOriginal]:
+    with ExitStack() as stack:
+        scratch = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxproof-", ignore_cleanup_errors=True))
+        )
+        loaded: Host[Original]
+        if isinstance(model, str | os.PathLike):
+            loaded = Child(load_original, checkpoint, options, scratch)
+        else:
+            loaded = ThisProcess(adopt_loaded(model, checkpoint, options))
+        yield OpenOriginal(checkpoint, scratch, stack.enter_context(loaded), stack)
+
+
+@contextmanager
+def explained(
+    activity: str, advice: str = "--verbose shows the whole error.", kind: type[OnnxproofError] = OnnxproofError
+) -> Iterator[None]:
+    """Turns what went wrong in a child into one short message."""
+    try:
+        yield
+    except WorkError as error:
+        advice = "Use a machine with more memory." if isinstance(error, OutOfMemoryError) else advice
+        explanation = kind(f"{activity} failed: {str(error).removeprefix('RuntimeError: ').rstrip('.')}. {advice}")
+        explanation.add_note(error.details)
+        raise explanation from None

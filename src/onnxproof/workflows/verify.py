@@ -1,0 +1,44 @@
+"""Verify: find the graphs, load the original, and hold the one against the other."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from onnxproof.core.errors import GraphError
+from onnxproof.core.graph_names import TASK_KEY
+from onnxproof.core.options import LoadOptions
+from onnxproof.core.progress import Progress
+from onnxproof.core.report import Report
+from onnxproof.runtimes.graph_file import read_graph
+from onnxproof.runtimes.layout import find_layout
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.workflows.checking import Checker, invalid
+from onnxproof.workflows.originals import detect_model, obtain, open_original
+from onnxproof.workflows.reporting import file_records, make_report, recorded_options
+
+
+def verify_model(model: object, onnx: Path, load: LoadOptions, check: CheckOptions, progress: Progress) -> Report:
+    layout = find_layout(onnx.expanduser())
+    try:
+        graphs = [read_graph(path) for path in layout.paths]
+    except GraphError as error:
+        files = file_records(layout.root, layout.paths)
+        return make_report(invalid(error), detect_model(model, load), None, files=files, folder=str(layout.root))
+    if load.task in (None, "auto"):  # our own graphs say what they were exported for
+        load = replace(load, task=graphs[0].metadata.get(TASK_KEY))
+    checkpoint = obtain(model, load, progress)
+    progress("Loading the model")
+    with open_original(model, checkpoint, load) as original, ThreadPoolExecutor(1) as background:
+        hashed = background.submit(
+            file_records, layout.root, [path for g in graphs for path in (g.path, *g.data_files)]
+        )
+        checker = Checker(original, check, progress)
+        outcome = checker.check(layout, original.description.signature)
+        return make_report(
+            outcome,
+            checkpoint,
+            original.description.reference,
+            files=hashed.result(),
+            folder=str(layout.root),
+            options=recorded_options(check, checker.suite),
+        )
