@@ -14,9 +14,9 @@ def class_for_task(config: Any, task: str, trust_remote_code: bool) -> Any:
     remote = getattr(config, "auto_map", None) or {}
     named = (config.architectures or [""])[0]
     # A checkpoint of one half, such as T5EncoderModel, lacks the weights of the whole.
-    if task == "feature-extraction" and named.endswith(("EncoderModel", "VisionModel", "TextModel", "WithProjection")):
-        if hasattr(transformers, named) and not (trust_remote_code and "AutoModel" in remote):
-            return getattr(transformers, named)
+    is_half = named.endswith(("EncoderModel", "VisionModel", "TextModel", "WithProjection"))
+    if task == "feature-extraction" and is_half and hasattr(transformers, named) and "AutoModel" not in remote:
+        return getattr(transformers, named)
     for name in TASKS[task].auto_classes:
         if (trust_remote_code and name in remote) or config.model_type in _class_names(name):
             return getattr(transformers, name)

@@ -95,10 +95,9 @@ class InputMaker:
         if "attention_mask" in self._parameters:
             inputs.append(Input("attention_mask", "int64", "mask", shape))
         segments = getattr(config, "type_vocab_size", 0)
-        dual = batch != "batch_size"
-        if "token_type_ids" in self._parameters and isinstance(segments, int) and segments > 1:
-            if not dual and not has_offset_positions(network):
-                inputs.append(Input("token_type_ids", "int64", "segments", shape, high=segments - 1))
+        has_segments = isinstance(segments, int) and segments > 1 and not has_offset_positions(network)
+        if "token_type_ids" in self._parameters and has_segments and batch == "batch_size":
+            inputs.append(Input("token_type_ids", "int64", "segments", shape, high=segments - 1))
         return Interface(tuple(inputs), axes)
 
     def _vocabulary(self, config: Any, framed: bool) -> Vocabulary:
