@@ -39,7 +39,7 @@ def shape_of(spec: Input, sizes: Mapping[str, int]) -> tuple[int, ...]:
 
 def positions_from(mask: Array) -> Array:
     """Position ids as generation makes them: padding does not count."""
-    return np.maximum(np.cumsum(mask, axis=-1) - 1, 0)
+    return np.asarray(np.maximum(np.cumsum(mask, axis=-1) - 1, 0))
 
 
 def _generator(seed: int, *names: str) -> np.random.Generator:

@@ -64,7 +64,8 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     given = [values[str(name)].shape for name in program.graph_signature.user_inputs]
     results = [values[str(name)].shape for name in program.graph_signature.user_outputs]
-    inputs, symbols = {}, {}
+    inputs: dict[str, list[Dimension]] = {}
+    symbols: dict[str, str] = {}
     for name, shape in zip(unit.examples, given, strict=True):
         pairs = list(zip(unit.axes[name], map(_expression, shape), strict=True))
         inputs[name] = [str(axis) if size.free_symbols else int(size) for axis, size in pairs]
@@ -77,7 +78,7 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
 
 
 def _expression(size: Any) -> Any:
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+    return sympy.Integer(size) if isinstance(size, int) else size.node.expr
 
 
 def _dimension(unit: Unit, output: str, index: int, size: Any, symbols: dict[str, str]) -> Dimension:

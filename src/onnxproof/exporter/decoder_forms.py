@@ -91,7 +91,7 @@ def merged(traced: onnx.ModelProto, first: onnx.ModelProto, later: onnx.ModelPro
     )
     outputs = list(graph.output)
     branches = {"then_branch": _branch("with_past", later, outputs), "else_branch": _branch("no_past", first, outputs)}
-    graph.node.append(make_node("If", [names.USE_CACHE_BRANCH], [value.name for value in outputs], **branches))  # type: ignore[arg-type]
+    graph.node.append(make_node("If", [names.USE_CACHE_BRANCH], [value.name for value in outputs], **branches))
     return model
 
 

@@ -136,7 +136,7 @@ def _filled(tensors: list[torch.Tensor]) -> Any:
 
 
 def _require_plain_cache(result: Any, signature: Signature) -> None:
-    cache = next(
+    cache: Any = next(
         (result[name] for name in ("past_key_values", "cache_params", "state", "mems") if name in result), None
     )
     cache = getattr(cache, "self_attention_cache", cache)

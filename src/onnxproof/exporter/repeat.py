@@ -83,7 +83,8 @@ class _Repeater:
         template = [node for node in self._nodes if self._colour_of(node.output[0]) in self._template]
         after = [node for node in self._nodes if self._colour_of(node.output[0]) >= self._template.stop]
         handed_on = self._pair(template, after)
-        nodes, current, added = [*before, *template], {}, stack.length - stack.traced
+        nodes, added = [*before, *template], stack.length - stack.traced
+        current: dict[str, str] = {}
         for shift in range(stack.period, added + 1, stack.period):
             current = {value: current.get(source, source) for value, source in handed_on.items()}
             for node in template:

@@ -62,9 +62,9 @@ def _unit(original: Any, signature: Signature, part: Part) -> Unit:
         return whole_model(original, signature)
     from onnxproof.exporter import generation_units as units
 
-    return {"model": units.decoder_with_cache, "encoder": units.encoder, "decoder": units.decoder_of_encoder}[part](
-        original, signature
-    )
+    if part == "model":
+        return units.decoder_with_cache(original, signature)
+    return units.encoder(original, signature) if part == "encoder" else units.decoder_of_encoder(original, signature)
 
 
 def _stamp(model: onnx.ModelProto, request: Request, bounds: list[int]) -> None:

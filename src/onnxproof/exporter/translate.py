@@ -9,6 +9,8 @@ import torch
 
 from onnxproof.core.options import DEFAULT_OPSET
 from onnxproof.exporter.capture import ROOT, Captured, Dimension
+from onnxproof.exporter.decomposition import skip_second_trace_if_possible
+from onnxproof.exporter.operators import translations
 from onnxproof.exporter.opset import lower_opset
 from onnxproof.exporter.weightless import placeholder, prune
 from onnxproof.exporter.weights import find_weight
@@ -16,11 +18,13 @@ from onnxproof.exporter.weights import find_weight
 
 def translate(captured: Captured, root: torch.nn.Module, opset: int) -> onnx.ModelProto:
     """Each node is named after its module, and nothing else of the trace is kept: stack traces hold users' paths."""
+    skip_second_trace_if_possible(captured.program)
     program = torch.onnx.export(
         captured.program,
         input_names=list(captured.inputs),
         output_names=list(captured.outputs),
         opset_version=max(opset, DEFAULT_OPSET),
+        custom_translation_table=translations(captured.program, opset),
         optimize=False,
         verbose=False,
     )

@@ -54,7 +54,8 @@ def _write_with_external_data(
 
 def _write_as_one_file(model: onnx.ModelProto, bytes_of: BytesOf, path: Path) -> None:
     """Every size is known beforehand, so the weights can follow the graph as its last fields."""
-    initializers, weights = model.graph.initializer, []
+    initializers = model.graph.initializer
+    weights: list[onnx.TensorProto] = []
     for index in reversed(range(len(initializers))):
         if is_placeholder(initializers[index]):
             tensor = initializers[index]

@@ -145,7 +145,7 @@ class InputMaker:
         processor = self._processors.images
         sample = self._processors.encode_pictures((landscape(),))["pixel_values"] if processor else None
         declared = _pair(getattr(self._config, "image_size", None)) or _pair(getattr(config, "image_size", None))
-        natives = dict.fromkeys(filter(None, (declared, sample is not None and sample.shape[-2:])))
+        natives = dict.fromkeys(filter(None, (declared, None if sample is None else sample.shape[-2:])))
         channels = getattr(config, "num_channels", None) or self._shapes.get("num_channels", 3)
         shape = (batch, channels, "height", "width")
         pixels = Input("pixel_values", "float32", "pixels", shape, *_pixel_range(processor))

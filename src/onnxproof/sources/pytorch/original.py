@@ -61,7 +61,8 @@ class TorchOriginal(ABC):
         return self._run(case, nullcontext(), self._memos["float32"])
 
     def run_precisely(self, case: Case) -> Iterator[Arrays]:
-        steps = self._run(case, Float64(), self._memos["float64"], np.float64)
+        arithmetic = Float64()  # type: ignore[no-untyped-call]
+        steps = self._run(case, arithmetic, self._memos["float64"], np.float64)
         try:
             first = next(steps)
         except (RuntimeError, TypeError):  # an operator with no float64 kernel

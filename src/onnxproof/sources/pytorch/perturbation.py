@@ -24,7 +24,7 @@ def perturbed(root: torch.nn.Module, draw: int) -> Iterator[None]:
 
 class _Jitter(TorchDispatchMode):
     def __init__(self, draw: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._generator = torch.Generator().manual_seed(draw)
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:

@@ -1,0 +1,127 @@
+"""Spares the translator its second trace, where a captured graph needs none.
+
+`torch.onnx.export` traces the whole program again, to remove in-place operations and to decompose the operators
+that it cannot translate. That takes longer than the capture. Most graphs need only a few local rewrites instead.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Node
+
+_aten = torch.ops.aten
+
+
+def _operators(names: str) -> set[Any]:
+    return {operator.attrgetter(name)(_aten) for name in names.split()}
+
+
+_VIEWS = _operators(
+    """alias.default contiguous.default expand.default flatten.using_ints permute.default reshape.default select.int
+    slice.Tensor split.Tensor split_with_sizes.default squeeze.dim t.default transpose.int unbind.int unsqueeze.default
+    view.default"""
+)
+_FRESH = _operators(
+    """_to_copy.default _native_batch_norm_legit_no_training.default abs.default add.Tensor addmm.default arange.default
+    arange.start bitwise_and.Tensor bitwise_not.default bitwise_or.Tensor bmm.default cat.default clone.default
+    conv1d.default conv2d.default cos.default cumsum.default div.Tensor embedding.default eq.Scalar eq.Tensor exp.default
+    full_like.default gather.default ge.Scalar ge.Tensor gelu.default group_norm.default gt.Scalar gt.Tensor index.Tensor
+    layer_norm.default le.Scalar le.Tensor lift_fresh_copy.default linear.default log.default lt.Scalar lt.Tensor
+    matmul.default max_pool2d.default mean.dim minimum.default mul.Tensor ne.Scalar ne.Tensor neg.default
+    new_ones.default ones.default pow.Tensor_Scalar relu.default repeat.default rsqrt.default
+    scaled_dot_product_attention.default sigmoid.default silu.default sin.default softmax.int stack.default sub.Tensor
+    sym_size.int tanh.default upsample_bicubic2d.vec where.ScalarOther where.self zeros.default zeros_like.default
+    _weight_norm.default"""
+)
+_ON_SIZES = {getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "getitem")} | {
+    torch.sym_max,
+    torch.sym_min,
+}
+_CHECKS = _operators("_assert_scalar.default _assert_tensor_metadata.default sym_constrain_range_for_size.default")
+_RENAMED = {
+    _aten.__and__.Tensor: _aten.bitwise_and.Tensor,
+    _aten.__or__.Tensor: _aten.bitwise_or.Tensor,
+    _aten.min.other: _aten.minimum.default,
+}
+_IN_PLACE = {
+    _aten.add_.Tensor: _aten.add.Tensor,
+    _aten.mul_.Tensor: _aten.mul.Tensor,
+    _aten.relu_.default: _aten.relu.default,
+}
+
+
+def skip_second_trace_if_possible(program: torch.export.ExportedProgram) -> None:
+    """Every rewrite keeps the program's meaning, so it does no harm if the second trace is needed after all."""
+    graph = program.graph
+    for node in list(graph.nodes):
+        if node.op == "call_function":
+            _rewrite(node)
+    for node in reversed(list(graph.nodes)):
+        about_sizes = isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool | int)
+        if node.op == "call_function" and about_sizes and not node.users:  # only a check read it
+            graph.erase_node(node)
+    program.graph_module.recompile()
+    if all(
+        node.target in _VIEWS or node.target in _FRESH or node.target in _ON_SIZES
+        for node in graph.nodes
+        if node.op == "call_function"
+    ):
+        program.run_decompositions = lambda *arguments, **options: program  # type: ignore[method-assign]
+
+
+def _rewrite(node: Node) -> None:
+    target, arguments = node.target, node.args
+    source: Any = arguments[0] if arguments else None
+    if target in _CHECKS:
+        node.graph.erase_node(node)
+    elif target in _RENAMED:
+        node.target = _RENAMED[target]
+    elif target in (_aten.detach.default, _aten.detach_.default) or (
+        target is _aten.dropout.default and not arguments[2]
+    ):
+        _bypass(node, source)
+    elif getattr(target, "overloadpacket", None) in (_aten.to, _aten.type_as):
+        dtype = node.meta["val"].dtype
+        if dtype == source.meta["val"].dtype and not node.kwargs.get("copy") and True not in arguments[2:]:
+            _bypass(node, source)
+        else:
+            node.target, node.args, node.kwargs = _aten._to_copy.default, (source,), {"dtype": dtype}
+    elif target in _IN_PLACE and _has_no_alias(source, node):
+        node.target = _IN_PLACE[target]
+    elif target is _aten.adaptive_avg_pool2d.default and arguments[1] == [1, 1]:
+        node.target, node.args = _aten.mean.dim, (source, [-1, -2], True)
+    elif target is _aten.batch_norm.default and not arguments[5] and None not in arguments[1:5]:
+        _as_inference_batch_norm(node)
+
+
+def _bypass(node: Node, source: Node) -> None:
+    if any(user.op == "output" for user in node.users):  # the program's signature names this node
+        node.target, node.args, node.kwargs = _aten.alias.default, (source,), {}
+    else:
+        node.replace_all_uses_with(source)
+        node.graph.erase_node(node)
+
+
+def _has_no_alias(tensor: Node, writer: Node) -> bool:
+    """Whether nothing but `writer`'s own result can show what it writes."""
+    made_here = tensor.target in _FRESH or (
+        tensor.target is operator.getitem and getattr(tensor.args[0], "target", None) in _FRESH
+    )
+    operands = [argument.meta["val"] for argument in writer.all_input_nodes]
+    same_type = all(getattr(operand, "dtype", None) == tensor.meta["val"].dtype for operand in operands)
+    return (
+        made_here
+        and same_type
+        and all(user is writer or (user < writer and user.target in _FRESH) for user in tensor.users)
+    )
+
+
+def _as_inference_batch_norm(node: Node) -> None:
+    with node.graph.inserting_before(node):
+        whole = node.graph.call_function(
+            _aten._native_batch_norm_legit_no_training.default, (*node.args[:5], *node.args[6:8])
+        )
+    statistics: Any = node.args[3]
+    whole.meta = node.meta | {"val": (node.meta["val"], statistics.meta["val"], statistics.meta["val"])}
+    node.target, node.args = operator.getitem, (whole, 0)
