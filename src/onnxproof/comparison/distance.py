@@ -10,6 +10,8 @@ from onnxproof.core.case import Array
 _BLOCK_ELEMENTS = 1 << 16
 # Models write the lowest float where a score is masked out. Counted as a value, it would drown all others.
 _AS_GOOD_AS_INFINITE = 1e30
+# Others write a round number there, such as -1e4 or -1e9, or the lowest float16.
+_MASKED_SCORES = np.array([-65504.0, *(-(10.0**power) for power in range(4, 30))], np.float32)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class Distance:
-    """`by_step` holds the RMS difference of each step's worst row, over `scale`, the RMS of the whole desired output."""
+    """`by_step` holds the RMS difference of each step's worst row, over `scale`, the whole desired output's RMS."""
 
     by_step: tuple[float, ...]
     scale: float
@@ -69,6 +71,9 @@ def distance(pairs: Sequence[Pair]) -> Distance:
                 desired_has_nan |= bool(np.isnan(desired).any())
                 actual_not_finite |= bool((~np.isfinite(actual) & (abs(desired) < _AS_GOOD_AS_INFINITE)).any())
                 actual, desired = _without_agreeing_infinities(actual, desired)
+            if desired.min() <= _MASKED_SCORES.max():
+                masked = _same_masked_score(actual, desired)
+                actual[masked] = desired[masked] = 0.0
             difference = np.subtract(actual, desired, out=actual)
             worst = max(worst, float(np.einsum("ij,ij->i", difference, difference).max()) / desired.shape[1])
             largest = max(largest, float(difference.max()), -float(difference.min()))
@@ -90,18 +95,25 @@ class Excess:
 
 
 def worst_excess(pairs: Sequence[Pair], atol: float, rtol: float) -> Excess:
-    worst, first = (-np.inf, 0.0, atol), None
+    worst, first = (-np.inf, 0.0, float(atol)), None
     for step, pair in enumerate(pairs):
         for blocks in pair.blocks():
             actual, desired = _without_agreeing_infinities(*(block.astype(np.float64) for block in blocks))
-            difference, allowed = abs(actual - desired), atol + rtol * abs(desired)
-            index = np.unravel_index(np.argmax(difference - allowed), difference.shape)
-            worst = max(
-                worst, (float(difference[index] - allowed[index]), float(difference[index]), float(allowed[index]))
-            )
+            difference = abs(actual - desired)
+            # An infinite tolerance must not become NaN, by a product with 0 or a difference from infinity.
+            allowed = atol + np.multiply(rtol, abs(desired), out=np.zeros(desired.shape), where=desired != 0)
+            excess = np.subtract(difference, allowed, out=np.full(desired.shape, -np.inf), where=allowed < np.inf)
+            index = np.unravel_index(np.argmax(np.where(excess == excess.max(), difference, -1.0)), excess.shape)
+            worst = max(worst, (float(excess[index]), float(difference[index]), float(allowed[index])))
         if first is None and not worst[0] <= 0:
             first = step
     return Excess(worst[1], worst[2], first)
+
+
+def _same_masked_score(actual: Array, desired: Array) -> Array:
+    """Compared in float32, so that a float64 run of the same model agrees too."""
+    rounded = desired.astype(np.float32)
+    return np.asarray(np.isin(rounded, _MASKED_SCORES) & (actual.astype(np.float32) == rounded))
 
 
 def _all_ordinary(*blocks: Array) -> bool:
