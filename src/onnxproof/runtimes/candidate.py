@@ -1,6 +1,5 @@
 """The delivered files, bound to the original's signature: what will run, and what is wrong before it does."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -71,6 +70,7 @@ def bind_candidate(layout: Layout, graphs: list[GraphFile], signature: Signature
         _narrow_tensors(candidate)
         _narrow_decoding(candidate)
         _narrow_axes(candidate)
+        candidate.notes += dict.fromkeys(_converted_inputs(candidate))
     return candidate
 
 
@@ -120,6 +120,13 @@ def _narrow_tensors(candidate: Candidate) -> None:
     candidate.signature = signature.without(inputs, outputs)
 
 
+def _converted_inputs(candidate: Candidate) -> Iterator[str]:
+    for spec in candidate.signature.inputs:
+        for port in (route.port_for(spec.name) for route in candidate.routes):
+            if port and port.dtype != spec.dtype:
+                yield f"The graph takes {port.name} as {port.dtype}, not {spec.dtype}, so it was fed converted values."
+
+
 def _narrow_decoding(candidate: Candidate) -> None:
     decoding = candidate.signature.decoding
     if decoding is None:
@@ -135,10 +142,9 @@ def _narrow_decoding(candidate: Candidate) -> None:
 
 
 def _narrow_axes(candidate: Candidate) -> None:
-    signature, fixed = candidate.signature, {}
-    asked = {
-        axis for graph in candidate.graphs for axis in json.loads(graph.metadata.get(names.DYNAMIC_AXES_KEY, "[]"))
-    }
+    signature = candidate.signature
+    fixed: dict[int | str, int] = {}
+    asked = {axis for graph in candidate.graphs for axis in graph.asked_dynamic}
     for spec, port in ((spec, route.port_for(spec.name)) for spec in signature.inputs for route in candidate.routes):
         if port is None or port.shape is None:
             continue
@@ -166,7 +172,7 @@ def _narrow_axes(candidate: Candidate) -> None:
 
 
 def _compatible(wanted: tuple[int | str, ...], declared: tuple[int | str | None, ...]) -> bool:
-    if len(wanted) != len(declared):
+    if len(wanted) != len(declared) or 0 in declared:
         return False
     pairs = zip(wanted, declared, strict=True)
     return all(want == size for want, size in pairs if isinstance(want, int) and isinstance(size, int))

@@ -1,10 +1,14 @@
 """An ONNX file, read and checked without loading its weights."""
 
+import json
 import mmap
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -13,10 +17,14 @@ from google.protobuf.message import DecodeError
 from onnxproof.core import wire
 from onnxproof.core.case import Array
 from onnxproof.core.errors import GraphError, OnnxproofError, first_line
+from onnxproof.core.graph_names import DYNAMIC_AXES_KEY, TRACED_BOUNDS_KEY
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.json_files import LFS_POINTER
 
 _LARGEST_READ = 4096
+_MOST_DIGITS = 20
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,15 @@ class GraphFile:
     def metadata(self) -> dict[str, str]:
         return {entry.key: entry.value for entry in self.model.metadata_props}
 
+    @property
+    def asked_dynamic(self) -> list[str]:
+        """The axes that onnxproof asked to be dynamic, if it made this graph."""
+        return _recorded(self, DYNAMIC_AXES_KEY, str)
+
+    @property
+    def traced_bounds(self) -> list[int]:
+        return _recorded(self, TRACED_BOUNDS_KEY, int)
+
     def checker_complaint(self) -> str | None:
         """What ONNX's checker holds against the graph, with the weights declared as inputs."""
         model = onnx.ModelProto()
@@ -76,7 +93,7 @@ class GraphFile:
                 graph.initializer.remove(tensor)
         try:
             onnx.checker.check_model(model)
-        except onnx.checker.ValidationError as error:
+        except (onnx.checker.ValidationError, ValueError) as error:
             return " ".join(str(error).split())[:300]
         return None
 
@@ -84,8 +101,12 @@ class GraphFile:
 def read_graph(path: Path) -> GraphFile:
     """Raises GraphError if the file, or external data that it names, is unusable."""
     model, inline = _read_without_weights(path)
+    if not all(isinstance(text, str) for text in _texts(model)):  # protobuf gives bytes for what is not UTF-8
+        raise GraphError(f"{path} is damaged: a name in it is not text. Export or copy it again.")
     stored, data_files = {}, []
     for tensor in _tensors(model):
+        if any(size < 0 for size in tensor.dims):
+            raise GraphError(f"{path} gives its weight {tensor.name} a negative size. Export or copy it again.")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             stored[tensor.name] = _external(path, tensor)
             data_files.append(stored[tensor.name].path)
@@ -94,7 +115,27 @@ def read_graph(path: Path) -> GraphFile:
             if length < _needed_bytes(path, tensor):
                 raise GraphError(f"{path} holds too few bytes for its weight {tensor.name}. Export or copy it again.")
             stored[tensor.name] = StoredTensor(path, offset, tuple(tensor.dims), tensor.data_type)
-    return GraphFile(path, model, stored, tuple(dict.fromkeys(data_files)))
+    graph = GraphFile(path, model, stored, tuple(dict.fromkeys(data_files)))
+    _recorded(graph, DYNAMIC_AXES_KEY, str)
+    _recorded(graph, TRACED_BOUNDS_KEY, int)
+    return graph
+
+
+def _recorded(graph: GraphFile, key: str, kind: type[Item]) -> list[Item]:
+    with suppress(ValueError, RecursionError):
+        items = json.loads(graph.metadata.get(key, "[]"))
+        if isinstance(items, list) and all(isinstance(item, kind) for item in items):
+            return items
+    raise GraphError(f"{graph.path} is damaged: its metadata {key} cannot be read. Export or copy it again.")
+
+
+def _texts(model: onnx.ModelProto) -> Iterator[object]:
+    yield from (tensor.name for tensor in _tensors(model))
+    for value in (*model.graph.input, *model.graph.output):
+        yield value.name
+        yield from (dimension.dim_param for dimension in value.type.tensor_type.shape.dim)
+    for entry in (*model.metadata_props, *(entry for tensor in _tensors(model) for entry in tensor.external_data)):
+        yield from (entry.key, entry.value)
 
 
 def _read_without_weights(path: Path) -> tuple[onnx.ModelProto, dict[str, tuple[int, int]]]:
@@ -160,12 +201,12 @@ def _external(graph: Path, tensor: onnx.TensorProto) -> StoredTensor:
             f"{graph} keeps weights in '{location}', which is outside its folder. "
             "Save the model again with its external data beside it."
         )
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         raise GraphError(f"{graph} keeps its weights in {location}, which is missing. Copy that file beside it.")
     _refuse_placeholder(path)
     needed = _needed_bytes(graph, tensor)
     offset, length = entries.get("offset", "0"), entries.get("length", str(needed))
-    if not (offset.isdecimal() and length.isdecimal()) or 0 < int(length) < needed:
+    if not (_is_number(offset) and _is_number(length)) or 0 < int(length) < needed:
         raise GraphError(f"{graph} gives its weight {tensor.name} an impossible place in {location}. Export it again.")
     end, size = int(offset) + max(int(length), needed), path.stat().st_size
     if end > size:
@@ -175,7 +216,7 @@ def _external(graph: Path, tensor: onnx.TensorProto) -> StoredTensor:
 
 def _lies_inside(path: Path, graph: Path) -> bool:
     """In the Hub's cache, a snapshot's files are links into the `blobs` folder of the same repository."""
-    real = path.resolve()
+    real = Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
     if real.is_relative_to(graph.parent.resolve()):
         return True
     snapshots = [parent for parent in graph.parent.resolve().parents if parent.name == "snapshots"]
@@ -205,4 +246,8 @@ def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dimension.HasField("dim_value"):
         return int(dimension.dim_value) if dimension.dim_value >= 0 else None
     name: str = dimension.dim_param
-    return int(name) if name.isdecimal() else name or None
+    return int(name) if _is_number(name) else name or None
+
+
+def _is_number(text: str) -> bool:
+    return text.isdecimal() and len(text) <= _MOST_DIGITS

@@ -72,7 +72,8 @@ class Reference:
         key = case.name, attempt
         if key not in self._noise:
             try:
-                other = _collect(self._noise_runs.pop(key, None) or self._submit_noise_run(case, attempt))
+                started = key in self._noise_runs
+                other = _collect(self._noise_runs.pop(key) if started else self._submit_noise_run(case, attempt))
                 self._noise[key] = self.differences(case, other)
                 other.discard()
             except RejectedError:

@@ -10,6 +10,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.spool import Spooled
 from onnxproof.runtimes.candidate import Candidate, Route
+from onnxproof.runtimes.suspects import active_dropouts
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.exchanges import exchanged
 from onnxproof.verifier.judge import NOISE_MULTIPLE, Judge
@@ -56,6 +57,7 @@ class Verification:
             except GraphError as error:
                 self._tally.add_finding(Finding(kind="invalid_graph", message=str(error), route=route.name))
         self._check_dropped_inputs()
+        self._check_for_dropout()
         for graph in self._candidate.graphs:
             if complaint := graph.checker_complaint():
                 self._tally.notes.append(f"ONNX's checker objects to {graph.path.name}: {complaint}")
@@ -133,6 +135,15 @@ class Verification:
                         kind="not_repeatable", message=message, case=case.name, output=output.name, route=route.name
                     )
                 )
+
+    def _check_for_dropout(self) -> None:
+        for graph in self._candidate.graphs if not self._original_is_random else ():
+            if results := active_dropouts(graph):
+                message = (
+                    f"{graph.path.name} has dropout left on, first at {results[0]}: a runtime that keeps the node "
+                    "gives random results. Export the model in eval mode."
+                )
+                self._tally.add_finding(Finding(kind="not_repeatable", message=message))
 
     def _check_dropped_inputs(self) -> None:
         """A graph may drop an input that the original ignores. If cases failed, see whether it does."""
