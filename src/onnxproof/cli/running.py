@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
 import typer
-from rich.console import Console
 
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.checkpoint import HubOptions
@@ -13,6 +12,7 @@ from onnxproof.core.processes.hosts import show_child_output
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import EXIT_CODES, Report
 from onnxproof.verifier.settings import CheckOptions
+from onnxproof.views.console import stdout_console
 from onnxproof.views.progress import shown_progress
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.views.terminal import print_report
@@ -36,7 +36,6 @@ def run_and_exit(
     show_child_output.set(flags["verbose"])
     with shown_progress(plain=flags["verbose"]) as progress:
         report = workflow(load, check, progress)
-    console = Console(highlight=False)
-    print_report(report, console if console.is_terminal else Console(highlight=False, width=_PIPED_WIDTH))
+    print_report(report, stdout_console(_PIPED_WIDTH))
     write_reports(report, paths)
     raise typer.Exit(EXIT_CODES[report.verdict])

@@ -1,11 +1,11 @@
 """Shows a Comparison in the terminal."""
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from onnxproof.comparison.compare import ArrayComparison, Comparison
 from onnxproof.comparison.explanation import explain_mismatch
+from onnxproof.views.console import stdout_console
 from onnxproof.views.text import printable
 
 ARRAYS_SHOWN = 20
@@ -15,9 +15,7 @@ VERDICT_STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bol
 
 def print_comparison(comparison: Comparison) -> None:
     """A table of the arrays, what is wrong with each that differs, and the verdict, on stdout."""
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = PIPED_WIDTH
+    console = stdout_console(PIPED_WIDTH)
     shown = sorted(comparison.arrays, key=bool)[:ARRAYS_SHOWN]  # those that differ come first
     if shown:
         console.print(_table(shown))

@@ -58,6 +58,9 @@ class Destination:
         existing = [path for path in (*coming, Path(REPORT_NAME), *self._staged()) if self._would_replace(path)]
         if folders := [path for path in existing if (self.output / path).is_dir()]:
             raise OnnxproofError(f"{self.output / folders[0]} is a folder, where a file must go. Give another OUTPUT.")
+        for folder in {self.output / parent for path in (*coming, *self._staged()) for parent in path.parents}:
+            if folder.is_file():
+                raise OnnxproofError(f"{folder} is a file, where a folder must go. Give another OUTPUT.")
         if existing and not self._overwrite:
             raise OnnxproofError(
                 f"{self.output} already holds {existing[0].as_posix()}. Add --overwrite (overwrite=True in Python) "

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import platform
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -31,9 +31,17 @@ def make_report(outcome: Outcome, checkpoint: Checkpoint, reference: str | None,
 
 
 def recorded_options(options: CheckOptions, suite: Suite | None) -> dict[str, Any]:
+    options = suite.options if suite else options
     budget = round(suite.budget / GIGA, 1) if suite else options.budget
-    tolerances = {name: value for name, value in vars(options.tolerances).items() if value not in (None, {})}
+    tolerances = {name: _for_json(value) for name, value in vars(options.tolerances).items() if value not in (None, {})}
     return {"seed": options.seed, "budget_gflop": budget, "thorough": options.thorough, **tolerances}
+
+
+def _for_json(limit: object) -> object:
+    """JSON has no infinity, and null would say that no tolerance was set."""
+    if isinstance(limit, Mapping):
+        return {name: _for_json(value) for name, value in limit.items()}
+    return "inf" if limit == float("inf") else limit
 
 
 def file_records(root: Path, paths: Iterable[Path]) -> tuple[FileRecord, ...]:
