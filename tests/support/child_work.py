@@ -1,0 +1,28 @@
+"""Work for child processes, which can only be sent functions that they can import."""
+
+import os
+import resource
+import signal
+
+from onnxproof.runtimes.pipeline import run_case
+
+
+def run_case_or_die(number, fatal_case, pipeline, case, spool):
+    if case.name == fatal_case:
+        die(pipeline, number)
+    return run_case(pipeline, case, spool)
+
+
+def die(held, number):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    signal.raise_signal(number)
+
+
+def process_id(held):
+    return os.getpid()
+
+
+def print_and_append(held, item):
+    print("noise on standard output", flush=True)
+    held.append(item)
+    return held
