@@ -1,15 +1,20 @@
 """What the user asked of a verification."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.signature import Signature
 
 
 @dataclass(frozen=True)
 class CheckOptions:
-    """`budget` is in GFLOP. With `only_given_cases`, nothing is generated, and exactly `cases` run."""
+    """`budget` is in GFLOP. With `only_given_cases`, nothing is generated, and exactly `cases` run.
+
+    `complete` adds the cases and tolerances that depend on the signature. The original must accept those cases.
+    """
 
     tolerances: Tolerances = field(default_factory=Tolerances)
     seed: int = 0
@@ -17,6 +22,7 @@ class CheckOptions:
     thorough: bool = False
     cases: tuple[Case, ...] = ()
     only_given_cases: bool = False
+    complete: Callable[["CheckOptions", Signature], "CheckOptions"] | None = None
 
     def __post_init__(self) -> None:
         if self.seed < 0:

@@ -9,12 +9,13 @@ from onnxproof.cases.built_in import built_in_batches
 from onnxproof.cases.fit import fit_sample
 from onnxproof.cases.plan import GIGA, Plan, default_budget
 from onnxproof.core.case import Case
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.report import Untested
 from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.suspects import compared_numbers, lookup_tables
 from onnxproof.sources import original
-from onnxproof.verifier.reference import Reference
+from onnxproof.verifier.reference import Reference, RejectedError
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.token_tables import changed_token_ids
 
@@ -23,6 +24,10 @@ _CALIBRATION_CASES = 3
 
 class Suite:
     def __init__(self, reference: Reference, options: CheckOptions) -> None:
+        if options.complete:
+            completed = options.complete(options, reference.signature)
+            _require_accepted(reference, completed.cases[len(options.cases) :])
+            options = completed
         self.reference, self.options, self.signature = reference, options, reference.signature
         self.budget = default_budget(self.signature) if options.budget is None else options.budget * GIGA
         self._plan = Plan(self.signature, self.budget, options.thorough)
@@ -87,3 +92,14 @@ class Suite:
         ordinary = 0.4 * signature.estimate_work(probes.one_row(signature), calls=0)
         ranked = sorted(self.essential, key=lambda case: (bool(case.steps), work(case) < ordinary, work(case)))
         return ranked[:_CALIBRATION_CASES]
+
+
+def _require_accepted(reference: Reference, cases: Iterable[Case]) -> None:
+    """A pass must not rest on leaving out what the user asked to have checked."""
+    for case in cases:
+        try:
+            reference.result(case)
+        except RejectedError as error:
+            raise OnnxproofError(
+                f"The original model rejects {case.name}: {str(error).rstrip('.')}. Correct it, or leave it out."
+            ) from error
