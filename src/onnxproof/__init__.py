@@ -19,39 +19,55 @@ from onnxproof.core.errors import (
 )
 
 if TYPE_CHECKING:
+    from onnxproof.api import detect, export, verify
     from onnxproof.comparison.allclose import assert_allclose
     from onnxproof.comparison.compare import Comparison, compare
+    from onnxproof.compat.configs import ExporterConfig, OnnxConfig
+    from onnxproof.compat.dummy_inputs import DummyInputGenerator
+    from onnxproof.compat.normalized_config import NormalizedConfig
+    from onnxproof.compat.tasks_manager import TasksManager
+    from onnxproof.compat.validation import validate_model_outputs
     from onnxproof.core.checkpoint import Checkpoint
     from onnxproof.core.report import Report
-    from onnxproof.workflows.api import detect, export, verify
 
 __all__ = [
     "AtolError",
     "Checkpoint",
     "Comparison",
+    "DummyInputGenerator",
+    "ExporterConfig",
     "GraphError",
     "InconclusiveError",
     "MinimumVersionError",
+    "NormalizedConfig",
     "NumberOfInputsMatchError",
     "NumberOfOutputsMatchError",
+    "OnnxConfig",
     "OnnxproofError",
     "OutputMatchError",
     "Report",
     "ShapeError",
+    "TasksManager",
     "assert_allclose",
     "compare",
     "detect",
     "export",
+    "validate_model_outputs",
     "verify",
 ]
 
 # Imported on first use, so that `--help` and `detect` do not wait for NumPy.
 _MODULES = {
+    "api": ("detect", "export", "verify"),
     "comparison.allclose": ("assert_allclose",),
     "comparison.compare": ("Comparison", "compare"),
+    "compat.configs": ("ExporterConfig", "OnnxConfig"),
+    "compat.dummy_inputs": ("DummyInputGenerator",),
+    "compat.normalized_config": ("NormalizedConfig",),
+    "compat.tasks_manager": ("TasksManager",),
+    "compat.validation": ("validate_model_outputs",),
     "core.checkpoint": ("Checkpoint",),
     "core.report": ("Report",),
-    "workflows.api": ("detect", "export", "verify"),
 }
 
 

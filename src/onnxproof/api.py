@@ -6,7 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from onnxproof.comparison.tolerance import ToleranceOption, Tolerances
+from onnxproof.compat.additions import Additions
+from onnxproof.compat.configs import ExporterConfig
+from onnxproof.compat.samples import Samples
 from onnxproof.core.checkpoint import Checkpoint, HubOptions
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
@@ -41,6 +45,8 @@ def export(
     output: PathLike,
     *,
     task: str | None = None,
+    config: ExporterConfig | None = None,
+    inputs: Samples | None = None,
     opset: int = DEFAULT_OPSET,
     dynamic_axes: bool = True,
     monolith: bool = False,
@@ -67,12 +73,16 @@ def export(
     """Export `model` into the folder `output`, and verify the result.
 
     Raises if the verdict is `fail` or `inconclusive`; the error's `report` has the evidence, and the files stay in
-    `output.failed`. The options are those of `onnxproof export`.
+    `output.failed`. `inputs` are samples that become extra cases, and `config` adds its generators' cases and its
+    tolerances. The other options are those of `onnxproof export`.
     """
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
-    load = LoadOptions(hub, framework, library_name, task, shapes or {}, pad_token_id)
+    additions = Additions.read(config, inputs)
+    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
+    if additions.samples and not verify:
+        raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
     options = ExportOptions(opset, dynamic_axes, monolith, layout, overwrite, verify, full_trace)
-    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough)
+    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, complete=additions.complete)
     paths = check_report_paths(report)
     result = export_model(model, Path(output), options, load, check, silent)
     write_reports(result, paths)
@@ -85,6 +95,8 @@ def verify(
     onnx: PathLike,
     *,
     task: str | None = None,
+    config: ExporterConfig | None = None,
+    inputs: Samples | None = None,
     atol: ToleranceOption = None,
     rtol: ToleranceOption = None,
     seed: int = 0,
@@ -103,11 +115,12 @@ def verify(
 ) -> Report:
     """Hold an ONNX file or folder against `model`. Returns whatever the verdict: the report is true only for a pass.
 
-    The options are those of `onnxproof verify`.
+    `inputs` and `config` are as for `export`. The other options are those of `onnxproof verify`.
     """
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
-    load = LoadOptions(hub, framework, library_name, task, shapes or {}, pad_token_id)
-    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough)
+    additions = Additions.read(config, inputs)
+    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
+    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, complete=additions.complete)
     paths = check_report_paths(report)
     result = verify_model(model, Path(onnx), load, check, silent)
     write_reports(result, paths)

@@ -1,0 +1,137 @@
+"""`validate_model_outputs`: one batch and a fixed tolerance, on the engine that `verify` uses."""
+
+import os
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from onnxproof.comparison.tolerance import Tolerances
+from onnxproof.compat.additions import DUMMY_CASE
+from onnxproof.compat.configs import DEFAULT_ATOL, ExporterConfig, is_set
+from onnxproof.compat.model_objects import task_of_object
+from onnxproof.compat.reading import atol_for_task, dummy_inputs, require_usable, with_output_tolerances, with_task
+from onnxproof.compat.samples import read_arrays
+from onnxproof.core.case import Case
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.processes.hosts import ThisProcess
+from onnxproof.core.progress import silent
+from onnxproof.core.report import Finding
+from onnxproof.core.signature import Signature
+from onnxproof.runtimes.graph_file import GraphFile, read_graph
+from onnxproof.runtimes.layout import Layout, find_layout
+from onnxproof.sources.original import Original
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.verifier.tally import Outcome
+from onnxproof.workflows.checking import Checker, failed_before_running
+from onnxproof.workflows.originals import OpenOriginal
+from onnxproof.workflows.reporting import make_report
+
+PathLike = str | os.PathLike[str]
+
+
+def validate_model_outputs(
+    config: ExporterConfig,
+    reference_model: Any,
+    onnx_model_path: PathLike | None = None,
+    onnx_named_outputs: Sequence[str] | None = None,
+    atol: float | Mapping[str, float] | None = None,
+    input_shapes: Mapping[str, int] | None = None,
+    *,
+    onnx_model: PathLike | None = None,
+    model_kwargs: Mapping[str, Any] | None = None,
+) -> None:
+    """Run a PyTorch module and a graph on the config's dummy inputs, and return only if they agree.
+
+    Each output's largest absolute difference is held to the config's tolerance for that output, else to `atol`, else
+    to the config's general one. The last two may be dicts keyed by task. `onnx_model` is `onnx_model_path`.
+    """
+    require_usable(config)
+    layout = _one_graph(onnx_model_path, onnx_model)
+    graph = read_graph(layout.paths[0])
+    config = with_task(config, task_of_object(reference_model))
+    named = [onnx_named_outputs] if isinstance(onnx_named_outputs, str) else list(onnx_named_outputs or ())
+    declared = list(config.outputs) if config._given_task or is_set(config, "outputs") or not named else named
+    expected = list(dict.fromkeys([*declared, *named]))
+    tolerances = Tolerances(_general_atol(config, atol))
+    sample = read_arrays(DUMMY_CASE, dummy_inputs(config, input_shapes or {}, seed=0))
+    checkpoint = Checkpoint(type(reference_model).__name__, "pt", "torch", config._given_task and config.task)
+
+    def conclude(outcome: Outcome) -> None:
+        make_report(outcome, checkpoint, None, folder=str(layout.root)).raise_for_verdict()
+
+    if fault := _input_fault(graph, sample):
+        conclude(failed_before_running([fault]))
+
+    from onnxproof.compat.module_original import ModuleOriginal
+
+    original = ModuleOriginal(reference_model, sample, expected, config.values_override or {}, model_kwargs or {})
+    signature = original.describe().signature
+    given = [output.name for output in signature.outputs]
+    # A named result may hold more than is exported, such as a pooled output. Of an unnamed one, all counts.
+    if original.named_result and set(expected) <= set(given):
+        given = expected
+    # Where the config and the caller name one output differently, it is still one output.
+    fault = _output_fault(graph, expected, max(len(declared), len(named)), "expected are")
+    count = min(len(given), len(expected)) if original.named_result else len(given)
+    fault = fault or _output_fault(graph, given, count, "the model gives")
+    # As specified, the outputs that both sides have are judged before they are counted.
+    if shared := [port.name for port in graph.outputs if port.name in given and port.name in expected]:
+        tolerances = with_output_tolerances(tolerances, config, shared)
+        options = CheckOptions(tolerances, cases=(Case(DUMMY_CASE, sample),), only_given_cases=True)
+        outcome = _check(original, checkpoint, layout, _narrowed(signature, shared), options)
+        if fault is None or outcome.verdict == "fail":
+            return conclude(outcome)
+    assert fault, "with no output in common, the names or the counts differ"
+    return conclude(failed_before_running([fault]))
+
+
+def _one_graph(path: PathLike | None, alias: PathLike | None) -> Layout:
+    given = [each for each in (path, alias) if each is not None]
+    if len(given) != 1 or not isinstance(given[0], str | os.PathLike):
+        raise OnnxproofError("Give the path of the ONNX file once, as onnx_model_path or as onnx_model.")
+    layout = find_layout(Path(given[0]).expanduser())
+    if len(layout.paths) > 1:
+        raise OnnxproofError(f"{given[0]} holds several graphs. Give one file, or use onnxproof.verify for all.")
+    return layout
+
+
+def _general_atol(config: ExporterConfig, atol: float | Mapping[str, float] | None) -> float:
+    limits = [atol_for_task(each, config.task) for each in (atol, config.ATOL_FOR_VALIDATION)]
+    return next((limit for limit in limits if limit is not None), DEFAULT_ATOL)
+
+
+def _input_fault(graph: GraphFile, expected: Collection[str]) -> Finding | None:
+    taken = [port.name for port in graph.inputs]
+    if set(taken) == set(expected):
+        return None
+    message = f"{graph.path.name} takes {_listed(taken, 'input')}, and the config has {_listed(expected, 'input')}."
+    return Finding(kind="input_count", message=message)
+
+
+def _output_fault(graph: GraphFile, wanted: Sequence[str], count: int, whose: str) -> Finding | None:
+    names = [port.name for port in graph.outputs]
+    if sorted(names) == sorted(wanted):
+        return None
+    message = f"{graph.path.name} gives {_listed(names, 'output')}; {whose} {_listed(wanted, 'output')}."
+    return Finding(kind="output_mismatch" if len(names) == count else "output_count", message=message)
+
+
+def _listed(names: Collection[str], noun: str) -> str:
+    return f"{len(names)} {noun}{'s' * (len(names) != 1)} ({', '.join(names)})"
+
+
+def _narrowed(signature: Signature, outputs: Sequence[str]) -> Signature:
+    by_name = {output.name: output for output in signature.outputs}
+    return Signature(signature.task, signature.inputs, tuple(by_name[name] for name in outputs))
+
+
+def _check(
+    original: Original, checkpoint: Checkpoint, layout: Layout, signature: Signature, options: CheckOptions
+) -> Outcome:
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxproof-", ignore_cleanup_errors=True))
+        opened = OpenOriginal(checkpoint, Path(scratch), ThisProcess(original), stack)
+        return Checker(opened, options, silent).check(layout, signature)
