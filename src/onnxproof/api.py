@@ -3,8 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import ToleranceOption, Tolerances
 from onnxproof.compat.additions import Additions
 from onnxproof.compat.configs import ExporterConfig
@@ -14,6 +15,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
+from onnxproof.runtimes.choices import RunOptions
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.workflows.export import export_model
@@ -46,7 +48,7 @@ def export(
     *,
     task: str | None = None,
     config: ExporterConfig | None = None,
-    inputs: Samples | None = None,
+    inputs: Samples | PathLike | Sequence[PathLike] | None = None,
     opset: int = DEFAULT_OPSET,
     dynamic_axes: bool = True,
     monolith: bool = False,
@@ -54,6 +56,11 @@ def export(
     overwrite: bool = False,
     verify: bool = True,
     full_trace: bool = False,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    val_range: Mapping[str, tuple[float, float]] | None = None,
+    runtime: str | Sequence[str] = (),
+    provider: str | None = None,
+    device: str | None = None,
     atol: ToleranceOption = None,
     rtol: ToleranceOption = None,
     seed: int = 0,
@@ -77,12 +84,15 @@ def export(
     tolerances. The other options are those of `onnxproof export`.
     """
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
-    additions = Additions.read(config, inputs)
+    files, samples = _files_and_samples(inputs)
+    additions = Additions.read(config, samples)
     load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
     if additions.samples and not verify:
         raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
     options = ExportOptions(opset, dynamic_axes, monolith, layout, overwrite, verify, full_trace)
-    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, complete=additions.complete)
+    run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device)
+    given = GivenInputs(files, input_shapes or (), val_range or ())
+    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, run, given, complete=additions.complete)
     paths = check_report_paths(report)
     result = export_model(model, Path(output), options, load, check, silent)
     write_reports(result, paths)
@@ -94,9 +104,15 @@ def verify(
     model: object,
     onnx: PathLike,
     *,
+    name_map: Mapping[str, str] | None = None,
     task: str | None = None,
     config: ExporterConfig | None = None,
-    inputs: Samples | None = None,
+    inputs: Samples | PathLike | Sequence[PathLike] | None = None,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    val_range: Mapping[str, tuple[float, float]] | None = None,
+    runtime: str | Sequence[str] = (),
+    provider: str | None = None,
+    device: str | None = None,
     atol: ToleranceOption = None,
     rtol: ToleranceOption = None,
     seed: int = 0,
@@ -118,10 +134,21 @@ def verify(
     `inputs` and `config` are as for `export`. The other options are those of `onnxproof verify`.
     """
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
-    additions = Additions.read(config, inputs)
+    files, samples = _files_and_samples(inputs)
+    additions = Additions.read(config, samples)
     load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
-    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, complete=additions.complete)
+    run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device, name_map or ())
+    given = GivenInputs(files, input_shapes or (), val_range or ())
+    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, run, given, complete=additions.complete)
     paths = check_report_paths(report)
-    result = verify_model(model, Path(onnx), load, check, silent)
+    result = verify_model(model, onnx, load, check, silent)
     write_reports(result, paths)
     return result
+
+
+def _files_and_samples(inputs: Any) -> tuple[list[PathLike], Samples | None]:
+    if isinstance(inputs, str | os.PathLike):
+        return [inputs], None
+    if isinstance(inputs, list | tuple) and inputs and all(isinstance(each, str | os.PathLike) for each in inputs):
+        return list(inputs), None
+    return [], inputs

@@ -13,6 +13,10 @@ def _tolerance(flag: str, what: str) -> Any:
     return typer.Option(flag, metavar="[OUTPUT:]VALUE", help=text, rich_help_panel=_CHECK)
 
 
+def _checking(metavar: str, text: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=text, rich_help_panel=_CHECK)
+
+
 def _size(name: str, text: str, hidden: bool = False) -> Any:
     flags = dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}"))
     return typer.Option(*flags, metavar="N", help=text, hidden=hidden, rich_help_panel=_SHAPES)
@@ -43,6 +47,21 @@ PadTokenId = Annotated[
         help="For a classifier whose config has none.",
         rich_help_panel="Model",
     ),
+]
+Inputs = Annotated[
+    list[Path] | None, _checking("PATH", "Your own samples or arrays: a file or a folder. Repeatable.", "--inputs")
+]
+InputShapes = Annotated[
+    list[str] | None, _checking("NAME:[D0,D1,...]", "Add a case of these shapes.", "--input-shapes")
+]
+ValRange = Annotated[list[str] | None, _checking("[NAME:][MIN,MAX]", "The range of generated values.", "--val-range")]
+Runtime = Annotated[
+    list[str] | None, _checking("NAME", "onnxruntime (default), reference or openvino. Repeatable.", "--runtime")
+]
+Provider = Annotated[str | None, _checking("NAME", "ONNX Runtime's execution provider.", "--provider", "--providers")]
+Device = Annotated[str | None, _checking("NAME", "cpu, cuda or cuda:N, for ONNX Runtime.", "--device")]
+NameMap = Annotated[
+    list[str] | None, _checking("ONNX_NAME=NAME", "Bind a tensor to the original's. Repeatable.", "--map")
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show libraries' messages and tracebacks.")]
 

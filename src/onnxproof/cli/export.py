@@ -33,6 +33,12 @@ def export(
     full_trace: Annotated[
         bool, typer.Option("--full-trace", help="Trace every layer, instead of repeating one.")
     ] = False,
+    inputs: flags.Inputs = None,
+    input_shapes: flags.InputShapes = None,
+    val_range: flags.ValRange = None,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    device: flags.Device = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
     seed: flags.Seed = 0,

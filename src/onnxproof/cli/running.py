@@ -5,12 +5,14 @@ from typing import Any, NoReturn
 
 import typer
 
+from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.options import SHAPE_NAMES, LoadOptions
 from onnxproof.core.processes.hosts import show_child_output
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import EXIT_CODES, Report
+from onnxproof.runtimes.choices import RunOptions
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.console import stdout_console
 from onnxproof.views.progress import shown_progress
@@ -29,9 +31,10 @@ def run_and_exit(
     )
     shapes = {name: flags[name] for name in SHAPE_NAMES if flags.get(name) is not None}
     load = LoadOptions(hub, flags["framework"], flags["library_name"], flags["task"], shapes, flags["pad_token_id"])
-    check = CheckOptions(
-        Tolerances.parse(flags["atol"], flags["rtol"]), flags["seed"], flags["budget"], flags["thorough"]
-    )
+    run = RunOptions(flags["runtime"] or (), flags["provider"], flags["device"], flags.get("name_map") or ())
+    given = GivenInputs(flags["inputs"] or (), flags["input_shapes"] or (), flags["val_range"] or ())
+    tolerances = Tolerances.parse(flags["atol"], flags["rtol"])
+    check = CheckOptions(tolerances, flags["seed"], flags["budget"], flags["thorough"], run, given)
     paths = check_report_paths(flags["report"] or ())
     show_child_output.set(flags["verbose"])
     with shown_progress(plain=flags["verbose"]) as progress:

@@ -1,7 +1,6 @@
 """`onnxproof verify`."""
 
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,8 +10,17 @@ from onnxproof.cli import hub_flags
 
 
 def verify(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="The original: a checkpoint's folder, or a Hub name.")],
-    onnx: Annotated[str, typer.Argument(metavar="ONNX", help="An ONNX file, or the folder of an export.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="The original: a checkpoint's folder, a Hub name or an ONNX file.")
+    ],
+    onnx: Annotated[str, typer.Argument(metavar="ONNX", help="A file, a folder or a Hub name, from any exporter.")],
+    name_map: flags.NameMap = None,
+    inputs: flags.Inputs = None,
+    input_shapes: flags.InputShapes = None,
+    val_range: flags.ValRange = None,
+    runtime: flags.Runtime = None,
+    provider: flags.Provider = None,
+    device: flags.Device = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
     seed: flags.Seed = 0,
@@ -44,4 +52,4 @@ def verify(
     from onnxproof.cli.running import run_and_exit
     from onnxproof.workflows.verify import verify_model
 
-    run_and_exit(arguments, partial(verify_model, model, Path(onnx)))
+    run_and_exit(arguments, partial(verify_model, model, onnx))

@@ -25,8 +25,9 @@ _VIEWS = _operators(
 _FRESH = _operators(
     """_to_copy.default _native_batch_norm_legit_no_training.default abs.default add.Tensor addmm.default arange.default
     arange.start bitwise_and.Tensor bitwise_not.default bitwise_or.Tensor bmm.default cat.default clone.default
-    conv1d.default conv2d.default cos.default cumsum.default div.Tensor embedding.default eq.Scalar eq.Tensor exp.default
-    full_like.default gather.default ge.Scalar ge.Tensor gelu.default group_norm.default gt.Scalar gt.Tensor index.Tensor
+    conv1d.default conv2d.default cos.default cumsum.default div.Tensor embedding.default eq.Scalar eq.Tensor
+    exp.default full_like.default gather.default ge.Scalar ge.Tensor gelu.default group_norm.default gt.Scalar
+    gt.Tensor index.Tensor
     layer_norm.default le.Scalar le.Tensor lift_fresh_copy.default linear.default log.default lt.Scalar lt.Tensor
     matmul.default max_pool2d.default mean.dim minimum.default mul.Tensor ne.Scalar ne.Tensor neg.default
     new_ones.default ones.default pow.Tensor_Scalar relu.default repeat.default rsqrt.default

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
+from onnxproof.runtimes.choices import RunOptions
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,8 @@ class CheckOptions:
     seed: int = 0
     budget: float | None = None
     thorough: bool = False
+    run: RunOptions = field(default_factory=RunOptions)
+    given: GivenInputs = field(default_factory=GivenInputs)
     cases: tuple[Case, ...] = ()
     only_given_cases: bool = False
     complete: Callable[["CheckOptions", Signature], "CheckOptions"] | None = None

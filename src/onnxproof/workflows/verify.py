@@ -1,5 +1,6 @@
 """Verify: find the graphs, load the original, and hold the one against the other."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +18,10 @@ from onnxproof.workflows.originals import detect_model, obtain, open_original
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 
 
-def verify_model(model: object, onnx: Path, load: LoadOptions, check: CheckOptions, progress: Progress) -> Report:
-    layout = find_layout(onnx.expanduser())
+def verify_model(
+    model: object, onnx: str | os.PathLike[str], load: LoadOptions, check: CheckOptions, progress: Progress
+) -> Report:
+    layout = find_layout(Path(onnx).expanduser())
     try:
         graphs = [read_graph(path) for path in layout.paths]
     except GraphError as error:

@@ -32,7 +32,9 @@ _CHILD_ENVIRONMENT = {
     # Idle threads that spin would take a core from the process that works beside them.
     "OMP_WAIT_POLICY": "PASSIVE",
     # Huge pages, and freed memory kept for the next tensor: page faults are otherwise a third of all time.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=134217728",
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{setting}" for setting in ("hugetlb=1", "mmap_threshold=33554432", "trim_threshold=134217728")
+    ),
 }
 
 
