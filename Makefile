@@ -32,3 +32,10 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/installed
+
+# optimum-onnx needs an older transformers than we do, so it lives apart.
+.peers/optimum/installed:
+	$(PYTHON) -m venv .peers/optimum
+	.peers/optimum/bin/pip install "torch==2.13.0" "optimum-onnx[onnxruntime]==0.1.0" \
+		accelerate pillow sentencepiece onnxscript
+	touch $@
