@@ -10,6 +10,14 @@ import onnxproof
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_graph_cache_of_the_user(tmp_path_factory):
+    """Hub downloads stay where they are."""
+    from huggingface_hub.constants import HF_HOME
+
+    os.environ.update(HF_HOME=HF_HOME, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(scope="session")
 def qa_model():
     """A question-answering BERT: three inputs and two outputs. Copy it before changing it."""

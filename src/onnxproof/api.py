@@ -56,6 +56,7 @@ def export(
     overwrite: bool = False,
     verify: bool = True,
     full_trace: bool = False,
+    cache: bool = True,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     val_range: Mapping[str, tuple[float, float]] | None = None,
     runtime: str | Sequence[str] = (),
@@ -89,7 +90,7 @@ def export(
     load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
     if additions.samples and not verify:
         raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
-    options = ExportOptions(opset, dynamic_axes, monolith, layout, overwrite, verify, full_trace)
+    options = ExportOptions(opset, dynamic_axes, monolith, layout, overwrite, verify, full_trace, cache)
     run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device)
     given = GivenInputs(files, input_shapes or (), val_range or ())
     check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, run, given, complete=additions.complete)

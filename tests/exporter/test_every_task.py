@@ -42,7 +42,7 @@ def test_a_small_model_exports_with_optimums_names_and_passes(task, tmp_path):
     assert len(report.cases) >= 12
     onnx.checker.check_model(tmp_path / "out/model.onnx", full_check=True)
     if task == "semantic-segmentation":  # its adaptive pooling is traced for one size
-        assert "picture size is fixed at 32 x 32" in report.notes[0]
+        assert "picture size is fixed at 32 x 32" in report.notes[-1]
 
 
 def test_the_graph_agrees_when_run_without_onnxproof(tmp_path):

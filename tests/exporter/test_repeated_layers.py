@@ -31,7 +31,7 @@ def test_one_period_is_found_from_the_structure(kinds, expected):
 
 def test_both_routes_give_equal_outputs_and_the_same_module_names(tmp_path):
     model = bert(6)
-    short = onnxproof.export(model, tmp_path / "short")
+    short = onnxproof.export(model, tmp_path / "short", cache=False)
     full = onnxproof.export(model, tmp_path / "full", full_trace=True)
     ids = np.random.default_rng(0).integers(0, 99, (3, 11))
     feeds = {"input_ids": ids, "attention_mask": (ids > 9).astype(np.int64), "token_type_ids": ids % 2}

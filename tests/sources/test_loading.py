@@ -14,7 +14,7 @@ from onnxproof.workflows.originals import obtain
 
 def described(folder, task=None):
     options = LoadOptions(task=task)
-    return load_checkpoint(obtain(folder, options, silent), options, folder.parent).describe()
+    return load_checkpoint(obtain(folder, options, silent), options, folder).describe()
 
 
 def test_a_head_that_would_be_random_is_refused_by_name(tmp_path):

@@ -15,7 +15,7 @@ _SWEEP_SHARE = 0.15
 _ATTENTION_BYTES = 1 << 30
 _THOROUGH_ATTENTION_BYTES = 4 << 30
 _MOST_SUSPECTS = 16
-_LARGEST_SUSPECT_BATCH = 64
+_SUSPECT_SHARE = 0.5
 _ADVICE = "over the work budget; --thorough runs it"
 
 
@@ -39,7 +39,7 @@ class Plan:
 
     def optional(self) -> list[Probe]:
         """Landmarks as far as the budget goes, then each sweep that is cheap as a whole."""
-        chosen = self._within_budget(probes.landmark_probes(self.signature))
+        chosen = self._within_budget(probes.landmark_probes(self.signature), self.budget)
         sweeps = {"every small size": probes.size_sweep, "every token id": probes.vocabulary_sweep}
         for what, sweep in sweeps.items():
             candidates = sweep(self.signature)
@@ -63,23 +63,13 @@ class Plan:
             self.untested.append(Untested(what=f"sizes around {ordered[_MOST_SUSPECTS:]}", why=_ADVICE))
             ordered = ordered[:_MOST_SUSPECTS]
         for offset in (2, 0):  # an index above n first occurs at size n + 2
-            for number in ordered:
-                candidates += self._at_suspect_size(number + offset)
-        return self._within_budget(candidates)
+            candidates += [probe for number in ordered for probe in probes.at_suspect_size(signature, number + offset)]
+        candidates += [probe for number in ordered for probe in probes.decoding_through(signature, number)]
+        candidates.sort(key=self._work)
+        return self._within_budget(candidates, _SUSPECT_SHARE * self.budget)
 
-    def _at_suspect_size(self, size: int) -> list[Probe]:
-        signature, found = self.signature, []
-        for name, axis in signature.dynamic_axes.items():
-            nearest = axis.nearest(size)
-            if not 0 <= nearest - size < axis.multiple or (axis.kind == "batch" and size > _LARGEST_SUSPECT_BATCH):
-                continue
-            found.append(probes.at_size(signature, name, nearest))
-            if name == signature.decoded_axis and signature.decoding and signature.decoding.cached and size > 12:
-                found.append(probes.decoding(signature, f"decode_to_{size}", size - 8, probes.one_row(signature)))
-        return found
-
-    def _within_budget(self, candidates: Iterable[Probe]) -> list[Probe]:
-        chosen, left, too_costly, too_large = [], self.budget, [], []
+    def _within_budget(self, candidates: Iterable[Probe], left: float) -> list[Probe]:
+        chosen, too_costly, too_large = [], [], []
         memory = _THOROUGH_ATTENTION_BYTES if self.thorough else _ATTENTION_BYTES
         for probe in self._new(candidates):
             needed = self.signature.estimate_attention_bytes(probe.sizes)

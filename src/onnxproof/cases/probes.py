@@ -12,6 +12,9 @@ Content = Literal["random", "extremes"]
 DECODE_STEPS = (1,) * 8 + (3,)
 USUAL = "usual_shape"
 REPEAT = "same_input_again"
+_PROMPT = 7
+_LONG = 257
+_LARGEST_SUSPECT_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ def decoding(signature: Signature, name: str, prompt: int, sizes: Mapping[str, i
 def _decoding_probes(signature: Signature) -> Iterator[Probe]:
     yield decoding(signature, "decode_from_one_token", 1, one_row(signature))
     sides = _padding_sides(signature)
-    batch = decoding(signature, "decode_batch", 7, _rows(signature, 3))
+    batch = decoding(signature, "decode_batch", _PROMPT, _rows(signature, 3))
     yield replace(batch, name=f"decode_padded_{sides[0]}", padding=sides[0]) if sides else batch
 
 
@@ -144,6 +147,10 @@ def landmark_probes(signature: Signature) -> list[Probe]:
         for landmark in axis.landmarks
         for entry in _around(signature, name, landmark)
     ]
+    for name, axis in signature.dynamic_axes.items():
+        # A model with no landmark in reach still gets one long input.
+        if axis.pair_work and axis.admits(_LONG) and all(landmark.size > 4 * _LONG for landmark in axis.landmarks):
+            ranked.append((0, at_size(signature, name, _LONG)))
     ranked.sort(key=lambda entry: (entry[0], signature.estimate_work(entry[1].sizes)))
     return [probe for _, probe in ranked]
 
@@ -154,7 +161,7 @@ def _around(signature: Signature, name: str, landmark: Landmark) -> Iterator[tup
         sides = {other: size for other, each in signature.dynamic_axes.items() if each.kind == "side"}
         yield 0, Probe(f"native_size={size}", one_row(signature) | sides)
         return
-    ranks = {size + 1: 0, size: 1}
+    ranks = {size + 1: 0, size: 0 if size == axis.maximum else 1}
     if landmark.kind == "window":
         ranks |= {size - 1: 2, 2 * size + 1: 1}
     for length, rank in ranks.items():
@@ -184,6 +191,33 @@ def _far_positions(signature: Signature, name: str, landmark: Landmark) -> Itera
         steps = (1, 1, 2) if signature.decoding.cached else ()
         start = max(size - 5, 0)
         yield 0, Probe(f"positions_across_{size}", sizes, first_position=start, steps=steps, beyond_limit=True)
+
+
+def at_suspect_size(signature: Signature, size: int) -> Iterator[Probe]:
+    """All lengths or sides at this size at once, and each batch axis with short rows: the graph compares with it."""
+    fitting = {
+        name: axis.nearest(size)
+        for name, axis in signature.dynamic_axes.items()
+        if 0 <= axis.nearest(size) - size < axis.multiple
+    }
+    extents = {name: fit for name, fit in fitting.items() if signature.axes[name].kind != "batch"}
+    if extents:
+        yield Probe(",".join(f"{name}={fit}" for name, fit in extents.items()), one_row(signature) | extents)
+    short = {name: axis.nearest(4) for name, axis in signature.dynamic_axes.items() if axis.kind != "batch"}
+    for name in fitting:
+        if name not in extents and size <= _LARGEST_SUSPECT_BATCH:
+            yield Probe(f"{name}={size}", one_row(signature) | short | {name: fitting[name]})
+
+
+def decoding_through(signature: Signature, size: int) -> Iterator[Probe]:
+    """Single steps while the cache passes this size. The essential cases do so for small ones."""
+    if (
+        signature.decoding
+        and signature.decoding.cached
+        and size > _PROMPT + 6
+        and signature.axes[str(signature.decoded_axis)].admits(size + 2)
+    ):
+        yield decoding(signature, f"decode_across_{size}", size - 4, one_row(signature))
 
 
 def size_sweep(signature: Signature) -> list[Probe]:

@@ -33,6 +33,7 @@ def export(
     full_trace: Annotated[
         bool, typer.Option("--full-trace", help="Trace every layer, instead of repeating one.")
     ] = False,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache of graphs.")] = False,
     inputs: flags.Inputs = None,
     input_shapes: flags.InputShapes = None,
     val_range: flags.ValRange = None,
@@ -73,8 +74,14 @@ def export(
     if len(given) != 2:
         context.fail("Give a model and an output folder: MODEL OUTPUT, or -m MODEL OUTPUT.")
     arguments = dict(locals())
-    from onnxproof.cli.running import run_and_exit
-    from onnxproof.workflows.export import export_model
+    from onnxproof.core.processes.hosts import head_start, show_child_output
 
-    options = ExportOptions(opset, not no_dynamic_axes, monolith, layout, overwrite, not no_verify, full_trace)
-    run_and_exit(arguments, partial(export_model, given[0], Path(given[1]), options))
+    show_child_output.set(verbose)
+    with head_start("onnxproof.sources.head_start"):
+        from onnxproof.cli.running import run_and_exit
+        from onnxproof.workflows.export import export_model
+
+        options = ExportOptions(
+            opset, not no_dynamic_axes, monolith, layout, overwrite, not no_verify, full_trace, not no_cache
+        )
+        run_and_exit(arguments, partial(export_model, given[0], Path(given[1]), options))

@@ -66,15 +66,17 @@ def distance(pairs: Sequence[Pair]) -> Distance:
     for pair in pairs:
         worst = 0.0
         for actual_block, desired_block in pair.blocks():
-            actual, desired = actual_block.astype(np.float64), desired_block.astype(np.float64)
-            if not _all_ordinary(actual, desired):
-                desired_has_nan |= bool(np.isnan(desired).any())
-                actual_not_finite |= bool((~np.isfinite(actual) & (abs(desired) < _AS_GOOD_AS_INFINITE)).any())
-                actual, desired = _without_agreeing_infinities(actual, desired)
-            if desired.min() <= _MASKED_SCORES.max():
-                masked = _same_masked_score(actual, desired)
-                actual[masked] = desired[masked] = 0.0
-            difference = np.subtract(actual, desired, out=actual)
+            actual, desired = np.asarray(actual_block), np.asarray(desired_block)
+            if not _safe_in_float32(actual, desired):
+                actual, desired = actual.astype(np.float64), desired.astype(np.float64)
+                if not _all_ordinary(actual, desired):
+                    desired_has_nan |= bool(np.isnan(desired).any())
+                    actual_not_finite |= bool((~np.isfinite(actual) & (abs(desired) < _AS_GOOD_AS_INFINITE)).any())
+                    actual, desired = _without_agreeing_infinities(actual, desired)
+                if desired.min() <= _MASKED_SCORES.max():
+                    masked = _same_masked_score(actual, desired)
+                    actual[masked] = desired[masked] = 0.0
+            difference = actual - desired
             worst = max(worst, float(np.einsum("ij,ij->i", difference, difference).max()) / desired.shape[1])
             largest = max(largest, float(difference.max()), -float(difference.min()))
             squares += float(np.einsum("ij,ij->", desired, desired))
@@ -114,6 +116,13 @@ def _same_masked_score(actual: Array, desired: Array) -> Array:
     """Compared in float32, so that a float64 run of the same model agrees too."""
     rounded = desired.astype(np.float32)
     return np.asarray(np.isin(rounded, _MASKED_SCORES) & (actual.astype(np.float32) == rounded))
+
+
+def _safe_in_float32(actual: Array, desired: Array) -> bool:
+    """Large logits nearly always are, and take a third of the time so: no square can overflow or vanish."""
+    if desired.size < _BLOCK_ELEMENTS // 4 or actual.dtype != np.float32 or desired.dtype != np.float32:
+        return False
+    return all(1e-3 < np.maximum(block.max(), -block.min()) < 1e4 for block in (actual, desired))
 
 
 def _all_ordinary(*blocks: Array) -> bool:

@@ -53,6 +53,7 @@ class ExportOptions:
     overwrite: bool = False
     verify: bool = True
     full_trace: bool = False
+    cache: bool = True
 
     def __post_init__(self) -> None:
         if self.layout not in ("optimum", "hub"):

@@ -1,6 +1,8 @@
 """What the parent asks of the exporter's processes, and what comes back. Importing this loads no framework."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -48,6 +50,12 @@ def write_part(original: "TorchOriginal", part: Part, traced: Traced, folder: Pa
     return write_files(original.module, part, traced, folder)
 
 
-def load_tracer(original: "TorchOriginal") -> None:
-    """Pay for the tracer's imports while the reference is still working out the signature."""
-    import onnxproof.exporter.tracing  # noqa: F401
+def prepare_tracer(original: "TorchOriginal", is_cached: Callable[[str], bool] | None) -> str | None:
+    """Pay for the tracer's imports while the reference is still working out the signature. Returns the fingerprint."""
+    from onnxproof.exporter.fingerprint import fingerprint
+
+    found = fingerprint(original.module) if is_cached else None
+    import_module(
+        "onnxproof.exporter.files" if is_cached and found and is_cached(found) else "onnxproof.exporter.tracing"
+    )
+    return found

@@ -29,14 +29,14 @@ def require_loadable(checkpoint: Checkpoint) -> None:
         )
 
 
-def load_original(checkpoint: Checkpoint, options: LoadOptions, scratch: Path) -> Original:
+def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> Original:
     """Runs in a child process, which is forked afterwards."""
     from onnxproof.sources.pytorch.threads import stay_forkable
 
     stay_forkable()
     from onnxproof.sources.hf.loading import load_checkpoint
 
-    return load_checkpoint(checkpoint, options, scratch)
+    return load_checkpoint(checkpoint, options, folder)
 
 
 def detect_loaded(model: object, task: str | None) -> Checkpoint:

@@ -1,7 +1,11 @@
-"""Checkpoints whose JSON files were saved with a byte order mark, or as UTF-16."""
+"""A checkpoint as its library should see it: JSON in plain UTF-8, and large weights in float32."""
 
 import json
+import tempfile
 from pathlib import Path
+
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.sources.widened_weights import widen, worth_widening
 
 
 def as_plain_utf8(path: Path) -> bytes | None:
@@ -13,18 +17,22 @@ def as_plain_utf8(path: Path) -> bytes | None:
     return None if encoding == "utf-8" else path.read_bytes().decode(encoding, errors="replace").encode()
 
 
-def readable_folder(folder: Path, files: tuple[str, ...], scratch: Path) -> Path:
-    """The libraries read only plain UTF-8. Where a JSON file is otherwise, link the folder, with that file mended."""
-    present = [name for name in files if (folder / name).is_file()]
+def readable_folder(checkpoint: Checkpoint, scratch: Path) -> Path:
+    """The checkpoint's folder, or a folder of links to it in which some files are replaced."""
+    folder = checkpoint.folder
+    assert folder
+    present = [name for name in checkpoint.files if (folder / name).is_file()]
     mended = {name: text for name in present if (text := as_plain_utf8(folder / name)) is not None}
-    if not mended:
+    widened = checkpoint.weights if worth_widening([folder / name for name in checkpoint.weights], scratch) else ()
+    if not mended and not widened:
         return folder
-    view = scratch / "checkpoint"
+    view = Path(tempfile.mkdtemp(dir=scratch))
     for name in present:
         (view / name).parent.mkdir(parents=True, exist_ok=True)
-        (view / name).unlink(missing_ok=True)
         if name in mended:
             (view / name).write_bytes(mended[name])
+        elif name in widened:
+            widen(folder / name, view / name)
         else:
             (view / name).symlink_to((folder / name).resolve())
     return view

@@ -11,13 +11,14 @@ from pathlib import Path
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.processes.hosts import Child, Host, ThisProcess
+from onnxproof.core.processes.hosts import Host, ThisProcess, child_with_head_start
 from onnxproof.core.processes.messages import OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import fetch
 from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, require_loadable
 from onnxproof.sources.original import Description, Original, describe
+from onnxproof.sources.readable_folder import readable_folder
 
 
 def detect_model(model: object, options: LoadOptions) -> Checkpoint:
@@ -70,7 +71,7 @@ def open_original(model: object, checkpoint: Checkpoint, options: LoadOptions) -
         )
         loaded: Host[Original]
         if isinstance(model, str | os.PathLike):
-            loaded = Child(load_original, checkpoint, options, scratch)
+            loaded = child_with_head_start(load_original, checkpoint, options, readable_folder(checkpoint, scratch))
         else:
             loaded = ThisProcess(adopt_loaded(model, checkpoint, options))
         yield OpenOriginal(checkpoint, scratch, stack.enter_context(loaded), stack)

@@ -20,6 +20,7 @@ def serve(requests: IO[bytes], replies: IO[bytes], held: Any = None) -> None:
         try:
             value = None
             if action == "hold":
+                gc.disable()
                 held = function(*arguments)
                 # Nearly all that exists now lives as long as the process, and scanning it again costs seconds.
                 gc.freeze()
@@ -65,7 +66,6 @@ def _fork(held: Any, dock_descriptor: int, inherited: tuple[IO[bytes], ...]) -> 
 
 
 def main() -> None:
-    gc.disable()
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # Whatever a library prints or asks must not touch the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

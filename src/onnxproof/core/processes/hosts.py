@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, Generic, Self, TypeVar
 
@@ -22,6 +23,7 @@ Held = TypeVar("Held")
 Result = TypeVar("Result")
 
 show_child_output: ContextVar[bool] = ContextVar("show_child_output", default=False)
+_waiting: ContextVar["Child[Any] | None"] = ContextVar("waiting", default=None)
 
 # Elsewhere a process that has loaded the numeric libraries cannot be forked safely.
 _CAN_FORK = sys.platform == "linux"
@@ -140,7 +142,6 @@ class Child(_Piped[Held]):
     """A new interpreter that holds `factory(*arguments)`. It never imports the caller's script."""
 
     def __init__(self, factory: Callable[..., Held], *arguments: object) -> None:
-        self._recipe = (factory, arguments)
         self._log = None if show_child_output.get() else tempfile.TemporaryFile()  # noqa: SIM115
         self._dock, far_dock = socket.socketpair()
         self._far_dock = far_dock.fileno()
@@ -159,6 +160,10 @@ class Child(_Piped[Held]):
         assert self._process.stdin and self._process.stdout
         super().__init__(self._process.stdin, self._process.stdout)
         send(self._requests, sys.path)
+        self._hold(factory, arguments)
+
+    def _hold(self, factory: Callable[..., Held], arguments: tuple[object, ...]) -> None:
+        self._recipe = (factory, arguments)
         self._queue.submit(self._exchange, "hold", factory, arguments)
 
     def clone(self) -> Host[Held]:
@@ -210,6 +215,26 @@ class Child(_Piped[Held]):
             return ""
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
         return self._log.read().decode(errors="replace")
+
+
+@contextmanager
+def head_start(module: str) -> Iterator[None]:
+    """Start a child now and let it import `module`, for `child_with_head_start` to take over."""
+    with Child(import_module, module) as child:
+        _waiting.set(child)
+        try:
+            yield
+        finally:
+            _waiting.set(None)
+
+
+def child_with_head_start(factory: Callable[..., Held], *arguments: object) -> Child[Held]:
+    child = _waiting.get()
+    if child is None:
+        return Child(factory, *arguments)
+    _waiting.set(None)
+    child._hold(factory, arguments)
+    return child
 
 
 class _Fork(_Piped[Held]):

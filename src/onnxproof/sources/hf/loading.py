@@ -14,12 +14,10 @@ from onnxproof.sources.hf.generation import DecoderOriginal, EncoderDecoderOrigi
 from onnxproof.sources.hf.original import Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.pytorch.private_copy import private_copy
-from onnxproof.sources.readable_folder import readable_folder
 
 
-def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, scratch: Path) -> TransformersOriginal:
-    assert checkpoint.folder and checkpoint.task
-    folder = readable_folder(checkpoint.folder, checkpoint.files, scratch)
+def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> TransformersOriginal:
+    assert checkpoint.task
     trust = options.hub.trust_remote_code
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)

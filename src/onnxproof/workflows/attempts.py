@@ -1,0 +1,162 @@
+"""Makes graphs by the quickest route that verifies: from the cache, with repeated layers, or traced in full."""
+
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnxproof.cases.probes import USUAL
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.options import ExportOptions
+from onnxproof.core.progress import Progress
+from onnxproof.core.report import ExportRecord, FileRecord, Untested
+from onnxproof.core.signature import Signature
+from onnxproof.exporter.graph_cache import GraphCache
+from onnxproof.exporter.request import Request, Traced, prepare_tracer, trace_part, write_part
+from onnxproof.runtimes.layout import find_layout
+from onnxproof.sources.original import random_weights_error
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.verifier.tally import Outcome
+from onnxproof.workflows.checking import Checker
+from onnxproof.workflows.originals import OpenOriginal, explained
+from onnxproof.workflows.publishing import files_in
+from onnxproof.workflows.reporting import file_records
+from onnxproof.workflows.side_files import declare_external_data
+
+_UNVERIFIED = Outcome(
+    "unverified", "The export was not verified.", untested=(Untested(what="everything", why="--no-verify was given"),)
+)
+
+
+class _TraceError(OnnxproofError):
+    """The model's code cannot be captured or translated as it was asked."""
+
+
+class _WriteError(OnnxproofError):
+    """A graph does not fit the model's weights."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    outcome: Outcome
+    record: ExportRecord
+    files: tuple[FileRecord, ...]
+
+
+class Attempts:
+    def __init__(
+        self,
+        original: OpenOriginal,
+        root: Path,
+        graphs: Path,
+        options: ExportOptions,
+        check: CheckOptions,
+        progress: Progress,
+    ) -> None:
+        self._original, self._root, self._graphs = original, root, graphs
+        self._options, self._progress = options, progress
+        self._tracers = [original.new_host()]
+        # Only a verification can show that a shortcut was sound.
+        self._takes_shortcuts = options.verify and not options.full_trace
+        self._cache = GraphCache.of_user() if options.cache and self._takes_shortcuts else None
+        self._fingerprint = self._tracers[0].submit(prepare_tracer, self._cache and self._cache.knows)
+        self.checker = Checker(original, check, progress)
+
+    def best(self, signature: Signature) -> Attempt:
+        """Picture sizes are free only where the model's code allows it: it may branch on them."""
+        sides = [name for name, axis in signature.dynamic_axes.items() if axis.kind == "side"]
+        if not sides:
+            return self._by_the_best_route(signature)
+        try:
+            attempt = self._by_the_best_route(signature)
+            if attempt.outcome.verdict != "fail" or not _depends_on_size(attempt.outcome):
+                return attempt
+            reason = attempt.outcome.reason
+        except _TraceError as error:
+            reason = str(error)
+        sizes = {name: signature.native_sizes[name] for name in sides}
+        attempt = self._by_the_best_route(signature.with_fixed(sizes))
+        size = " x ".join(map(str, sizes.values()))
+        note = f"The picture size is fixed at {size}, since the model cannot be exported for free sizes. {reason}"
+        return _noted(attempt, note)
+
+    def _by_the_best_route(self, signature: Signature) -> Attempt:
+        """Only a full trace is ever reported as a failure."""
+        request = Request(signature, self._options.opset, self._options.monolith, not self._takes_shortcuts)
+        while len(self._tracers) < len(request.parts):
+            self._tracers.append(self._original.new_host())
+        with explained("Preparing the tracer"):
+            fingerprint = self._fingerprint.result() if self._cache else None
+        if fingerprint and (attempt := self._from_cache(fingerprint, request)):
+            return attempt
+        traced = self._trace(request)
+        attempt = self._write_and_check(request, traced)
+        if attempt.outcome.verdict == "fail" and attempt.record.repeated:
+            note = f"All layers were traced, since the graph with repeated layers failed: {attempt.outcome.reason}"
+            traced = self._trace(replace(request, full_trace=True))
+            attempt = _noted(self._write_and_check(request, traced), note)
+        if self._cache and fingerprint and attempt.outcome.verdict == "pass":
+            for part, each in zip(request.parts, traced, strict=True):
+                self._cache.put(fingerprint, request, part, each)
+        return attempt
+
+    def _from_cache(self, fingerprint: str, request: Request) -> Attempt | None:
+        assert self._cache
+        found = [traced for part in request.parts if (traced := self._cache.get(fingerprint, request, part))]
+        if len(found) < len(request.parts):
+            return None
+        self.checker.prepare(request.signature)
+        try:
+            attempt = self._write_and_check(request, found)
+        except _WriteError:
+            return None
+        record = attempt.record.model_copy(update={"route": "cached_graph"})
+        return None if attempt.outcome.verdict == "fail" else replace(attempt, record=record)
+
+    def _trace(self, request: Request) -> list[Traced]:
+        self._progress("Tracing")
+        if self._original.runs_here and self._options.verify:  # tracing sets flags of the whole process
+            self.checker.prepare(request.signature)
+        tracing = [
+            tracer.submit(trace_part, request, part) for tracer, part in zip(self._tracers, request.parts, strict=False)
+        ]
+        if self._options.verify:
+            self.checker.prepare(request.signature)
+        advice = "Its code may branch on data, which torch.export cannot follow; --verbose shows the whole error."
+        with explained(f"Exporting {self._original.checkpoint.source}", advice, _TraceError):
+            return [future.result() for future in tracing]
+
+    def _write_and_check(self, request: Request, traced: list[Traced]) -> Attempt:
+        self._progress("Writing")
+        source, signature = self._original.checkpoint.source, request.signature
+        jobs = zip(self._tracers, request.parts, traced, strict=False)
+        with explained(f"Writing the export of {source}", kind=_WriteError):
+            writing = [tracer.submit(write_part, part, each, self._graphs) for tracer, part, each in jobs]
+            wait(writing)
+            written = set().union(*(future.result() for future in writing))
+        if random := sorted(written.intersection(self._original.description.unloaded)):
+            raise random_weights_error(source, signature.task, random)
+        if self._options.layout == "hub":
+            declare_external_data(self._root)
+        with ThreadPoolExecutor(1) as background:
+            hashed = background.submit(file_records, self._root, files_in(self._root))
+            outcome = self.checker.check(find_layout(self._root), signature) if self._options.verify else _UNVERIFIED
+        repeated = tuple(stack for each in traced for stack in each.repeated)
+        record = ExportRecord(
+            route="repeated_layers" if repeated else "full_trace",
+            repeated=repeated,
+            opset=request.opset,
+            dynamic_axes=tuple(signature.dynamic_axes),
+        )
+        return _noted(Attempt(outcome, record, hashed.result()), *(each.note for each in traced if each.note))
+
+
+def _noted(attempt: Attempt, *notes: str) -> Attempt:
+    return replace(attempt, outcome=replace(attempt.outcome, notes=(*attempt.outcome.notes, *notes)))
+
+
+def _depends_on_size(outcome: Outcome) -> bool:
+    """A graph that is right at the traced size and wrong at others."""
+    return (
+        any(case.name == USUAL and case.status == "agreed" for case in outcome.cases)
+        or outcome.findings[0].kind == "frozen_axis"
+    )
