@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnxproof.core.case import Array
+from onnxproof.core.case import Array, Arrays
 
 
 @dataclass(frozen=True)
@@ -20,3 +20,36 @@ class RawBatch:
     text_pairs: tuple[str, ...] = ()  # the second text of each row, if the rows are pairs
     pictures: tuple[Array, ...] = ()  # height x width x RGB, uint8
     sounds: tuple[Sound, ...] = ()
+
+
+@dataclass(frozen=True)
+class TextSample:
+    source: str  # the file's name
+    line: int
+    text: str
+    pair: str | None = None
+
+
+@dataclass(frozen=True)
+class PictureSample:
+    source: str
+    picture: Array
+
+
+@dataclass(frozen=True)
+class SoundSample:
+    source: str
+    sound: Sound
+
+
+@dataclass(frozen=True)
+class ArraySample:
+    """The inputs of one run. If `positional`, their names are only the file's, and their order counts."""
+
+    source: str
+    arrays: Arrays
+    positional: bool = False
+
+
+RawSample = TextSample | PictureSample | SoundSample
+Sample = RawSample | ArraySample

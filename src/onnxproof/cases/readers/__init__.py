@@ -1,0 +1,1 @@
+"""From the files that `--inputs` names to samples, one module per format."""
