@@ -1,5 +1,7 @@
 """Turns what a processor made into a case that suits the signature."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from onnxproof.cases.build import build_case, positions_from, resolve_sizes, shape_of
@@ -21,7 +23,7 @@ def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Ca
     for spec in signature.inputs:
         if spec.role == "positions" and spec.name not in arrays and "attention_mask" in inputs:
             inputs[spec.name] = positions_from(inputs["attention_mask"]).astype(spec.dtype)
-    return Case(name, inputs, _steps(signature, inputs), real=True)
+    return Case(name, inputs, decode_steps(signature, inputs), real=True)
 
 
 def _resized(signature: Signature, spec: Input, array: Array, shape: tuple[int, ...]) -> Array:
@@ -36,7 +38,7 @@ def _resized(signature: Signature, spec: Input, array: Array, shape: tuple[int, 
     return array
 
 
-def _steps(signature: Signature, inputs: Arrays) -> tuple[int, ...]:
+def decode_steps(signature: Signature, inputs: Mapping[str, Array]) -> tuple[int, ...]:
     """Decode the end of the text, but leave at least one real token of every row in the prompt."""
     if not signature.decoding or not signature.decoding.cached:
         return ()

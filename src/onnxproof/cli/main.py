@@ -16,6 +16,7 @@ import typer
 from onnxproof.cli.compare import compare
 from onnxproof.cli.detect import detect
 from onnxproof.cli.export import export
+from onnxproof.cli.spreading import spread_values
 from onnxproof.cli.verify import verify
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.views.text import printable
@@ -60,7 +61,7 @@ def main() -> None:
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), _stop)
     try:
-        app(prog_name="onnxproof")
+        app(spread_values(sys.argv[1:]), prog_name="onnxproof")
     except Exception as error:
         if verbose:
             traceback.print_exc()

@@ -39,6 +39,7 @@ class _Subject:
     case: Case
     output: Output
     route: str
+    actual: Spooled
 
     def fault(self, kind: Kind, message: str, step: int | None = None) -> Finding:
         step = step if self.case.steps else None
@@ -55,7 +56,7 @@ class Judge:
         self._confirmed_limits: dict[str, list[float]] = {}
 
     def judge(self, case: Case, output: Output, route: str, actual: Spooled) -> Judgement:
-        subject, desired = _Subject(case, output, route), self._reference.result(case)
+        subject, desired = _Subject(case, output, route, actual), self._reference.result(case)
         pairs = pair_up(self._reference.signature, case, output, actual, desired)
         if fault := _interface_fault(subject, pairs):
             return Judgement(finding=fault)
@@ -126,10 +127,18 @@ class Judge:
                 "rule": rule,
                 "agrees": step is None,
                 "first_differing_step": step if subject.case.steps else None,
-                "task_metrics": task_metrics(self._reference.signature, subject.output.name, pairs, 2 * allowed),
+                "task_metrics": self._task_metrics(subject, pairs, 2 * allowed),
                 **{key: value if isfinite(value) else None for key, value in numbers.items()},
             }
         )
+
+    def _task_metrics(self, subject: _Subject, pairs: Sequence[Pair], margin: float) -> dict[str, float]:
+        signature, desired = self._reference.signature, self._reference.result(subject.case)
+
+        def pairs_of(name: str) -> list[Pair]:
+            return pair_up(signature, subject.case, Output(name), subject.actual, desired)
+
+        return task_metrics(signature, subject.output.name, pairs, margin, pairs_of)
 
     def _exact(self, subject: _Subject, pairs: Sequence[Pair], desired: Spooled) -> Judgement:
         counts = []

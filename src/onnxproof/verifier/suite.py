@@ -7,14 +7,18 @@ from onnxproof.cases import probes
 from onnxproof.cases.build import build_case
 from onnxproof.cases.built_in import built_in_batches
 from onnxproof.cases.fit import fit_sample
+from onnxproof.cases.from_shapes import shapes_case
 from onnxproof.cases.plan import GIGA, Plan, default_budget
-from onnxproof.core.case import Case
+from onnxproof.cases.ranges import ValueRanges
+from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.report import Untested
+from onnxproof.core.samples import ArraySample, RawBatch
 from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.suspects import compared_numbers, lookup_tables
 from onnxproof.sources import original
+from onnxproof.verifier.given_cases import GivenCases
 from onnxproof.verifier.reference import Reference, RejectedError
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.token_tables import changed_token_ids
@@ -23,20 +27,30 @@ _CALIBRATION_CASES = 3
 
 
 class Suite:
+    """`required` names the cases that the user asked for: each must give evidence for a pass."""
+
     def __init__(self, reference: Reference, options: CheckOptions) -> None:
-        if options.complete:
-            completed = options.complete(options, reference.signature)
-            _require_accepted(reference, completed.cases[len(options.cases) :])
-            options = completed
-        self.reference, self.options, self.signature = reference, options, reference.signature
+        self.reference, self.signature = reference, reference.signature
+        known = len(options.cases)
+        self.options = options = options.complete(options, self.signature) if options.complete else options
+        given = options.given.read()
+        self._ranges = ValueRanges(self.signature, given.ranges)
+        from_files = GivenCases(self.signature, given.samples, self._preprocess, options.seed)
+        asked = from_files.cases
+        if given.shapes:
+            asked.append(self._ranges.bound(shapes_case(self._ranges.signature, given.shapes, options.seed)))
+        _require_accepted(reference, [*options.cases[known:], *asked])
+        self.required = {case.name for case in (*options.cases[known:], *asked)}
+        self._has_raw_samples = any(not isinstance(sample, ArraySample) for sample in given.samples)
+        self.notes = [*given.notes, *from_files.notes]
         self.budget = default_budget(self.signature) if options.budget is None else options.budget * GIGA
-        self._plan = Plan(self.signature, self.budget, options.thorough)
+        self._plan = Plan(self.signature, self.budget, options.thorough, [*self._ranges.untested, *from_files.untested])
         self.may_be_rejected: set[str] = set()
         generated = not options.only_given_cases
         self.essential = self._build(self._plan.essential()) if generated else list(options.cases)
         self.cases = list(self.essential)
         if generated:
-            self.cases += [*self._real_samples(), *options.cases, *self._build(self._plan.optional())]
+            self.cases += [*self._real_samples(), *options.cases, *asked, *self._build(self._plan.optional())]
         calibration = self._calibration_cases()
         self.repeated = calibration[0]
         self.repetition = replace(self.repeated, name=probes.REPEAT, fresh=True)
@@ -63,22 +77,27 @@ class Suite:
     def _build(self, planned: Iterable[probes.Probe]) -> list[Case]:
         cases = []
         for probe in planned:
-            cases.append(build_case(self.signature, probe, self.options.seed))
+            cases.append(self._ranges.bound(build_case(self._ranges.signature, probe, self.options.seed)))
             if probe.beyond_limit:
                 self.may_be_rejected.add(probe.name)
         return cases
+
+    def _preprocess(self, batch: RawBatch) -> Arrays | None:
+        return self.reference.host.call(original.preprocess, batch)
 
     def _real_samples(self) -> list[Case]:
         cases, why = [], "the checkpoint has no tokenizer or processor that can be loaded"
         for batch in built_in_batches():
             try:
-                if arrays := self.reference.host.call(original.preprocess, batch):
+                if arrays := self._preprocess(batch):
                     cases.append(fit_sample(self.signature, batch.name, arrays, self.options.seed))
             except (ChildDiedError, OutOfMemoryError):
                 raise
             except (WorkError, ValueError, IndexError) as error:
                 why = f"its processor's result is unusable: {error}"
-        if not cases:
+        if cases and not (cases := list(filter(self._ranges.admit, cases))):
+            why = "the built-in samples lie outside --val-range"
+        if not cases and not self._has_raw_samples:
             self.untested.append(Untested(what="real text, pictures or sound", why=why))
         return cases
 

@@ -37,6 +37,7 @@ class Tally:
     untested: list[Untested] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     obstacle: str | None = None
+    required: set[str] = field(default_factory=set)  # the user's own cases
     _entries: dict[str, _Entry] = field(default_factory=dict)
     _faults: list[tuple[Finding, float]] = field(default_factory=list)
     _exercised_outputs: set[str] = field(default_factory=set)
@@ -64,7 +65,7 @@ class Tally:
         """One for each kind of fault in each output, worst first."""
         groups: dict[tuple[object, ...], list[Finding]] = {}
         for finding, _ in sorted(self._faults, key=lambda fault: (list(ERRORS).index(fault[0].kind), -fault[1])):
-            key = (finding.kind, finding.output, finding.route) if finding.case else (finding.message,)
+            key = (finding.kind, finding.output, finding.route, finding.runtime) if finding.case else (finding.message,)
             groups.setdefault(key, []).append(finding)
         return [
             group[0].model_copy(update={"cases": tuple(each.case for each in group if each.case)})
@@ -116,6 +117,9 @@ class Tally:
             return (
                 f"Only {len(essential) - len(left_out)} of the {len(essential)} essential cases gave evidence{cause}."
             )
+        if idle := min(self.required - {case.name for case in agreed}, default=None):
+            detail = self._entries[idle].detail if idle in self._entries else "it did not run"
+            return f"Your case {idle} gave no evidence: {detail}. Correct it, or leave it out."
         if blank := [each.name for each in self.signature.outputs if each.name not in self._exercised_outputs]:
             return f"The original's {blank[0]} is zero in every case, so agreement shows nothing."
         sizes = [self.signature.sizes_of(case.shapes) for case in agreed]

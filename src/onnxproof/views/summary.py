@@ -42,6 +42,8 @@ def _agreement(measurements: list[Measurement], choices: str) -> str:
     def values(name: str) -> list[float]:
         return [each.task_metrics[name] for each in measurements if name in each.task_metrics]
 
+    if total := int(sum(values("boxes"))):
+        return f"matched boxes {int(sum(values('boxes_matched')))}/{total}"
     if total := int(sum(values("choices"))):
         ties = int(sum(values("near_ties")))
         return f"{choices} {total - int(sum(values('choices_differing')))}/{total}" + (

@@ -25,6 +25,12 @@ def export_model(
 ) -> Report:
     """Returns whatever the verdict."""
     _refuse_contradictions(load, options)
+    if check.given and not options.verify:
+        raise OnnxproofError(
+            "--inputs, --input-shapes and --val-range are for the verification, which --no-verify turns off. "
+            "Drop either."
+        )
+    check.given.read()
     graph_folder = names.HUB_GRAPH_FOLDER if options.layout == "hub" else ""
     with Destination(output, options.overwrite) as destination:
         destination.require_no_conflict(graph_folder)

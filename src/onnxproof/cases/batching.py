@@ -1,0 +1,79 @@
+"""Groups the user's texts, pictures and sounds into the rows of cases."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, groupby, islice
+
+from onnxproof.cases.built_in import built_in_batches
+from onnxproof.core.graph_names import DECODER_TOKENS
+from onnxproof.core.samples import PictureSample, RawBatch, RawSample, SoundSample, TextSample
+from onnxproof.core.signature import Signature
+
+KINDS = {TextSample: "text", PictureSample: "pictures", SoundSample: "sound"}
+_KIND_OF_ROLE = {"tokens": "text", "pixels": "pictures", "waveform": "sound", "values": "sound"}
+# Padding a sound with silence would change what the model hears.
+_MOST_ROWS = {"text": 8, "pictures": 4, "sound": 1}
+_MOST_PADDED_CHARACTERS = 4000
+
+
+def kinds_taken(signature: Signature) -> set[str]:
+    roles = {spec.role for spec in signature.inputs if spec.name != DECODER_TOKENS}
+    return {kind for role, kind in _KIND_OF_ROLE.items() if role in roles}
+
+
+def groups(signature: Signature, samples: Sequence[RawSample]) -> Iterator[list[RawSample]]:
+    """Never more rows than a batch axis can have, since fitting a case would drop the others."""
+    for _, alike in groupby(samples, _likeness):
+        group: list[RawSample] = []
+        for sample in alike:
+            if group and not _fits(signature, [*group, sample]):
+                yield group
+                group = []
+            group.append(sample)
+        yield group
+
+
+def batch_of(signature: Signature, group: Sequence[RawSample]) -> RawBatch:
+    """A model of text and pictures gets the built-in samples for the kind that the group lacks."""
+    texts = [each for each in group if isinstance(each, TextSample)]
+    batch = RawBatch(
+        _name(group),
+        tuple(each.text for each in texts),
+        tuple(each.pair for each in texts if each.pair is not None),
+        tuple(each.picture for each in group if isinstance(each, PictureSample)),
+        tuple(each.sound for each in group if isinstance(each, SoundSample)),
+    )
+    if len(kinds_taken(signature)) == 1:
+        return batch
+    spare = built_in_batches()[0]
+    return replace(
+        batch,
+        texts=batch.texts or tuple(islice(cycle(spare.texts[:2]), len(group))),
+        pictures=batch.pictures or spare.pictures * len(group),
+        sounds=batch.sounds or spare.sounds * len(group),
+    )
+
+
+def _likeness(sample: RawSample) -> object:
+    if isinstance(sample, TextSample):
+        return sample.source, sample.pair is None
+    # Some processors keep a picture's proportions, and cannot stack unequal ones.
+    return sample.picture.shape if isinstance(sample, PictureSample) else None
+
+
+def _fits(signature: Signature, group: Sequence[RawSample]) -> bool:
+    rows = len(group)
+    longest = max((len(each.text) + len(each.pair or "") for each in group if isinstance(each, TextSample)), default=0)
+    has_room = all(axis.nearest(rows) >= rows for axis in signature.axes.values() if axis.kind == "batch")
+    has_rows = all(spec.shape and spec.shape[0] != 1 for spec in signature.inputs)
+    small = rows <= _MOST_ROWS[KINDS[type(group[0])]] and rows * longest <= _MOST_PADDED_CHARACTERS
+    # Cutting rows that are padded on the left to a fixed length would leave the short ones only their padding.
+    is_cut_as_padded = signature.decoded_axis in set(signature.axes) - set(signature.dynamic_axes)
+    return small and has_room and has_rows and not is_cut_as_padded
+
+
+def _name(group: Sequence[RawSample]) -> str:
+    first, last = group[0], group[-1]
+    if isinstance(first, TextSample) and isinstance(last, TextSample):
+        return f"{first.source}:{first.line}" + (f"-{last.line}" if len(group) > 1 else "")
+    return first.source + (f" to {last.source.rpartition('/')[2]}" if len(group) > 1 else "")

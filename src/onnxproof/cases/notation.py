@@ -1,0 +1,69 @@
+"""Polygraphy's notation for shapes and ranges: `name:[1,16]`, `name:1x16`, `[0,1]`. A name may hold colons."""
+
+import math
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from onnxproof.core.errors import OnnxproofError
+
+Shapes = dict[str, tuple[int, ...]]
+Range = tuple[float | None, float | None]  # an end that is None stays the model's own
+EVERY_INPUT = ""
+
+
+def parse_shapes(given: Mapping[str, Sequence[int]] | Sequence[str]) -> Shapes:
+    shapes: Shapes = {}
+    for name, sizes, shown in _entries("--input-shapes", given):
+        try:
+            shape = tuple(int(size) if isinstance(size, str) else operator.index(size) for size in sizes)
+        except (TypeError, ValueError):
+            shape = (0,)
+        if not name or min(shape, default=1) < 1:
+            raise OnnxproofError(
+                f"--input-shapes {shown} is not a name and whole sizes of 1 or more. "
+                "Write it as input_ids:[1,16] or input_ids:1x16."
+            )
+        shapes[name] = shape
+    return shapes
+
+
+def parse_ranges(given: Mapping[str, tuple[float, float]] | Sequence[str]) -> dict[str, Range]:
+    ranges: dict[str, Range] = {}
+    for name, ends, shown in _entries("--val-range", given):
+        try:
+            low, high = (None if end in (None, "") else float(end) for end in ends)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        numbers = [end for end in (low, high) if end is not None]
+        if not numbers or not all(map(math.isfinite, numbers)) or numbers != sorted(numbers):
+            raise OnnxproofError(
+                f"--val-range {shown} is not two finite numbers, the lower first. Write it as [0,1] or name:[0,1]."
+            )
+        ranges[name] = low, high
+    return ranges
+
+
+def _entries(flag: str, given: Mapping[str, Any] | Sequence[str]) -> Iterator[tuple[str, Iterable[Any], str]]:
+    """Each entry's name, its values, and how to show it in a message."""
+    if isinstance(given, Mapping):
+        yield from (
+            (name, _values(each) if isinstance(each, str) else each, f"{name}:{each}") for name, each in given.items()
+        )
+        return
+    seen = set()
+    for entry in [given] if isinstance(given, str) else given:
+        if not isinstance(entry, str):
+            raise OnnxproofError(f"{flag} is {given}. Give a mapping by input name, or strings such as name:[1,2].")
+        name, _, values = entry.strip().rpartition(":")
+        if name in seen:
+            raise OnnxproofError(f"{flag} is given twice for {name or 'all inputs'}. Keep one.")
+        seen.add(name)
+        yield name, _values(values), entry
+
+
+def _values(text: str) -> list[str]:
+    text = text.strip()
+    if text.startswith("[") and text.endswith("]"):
+        return [each.strip() for each in text[1:-1].split(",")] if text[1:-1].strip() else []
+    return text.lower().split("x")

@@ -1,0 +1,130 @@
+"""The cases of the user's files. Each sample becomes part of one, or the verification does not start."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from onnxproof.cases.batching import KINDS, batch_of, groups, kinds_taken
+from onnxproof.cases.conformance import require_runnable_size
+from onnxproof.cases.fit import fit_sample
+from onnxproof.cases.from_arrays import by_input_name, sample_case
+from onnxproof.core.case import Arrays, Case
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.core.report import Untested
+from onnxproof.core.samples import ArraySample, RawBatch, RawSample, Sample, SoundSample, TextSample
+from onnxproof.core.signature import Signature
+
+_ARRAYS_INSTEAD = "or give the model's inputs as arrays, in a .npz file."
+_MOST_NAMES_SHOWN = 5
+
+
+class GivenCases:
+    def __init__(
+        self,
+        signature: Signature,
+        samples: Sequence[Sample],
+        preprocess: Callable[[RawBatch], Arrays | None],
+        seed: int,
+    ) -> None:
+        self._signature, self._preprocess, self._seed = signature, preprocess, seed
+        self._cases: dict[str, Case] = {}
+        self._cut: dict[str, list[str]] = {}
+        self.notes: list[str] = []
+        for sample in samples:
+            if isinstance(sample, ArraySample):
+                self._add_arrays(sample)
+        for group in groups(signature, [sample for sample in samples if not isinstance(sample, ArraySample)]):
+            self._add_raw(group)
+
+    @property
+    def cases(self) -> list[Case]:
+        return list(self._cases.values())
+
+    @property
+    def untested(self) -> list[Untested]:
+        return [Untested(what=f"the rest of {_listed(names)}", why=why) for why, names in self._cut.items()]
+
+    def _add(self, case: Case) -> None:
+        """Results are kept by name, and two folders may hold files of one name."""
+        names = (case.name if number == 1 else f"{case.name} ({number})" for number in count(1))
+        name = next(name for name in names if name not in self._cases)
+        self._cases[name] = replace(case, name=name)
+
+    def _add_arrays(self, sample: ArraySample) -> None:
+        arrays = by_input_name(self._signature, sample)
+        note = f"Arrays without names were taken as {', '.join(arrays)}."
+        if list(arrays) != list(sample.arrays) and note not in self.notes:
+            self.notes.append(note)
+        self._add(sample_case(self._signature, sample.source, arrays, self._seed))
+
+    def _add_raw(self, group: Sequence[RawSample]) -> None:
+        signature, kind = self._signature, KINDS[type(group[0])]
+        batch = batch_of(signature, group)
+        if kind not in kinds_taken(signature):
+            inputs = ", ".join(spec.name for spec in signature.inputs)
+            raise OnnxproofError(
+                f"{batch.name} holds {kind}, and the model takes {inputs}. Leave it out, {_ARRAYS_INSTEAD}"
+            )
+        arrays = self._processed(batch, kind)
+        sizes = signature.sizes_of({name: array.shape for name, array in arrays.items()})
+        require_runnable_size(
+            signature, batch.name, {name: signature.axes[name].nearest(n) for name, n in sizes.items()}
+        )
+        try:
+            case = fit_sample(signature, batch.name, arrays, self._seed)
+        except (ValueError, IndexError) as error:
+            raise _unusable(batch, error) from error
+        self._add(case)
+        if kind == "text":
+            self._note_long_texts([each for each in group if isinstance(each, TextSample)], arrays)
+        elif any(np.greater(array.shape, case.shapes[name]).any() for name, array in arrays.items()):
+            self._cut.setdefault("cut to a size that the model and the graph take", []).append(batch.name)
+        elif isinstance(group[0], SoundSample) and self._ignores_the_end(batch, arrays):
+            self._cut.setdefault("the model's processor cuts longer sound", []).append(batch.name)
+
+    def _processed(self, batch: RawBatch, kind: str) -> Arrays:
+        try:
+            arrays = self._preprocess(batch)
+        except (ChildDiedError, OutOfMemoryError):
+            raise
+        except (WorkError, ValueError, IndexError) as error:
+            raise _unusable(batch, error) from error
+        if not arrays:
+            raise OnnxproofError(
+                f"{batch.name} holds {'pairs of texts' if batch.text_pairs else kind}, and the model has no tokenizer "
+                f"or processor for that. Give a checkpoint that has one, {_ARRAYS_INSTEAD}"
+            )
+        return arrays
+
+    def _note_long_texts(self, group: Sequence[TextSample], arrays: Arrays) -> None:
+        spec = next(spec for spec in self._signature.inputs if spec.vocabulary and spec.name in arrays)
+        axis = self._signature.axes.get(str(spec.shape[-1]))
+        limit = spec.shape[-1] if axis is None else axis.maximum if axis.dynamic else axis.size
+        mask = arrays.get("attention_mask", np.ones_like(arrays[spec.name]))
+        for sample, length in zip(group, mask.sum(axis=-1).ravel(), strict=False):
+            if isinstance(limit, int) and length >= limit:
+                self._cut.setdefault(f"texts are cut at {limit} tokens", []).append(f"{sample.source}:{sample.line}")
+
+    def _ignores_the_end(self, batch: RawBatch, arrays: Arrays) -> bool:
+        """Feature extractors cut sound without saying so. If one did, another ending changes nothing."""
+        sound = batch.sounds[0]
+        wave = sound.wave.copy()
+        wave[-sound.rate // 10 :] = np.where(wave[-sound.rate // 10 :] > 0, -0.5, 0.5)
+        other = self._processed(replace(batch, sounds=(replace(sound, wave=wave),)), "sound")
+        # Resampling spreads a trace of the change over the whole sound.
+        return all(
+            np.abs(other[name] - 1.0 * array).max() <= 0.02 * np.abs(array).max() for name, array in arrays.items()
+        )
+
+
+def _unusable(batch: RawBatch, error: Exception) -> OnnxproofError:
+    cause = first_line(error).rstrip(".")
+    return OnnxproofError(f"The model's processor cannot use {batch.name}: {cause}. Correct it, or leave it out.")
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES_SHOWN
+    return ", ".join(names[:_MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
