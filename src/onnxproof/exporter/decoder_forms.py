@@ -46,6 +46,8 @@ def later_steps(traced: onnx.ModelProto) -> onnx.ModelProto:
         past = graph.input.add()
         past.CopyFrom(value)
         past.name = value.name.replace(names.PRESENT, names.PAST, 1)
+        # Named even where the encoder's length is fixed, since clients start the merged decoder on an empty cache.
+        _name_cross_length(past)
         name = value.name
         cut[name] = past.name
         while producers[name].op_type in ("Identity", "Concat") and len(producers[name].input) == 1:
@@ -90,6 +92,9 @@ def merged(traced: onnx.ModelProto, first: onnx.ModelProto, later: onnx.ModelPro
         {tensor.name: tensor for part in (first, later) for tensor in part.graph.initializer}.values()
     )
     outputs = list(graph.output)
+    for value in outputs:
+        if ".encoder." in value.name:  # with a fixed length, ONNX Runtime warns of each placeholder at each step
+            _name_cross_length(value)
     branches = {"then_branch": _branch("with_past", later, outputs), "else_branch": _branch("no_past", first, outputs)}
     graph.node.append(make_node("If", [names.USE_CACHE_BRANCH], [value.name for value in outputs], **branches))
     return model
@@ -111,6 +116,10 @@ def _branch(label: str, part: onnx.ModelProto, outputs: list[onnx.ValueInfoProto
     for node in (node for each in all_graphs(branch) for node in each.node):
         node.output[:] = [own.get(name, name) for name in node.output]
     return branch
+
+
+def _name_cross_length(cache: onnx.ValueInfoProto) -> None:
+    cache.type.tensor_type.shape.dim[2].dim_param = "encoder_sequence_length"
 
 
 def _integers(graph: onnx.GraphProto, *values: int) -> str:
