@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.checkpoint import Checkpoint
@@ -11,6 +12,12 @@ from onnxproof.detection.side_files import side_files
 from onnxproof.sources.readable_folder import as_plain_utf8
 
 _JS_CONFIG, _JS_EXTERNAL_DATA = "transformers.js_config", "use_external_data_format"
+_DEFAULT_TOKENS = {
+    "pad_token": ("[PAD]", "<pad>"),
+    "mask_token": ("[MASK]", "<mask>"),
+    "unk_token": ("[UNK]", "<unk>"),
+    "sep_token": ("[SEP]",),
+}
 
 
 def copy_side_files(checkpoint: Checkpoint, folder: Path) -> None:
@@ -26,11 +33,46 @@ def copy_side_files(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def declare_external_data(folder: Path) -> None:
+    """Spells out what Python clients find by themselves and transformers.js reads only from the configs."""
+    _declare_data_files(folder)
+    _declare_decoder_depth(folder)
+    _declare_special_tokens(folder)
+
+
+def _declare_data_files(folder: Path) -> None:
     """transformers.js fetches a data file only if config.json says that there is one, and fails if there is none."""
     data_files = sorted((folder / names.HUB_GRAPH_FOLDER).glob(f"*.onnx{names.DATA_SUFFIX}"))
-    path = folder / "config.json"
-    config = read_json_object(path) if path.exists() else {}
+    config = _read_if_present(folder / "config.json")
     if data_files or _JS_EXTERNAL_DATA in config.get(_JS_CONFIG, {}):
         chunks = {file.name.removesuffix(names.DATA_SUFFIX): 1 for file in data_files}
         config[_JS_CONFIG] = config.get(_JS_CONFIG, {}) | {_JS_EXTERNAL_DATA: chunks}
-        path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        _write(folder / "config.json", config)
+
+
+def _declare_decoder_depth(folder: Path) -> None:
+    """Older T5 configs leave it to the Python class to copy the encoder's. transformers.js then feeds no cache."""
+    config = _read_if_present(folder / "config.json")
+    is_t5 = config.get("model_type") in ("t5", "mt5", "longt5")
+    if is_t5 and "num_layers" in config and config.get("num_decoder_layers") is None:
+        _write(folder / "config.json", config | {"num_decoder_layers": config["num_layers"]})
+
+
+def _declare_special_tokens(folder: Path) -> None:
+    """Older checkpoints leave them to special_tokens_map.json or the Python class. transformers.js then cannot pad."""
+    config = _read_if_present(folder / "tokenizer_config.json")
+    added = _read_if_present(folder / "tokenizer.json").get("added_tokens", ())
+    special = {token["content"] for token in added if token.get("special")}
+    tokens = {role: token for role, spellings in _DEFAULT_TOKENS.items() for token in spellings if token in special}
+    for role, token in _read_if_present(folder / "special_tokens_map.json").items():
+        if role.endswith("_token"):
+            tokens[role] = token["content"] if isinstance(token, dict) else token
+    if tokens.keys() - config.keys():
+        _write(folder / "tokenizer_config.json", tokens | config)
+
+
+def _read_if_present(path: Path) -> dict[str, Any]:
+    return read_json_object(path) if path.exists() else {}
+
+
+def _write(path: Path, config: dict[str, Any]) -> None:
+    path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
