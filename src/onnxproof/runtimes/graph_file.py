@@ -73,6 +73,11 @@ class GraphFile:
         return {entry.key: entry.value for entry in self.model.metadata_props}
 
     @property
+    def is_ours(self) -> bool:
+        """Whether onnxproof wrote it, and so promised its names and axes."""
+        return DYNAMIC_AXES_KEY in self.metadata
+
+    @property
     def asked_dynamic(self) -> list[str]:
         """The axes that onnxproof asked to be dynamic, if it made this graph."""
         return _recorded(self, DYNAMIC_AXES_KEY, str)
@@ -119,6 +124,13 @@ def read_graph(path: Path) -> GraphFile:
     _recorded(graph, DYNAMIC_AXES_KEY, str)
     _recorded(graph, TRACED_BOUNDS_KEY, int)
     return graph
+
+
+def external_locations(path: Path) -> list[str]:
+    """The data files that a graph names, relative to its folder, whether or not they are there."""
+    model, _ = _read_without_weights(path)
+    entries = (entry for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location")
+    return list(dict.fromkeys(entry.value for entry in entries if isinstance(entry.value, str)))
 
 
 def _recorded(graph: GraphFile, key: str, kind: type[Item]) -> list[Item]:
@@ -184,12 +196,18 @@ def _refuse_placeholder(path: Path) -> None:
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs = list(all_graphs(model.graph))
+    """Every tensor, since any of them can name external data."""
+    in_functions = [attribute for function in model.functions for node in function.node for attribute in node.attribute]
+    roots = [model.graph, *(attribute.g for attribute in in_functions if attribute.HasField("g"))]
+    graphs = [graph for root in roots for graph in all_graphs(root)]
+    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
     for graph in graphs:
         yield from graph.initializer
-    for holder in (*graphs, *model.functions):
-        for attribute in (attribute for node in holder.node for attribute in node.attribute):
-            yield from (attribute.t, *attribute.tensors)
+    for attribute in (*in_functions, *(each for graph in graphs for node in graph.node for each in node.attribute)):
+        yield from (attribute.t, *attribute.tensors)
+        if attribute.HasField("sparse_tensor"):
+            sparse.append(attribute.sparse_tensor)
+    yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
 
 
 def _external(graph: Path, tensor: onnx.TensorProto) -> StoredTensor:

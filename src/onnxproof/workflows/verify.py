@@ -3,7 +3,6 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 from onnxproof.core.errors import GraphError
 from onnxproof.core.graph_names import TASK_KEY
@@ -11,27 +10,34 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Report
 from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.layout import find_layout
+from onnxproof.runtimes.name_map import read_name_map
+from onnxproof.runtimes.readiness import require_ready
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.checking import Checker, invalid
-from onnxproof.workflows.originals import detect_model, obtain, open_original
+from onnxproof.workflows.graphs import obtain_graphs
+from onnxproof.workflows.originals import detect_unless_invalid, obtain, open_original
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 
 
 def verify_model(
     model: object, onnx: str | os.PathLike[str], load: LoadOptions, check: CheckOptions, progress: Progress
 ) -> Report:
-    layout = find_layout(Path(onnx).expanduser())
+    check.given.read()
+    require_ready(check.run)
+    layout = obtain_graphs(model, onnx, load.hub, progress)
     try:
         graphs = [read_graph(path) for path in layout.paths]
     except GraphError as error:
         files = file_records(layout.root, layout.paths)
-        return make_report(invalid(error), detect_model(model, load), None, files=files, folder=str(layout.root))
+        outcome = replace(invalid(error), notes=layout.notes)
+        return make_report(outcome, detect_unless_invalid(model, load), None, files=files, folder=str(layout.root))
+    read_name_map(check.run.names, graphs)  # a mistyped name should not cost the loading of the model
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
         load = replace(load, task=graphs[0].metadata.get(TASK_KEY))
-    checkpoint = obtain(model, load, progress)
+    checkpoint = obtain(model, load, progress, onnx_too=True)
     progress("Loading the model")
-    with open_original(model, checkpoint, load) as original, ThreadPoolExecutor(1) as background:
+    shapes = check.given.read().shapes
+    with open_original(model, checkpoint, load, shapes) as original, ThreadPoolExecutor(1) as background:
         hashed = background.submit(
             file_records, layout.root, [path for g in graphs for path in (g.path, *g.data_files)]
         )
