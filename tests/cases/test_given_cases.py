@@ -2,10 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from transformers import WhisperFeatureExtractor
 
 import onnxproof
 from onnxproof import OnnxproofError
 from onnxproof.cases.build import build_case
+from onnxproof.cases.built_in import vowels
 from onnxproof.cases.from_shapes import shapes_case
 from onnxproof.cases.notation import parse_ranges, parse_shapes
 from onnxproof.cases.probes import essential_probes
@@ -16,6 +18,7 @@ from onnxproof.comparison.distance import Pair
 from onnxproof.core.case import Case
 from onnxproof.core.samples import ArraySample, PictureSample, Sound, SoundSample, TextSample
 from onnxproof.core.signature import Axis, Decoding, Input, Signature, Vocabulary
+from onnxproof.sources.hf.processors import Processors
 from onnxproof.verifier.given_cases import GivenCases
 from onnxproof.verifier.judge import Judgement
 from onnxproof.verifier.tally import Tally
@@ -96,11 +99,14 @@ def test_no_text_is_lost_to_a_fixed_shape_unreported():
     assert [(each.what, each.why) for each in given.untested] == [("the rest of a.txt:3", "texts are cut at 5 tokens")]
 
 
-def test_sound_that_the_processor_cuts_is_reported():
-    signature = Signature(None, (Input("x", "float32", "values", ("batch", 2000)),), (), AXES)
-    sounds = [SoundSample(f"{size}.wav", Sound(np.full(size, 0.1, np.float32), 1000)) for size in (1500, 3000)]
-    given = GivenCases(signature, sounds, lambda batch: {"x": np.resize(batch.sounds[0].wave, (1, 2000))}, 0)
-    assert [each.what for each in given.untested] == ["the rest of 3000.wav"]
+@pytest.mark.parametrize("rate", [8000, 16000, 44100])
+def test_sound_that_the_processor_cuts_is_reported(rate):
+    processors = Processors(None, trust_remote_code=False)
+    processors.audio = WhisperFeatureExtractor(chunk_length=1)
+    signature = Signature(None, (Input("input_features", "float32", "values", ("batch", 80, 100)),), (), AXES)
+    sounds = [SoundSample(f"{each}.wav", Sound(vowels(each * rate / 16000).wave, rate)) for each in (0.8, 1.3)]
+    given = GivenCases(signature, sounds, lambda batch: processors.encode_sounds(batch.sounds), 0)
+    assert [each.what for each in given.untested] == ["the rest of 1.3.wav"]
 
 
 @pytest.mark.parametrize(

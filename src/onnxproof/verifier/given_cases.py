@@ -112,9 +112,10 @@ class GivenCases:
         """Feature extractors cut sound without saying so. If one did, another ending changes nothing."""
         sound = batch.sounds[0]
         wave = sound.wave.copy()
-        wave[-sound.rate // 10 :] = np.where(wave[-sound.rate // 10 :] > 0, -0.5, 0.5)
+        # A tone that fades in and out, since resampling would spread a sudden change over the whole sound.
+        length = min(len(wave), sound.rate // 10)
+        wave[-length:] += 0.5 * np.hanning(length + 2)[1:-1] * np.cos(2 * np.pi * 300 * np.arange(length) / sound.rate)
         other = self._processed(replace(batch, sounds=(replace(sound, wave=wave),)), "sound")
-        # Resampling spreads a trace of the change over the whole sound.
         return all(
             np.abs(other[name] - 1.0 * array).max() <= 0.02 * np.abs(array).max() for name, array in arrays.items()
         )

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from onnxproof.cases.readers.columns import text_columns
 from onnxproof.cases.readers.decoding import read_text
@@ -29,7 +30,7 @@ def read_json_lines(path: Path, name: str, intake: Intake) -> None:
             chosen = [list(record)[index] for index in text_columns(list(record), where)]
             keys[" and ".join(chosen)] = None
             record = [record[key] for key in chosen]
-        texts = record if isinstance(record, list) else [record]
+        texts: list[Any] = record if isinstance(record, list) else [record]
         if len(texts) not in (1, 2) or not all(isinstance(each, str) for each in texts):
             raise OnnxproofError(f'{where}, holds neither a text nor a pair of texts. Write {{"text": "..."}}.')
         add_texts(path, name, line, texts, intake)
