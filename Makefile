@@ -39,3 +39,29 @@ $(BIN)/pip:
 	.peers/optimum/bin/pip install "torch==2.13.0" "optimum-onnx[onnxruntime]==0.1.0" \
 		accelerate pillow sentencepiece onnxscript
 	touch $@
+
+CONSUMED := build/consumers
+CONSUMED_EXPORTS := $(foreach task,classification generation translation speech,$(CONSUMED)/$(task)/onnxproof.json)
+CONSUMED_SOURCES := $(shell find src -name '*.py')
+OFFLINE := HF_HUB_OFFLINE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 TRANSFORMERS_VERBOSITY=error \
+	HF_HUB_DISABLE_TELEMETRY=1 ORT_DISABLE_TELEMETRY=1
+
+.PHONY: consumers
+consumers: $(CONSUMED_EXPORTS) $(CONSUMED)/pytorch.json .peers/optimum/installed consumers/node_modules/installed
+	$(OFFLINE) .peers/optimum/bin/python consumers/ask_optimum.py $(CONSUMED) $(CONSUMED)/optimum.json
+	$(OFFLINE) node consumers/ask_transformers_js.js $(CONSUMED) $(CONSUMED)/transformers.js.json
+	$(BIN)/python consumers/judge.py $(CONSUMED)/pytorch.json $(CONSUMED)/optimum.json $(CONSUMED)/transformers.js.json
+
+# The hardest case for external data: four graphs, one of which reads its weights inside an If.
+$(CONSUMED)/translation/onnxproof.json: export FORCE_ONNX_EXTERNAL_DATA = 1
+
+$(CONSUMED)/%/onnxproof.json: consumers/tasks/%.json $(CONSUMED_SOURCES) | .venv/installed
+	$(BIN)/onnxproof export $$($(PYTHON) -c 'import json; print(json.load(open("$<"))["model"])') $(@D) \
+		--layout hub --overwrite
+
+$(CONSUMED)/pytorch.json: consumers/ask_pytorch.py consumers/questions.py $(CONSUMED_EXPORTS)
+	$(OFFLINE) $(BIN)/python $< $@
+
+consumers/node_modules/installed: consumers/package-lock.json
+	cd consumers && npm ci --ignore-scripts
+	touch $@

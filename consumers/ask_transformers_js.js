@@ -1,0 +1,55 @@
+// Writes the answers of our exports in transformers.js. Usage: node ask_transformers_js.js EXPORTS ANSWERS.json
+
+import { readFileSync, writeFileSync } from "node:fs";
+import { resolve } from "node:path";
+import * as hf from "@huggingface/transformers";
+
+const CLASSES = {
+  classification: hf.AutoModelForSequenceClassification,
+  generation: hf.AutoModelForCausalLM,
+  translation: hf.AutoModelForSeq2SeqLM,
+  speech: hf.AutoModelForSpeechSeq2Seq,
+};
+const WAV_HEADER_BYTES = 44;
+
+const readTaskFile = (name) => readFileSync(new URL(`tasks/${name}`, import.meta.url));
+
+async function heard(files, folder) {
+  const extractor = await hf.AutoFeatureExtractor.from_pretrained(folder);
+  const features = [];
+  for (const file of files) {
+    const bytes = readTaskFile(file).subarray(WAV_HEADER_BYTES);
+    const clip = Float32Array.from({ length: bytes.length / 2 }, (_, index) => bytes.readInt16LE(2 * index) / 32768);
+    features.push((await extractor(clip)).input_features);
+  }
+  return { inputs: hf.cat(features, 0), language: "en", task: "transcribe" };
+}
+
+// The first input alone, then all as one batch.
+async function ask(name) {
+  const task = JSON.parse(readTaskFile(`${name}.json`));
+  const model = await CLASSES[name].from_pretrained(name, { dtype: "fp32" });
+  const tokenizer = await hf.AutoTokenizer.from_pretrained(name);
+  tokenizer.padding_side = name === "generation" ? "left" : "right";
+  const rows = [];
+  for (const batch of [task.inputs.slice(0, 1), task.inputs]) {
+    const inputs = name === "speech" ? await heard(batch, name) : tokenizer(batch, { padding: true });
+    if (name === "classification") {
+      const { logits } = await model(inputs);
+      rows.push(...logits.tolist().map((scores) => model.config.id2label[scores.indexOf(Math.max(...scores))]));
+    } else {
+      const sequences = await model.generate({ ...inputs, do_sample: false, max_new_tokens: task.new_tokens });
+      rows.push(...sequences.tolist().map((row) => row.map(Number)));
+    }
+  }
+  await model.dispose();
+  return { task: name, rows };
+}
+
+const [exports, target] = process.argv.slice(2);
+Object.assign(hf.env, { allowRemoteModels: false, localModelPath: resolve(exports), useFSCache: false });
+const answers = {};
+for (const name of Object.keys(CLASSES)) {
+  answers[`transformers.js, ${name}`] = await ask(name);
+}
+writeFileSync(target, JSON.stringify(answers));
