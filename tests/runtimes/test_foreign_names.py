@@ -1,0 +1,142 @@
+"""Binding, on graphs that are only an interface."""
+
+from pathlib import Path
+
+import onnx
+import pytest
+
+from onnxproof import OnnxproofError
+from onnxproof.core.graph_names import DYNAMIC_AXES_KEY
+from onnxproof.core.signature import Axis, Decoding, Input, Output, Signature
+from onnxproof.runtimes.aliases import cache_name
+from onnxproof.runtimes.candidate import bind_candidate
+from onnxproof.runtimes.graph_file import GraphFile
+from onnxproof.runtimes.layout import layout_among
+
+AXES = {"batch_size": Axis("batch", 2), "length": Axis("length", 16)}
+IDS, MASK = Input("input_ids", "int64", "tokens", tuple(AXES)), Input("attention_mask", "int64", "mask", tuple(AXES))
+SEGMENTS = Input("token_type_ids", "int64", "segments", tuple(AXES))
+REPLY = Input("decoder_input_ids", "int64", "tokens", tuple(AXES))
+LOGITS = (Output("logits"),)
+FILL_MASK = Signature("fill-mask", (IDS, MASK), LOGITS, AXES)
+DECODER = Signature("text-generation", (IDS, MASK), LOGITS, AXES, Decoding("input_ids", True, False))
+SEQ2SEQ = Signature("text2text-generation", (IDS, MASK, REPLY), LOGITS, AXES, Decoding(REPLY.name, True, True))
+TEXT = "input_ids attention_mask"
+
+
+def graph(inputs, outputs, file="model.onnx", ours=False, shapes=None):
+    def value(name):
+        shape = (shapes or {}).get(name, ["rows", "length"])
+        kind = onnx.TensorProto.INT64 if len(shape) == 2 else onnx.TensorProto.FLOAT
+        return onnx.helper.make_tensor_value_info(name, kind, shape)
+
+    ports = ([value(name) for name in names.split()] for names in (inputs, outputs))
+    model = onnx.helper.make_model(onnx.helper.make_graph([], "interface", *ports))
+    onnx.helper.set_model_props(model, {DYNAMIC_AXES_KEY: "[]"} if ours else {})
+    return GraphFile(Path(file), model, {}, ())
+
+
+def bound(*graphs, signature=FILL_MASK, names=()):
+    layout = layout_among(Path(), [each.path.name for each in graphs], "here")
+    return bind_candidate(layout, list(graphs), signature, names)
+
+
+@pytest.mark.parametrize("name", ["input_ids:0", "serving_default_input_ids:0", "input.input_ids", "input_ids.1"])
+def test_a_decorated_name_is_bound_and_announced(name):
+    candidate = bound(graph(f"{name} attention_mask", "logits"))
+    assert candidate.routes[0].port_for("input_ids").name == name
+    assert candidate.notes == [f"model.onnx: the input {name} was bound to input_ids as a known alias."]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("input.cache.layers.11.keys", "past_key_values.11.key"),
+        ("cache.cross_attention_cache.layers.0.values", "past_key_values.0.encoder.value"),
+        ("cache.self_attention_cache.layers.1.keys", "past_key_values.1.decoder.key"),
+        ("past_key_values_2_value", "past_key_values.2.value"),
+        ("past_key_3:0", "past_key_values.3.key"),
+        ("past_0", None),
+        ("cache_position", None),
+        ("cache.layers.0.keys.scale", None),
+    ],
+)
+def test_cache_names(theirs, ours):
+    assert cache_name(theirs, "past_key_values") == ours
+
+
+@pytest.mark.parametrize("name", ["last_hidden_state", "token_embeddings", "last_hidden_state:0"])
+def test_another_tasks_output_fails_and_suggests_the_task(name):
+    (finding,) = bound(graph(TEXT, name)).findings
+    assert "lacks the output logits" in finding.message
+    assert "--task feature-extraction" in finding.message
+
+
+@pytest.mark.parametrize("name", ["pooler_output", "hidden_states.3", "present.0.key"])
+def test_a_known_name_never_stands_for_another(name):
+    assert not bound(graph(TEXT, name)).runnable
+
+
+@pytest.mark.parametrize("name", ["output", "logits:0"])
+def test_a_renamed_output_is_bound_only_in_anothers_graph(name):
+    assert bound(graph(TEXT, name)).routes[0].first.outputs["logits"].name == name
+    (finding,) = bound(graph(TEXT, name, ours=True)).findings
+    assert f"--map {name}=logits" in finding.message
+    assert bound(graph(TEXT, name, ours=True), names=[f"{name}=logits"]).runnable
+
+
+def test_an_input_that_can_be_none_of_the_originals_fails():
+    candidate = bound(graph("input_ids temperature", "logits", shapes={"temperature": [1]}))
+    assert [finding.kind for finding in candidate.findings] == ["input_count"]
+
+
+def test_only_a_sentence_embedder_may_lack_segment_ids():
+    signature = Signature("feature-extraction", (IDS, MASK, SEGMENTS), (Output("last_hidden_state"),), AXES)
+    assert bound(graph(TEXT, "last_hidden_state"), signature=signature).dropped_inputs == ["token_type_ids"]
+    embedder = bound(graph(TEXT, "token_embeddings sentence_embedding"), signature=signature)
+    assert embedder.dropped_inputs == []
+    assert "the output sentence_embedding" in [each.what for each in embedder.untested]
+
+
+@pytest.mark.parametrize(
+    ("names", "phrase"),
+    [
+        ([], "inputs ids could be input_ids.*--map ids=input_ids"),
+        (["ids"], "Write ONNX_NAME=NAME"),
+        (["idz=input_ids"], "Did you mean ids"),
+        (["ids=input_id"], "Did you mean input_ids"),
+        (["input_ids=ids"], "comes first: ids=input_ids"),
+        (["ids=logits"], "no input logits"),
+        (["ids=input_ids", "ids=attention_mask"], "to both"),
+        (["ids=input_ids", "attention_mask=input_ids"], "binds both"),
+        (["ids=attention_mask"], "own input attention_mask unfed"),
+        ({"ids": 0}, "as strings"),
+    ],
+)
+def test_an_unclear_or_bad_map_is_refused(names, phrase):
+    with pytest.raises(OnnxproofError, match=phrase):
+        bound(graph("ids attention_mask", "logits"), names=names)
+
+
+def test_a_decoder_may_name_its_inputs_as_the_whole_model_does():
+    decoder = graph("decoder_input_ids attention_mask encoder_outputs.last_hidden_state", "logits", "prefill.onnx")
+    candidate = bound(graph(TEXT, "last_hidden_state", "encoder_model.onnx"), decoder, signature=SEQ2SEQ)
+    assert list(candidate.routes[0].first.inputs) == ["input_ids", "encoder_attention_mask", "encoder_hidden_states"]
+
+
+CACHED = f"{TEXT} past_key_values.0.key", "logits present.0.key"
+
+
+@pytest.mark.parametrize(
+    ("half", "signature", "phrase"),
+    [
+        (graph(TEXT, "last_hidden_state", "encoder_model.onnx"), SEQ2SEQ, "only an encoder"),
+        (graph("input_ids encoder_hidden_states", "logits", "decoder_model.onnx"), SEQ2SEQ, "only a decoder"),
+        (graph(*CACHED, shapes={"past_key_values.0.key": ["rows", 2, 7, 8]}), DECODER, "length of its cache"),
+        (graph(*CACHED, shapes={"input_ids": ["rows", 7]}), DECODER, "length of its prompt"),
+        (graph(f"{TEXT} k0", "logits", shapes={"k0": ["rows", 2, "past", 8]}), DECODER, "k0=past_key_values.0.key"),
+    ],
+)
+def test_graphs_that_cannot_be_stepped_are_not_judged(half, signature, phrase):
+    with pytest.raises(OnnxproofError, match=phrase):
+        bound(half, signature=signature)
