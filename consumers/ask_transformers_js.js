@@ -14,26 +14,23 @@ const WAV_HEADER_BYTES = 44;
 
 const readTaskFile = (name) => readFileSync(new URL(`tasks/${name}`, import.meta.url));
 
-async function heard(files, folder) {
+async function heard(file, folder) {
   const extractor = await hf.AutoFeatureExtractor.from_pretrained(folder);
-  const features = [];
-  for (const file of files) {
-    const bytes = readTaskFile(file).subarray(WAV_HEADER_BYTES);
-    const clip = Float32Array.from({ length: bytes.length / 2 }, (_, index) => bytes.readInt16LE(2 * index) / 32768);
-    features.push((await extractor(clip)).input_features);
-  }
-  return { inputs: hf.cat(features, 0), language: "en", task: "transcribe" };
+  const bytes = readTaskFile(file).subarray(WAV_HEADER_BYTES);
+  const clip = Float32Array.from({ length: bytes.length / 2 }, (_, index) => bytes.readInt16LE(2 * index) / 32768);
+  return { inputs: (await extractor(clip)).input_features, language: "en", task: "transcribe" };
 }
 
-// The first input alone, then all as one batch.
+// The first input alone, then all as one batch. This client's Whisper takes only one clip a call.
 async function ask(name) {
   const task = JSON.parse(readTaskFile(`${name}.json`));
   const model = await CLASSES[name].from_pretrained(name, { dtype: "fp32" });
   const tokenizer = await hf.AutoTokenizer.from_pretrained(name);
   tokenizer.padding_side = name === "generation" ? "left" : "right";
   const rows = [];
-  for (const batch of [task.inputs.slice(0, 1), task.inputs]) {
-    const inputs = name === "speech" ? await heard(batch, name) : tokenizer(batch, { padding: true });
+  const batches = name === "speech" ? task.inputs.map((file) => [file]) : [task.inputs];
+  for (const batch of [task.inputs.slice(0, 1), ...batches]) {
+    const inputs = name === "speech" ? await heard(batch[0], name) : tokenizer(batch, { padding: true });
     if (name === "classification") {
       const { logits } = await model(inputs);
       rows.push(...logits.tolist().map((scores) => model.config.id2label[scores.indexOf(Math.max(...scores))]));
