@@ -1,0 +1,134 @@
+"""The originals: small random models of real architectures, and three published checkpoints."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+import torch
+import transformers as tf
+
+Family = Literal["text", "vision", "audio", "decoder", "encoder-decoder"]
+
+
+@dataclass(frozen=True)
+class Model:
+    """Random weights for the config with these `settings`, or else the checkpoint `hub_id`."""
+
+    family: Family
+    architecture: str
+    optimum_task: str
+    settings: dict[str, Any] | None = None
+    hub_id: str | None = None
+
+
+_LAYERS = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 48, "num_hidden_layers": 2}
+_TEXT = {"vocab_size": 1000, "max_position_embeddings": 256}
+_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+_WAV2VEC2 = {
+    "vocab_size": 32,
+    "conv_dim": (8, 8, 8),
+    "conv_kernel": (10, 8, 8),
+    "conv_stride": (5, 8, 8),
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+}
+_T5 = {"vocab_size": 1000, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
+_WHISPER = {
+    "vocab_size": 1000,
+    "d_model": 32,
+    "num_mel_bins": 80,
+    "max_source_positions": 30,
+    "max_target_positions": 64,
+    "decoder_start_token_id": 3,
+    "begin_suppress_tokens": None,
+    **{f"{side}_layers": 2 for side in ("encoder", "decoder")},
+    **{f"{side}_attention_heads": 4 for side in ("encoder", "decoder")},
+    **{f"{side}_ffn_dim": 48 for side in ("encoder", "decoder")},
+}
+
+# Optimum's transformers 4 reads these configs too, and would silently ignore a rotary base other than the default.
+MODELS = {
+    "bert": Model("text", "BertForQuestionAnswering", "question-answering", _LAYERS | _TEXT),
+    "distilbert": Model(
+        "text",
+        "DistilBertForSequenceClassification",
+        "text-classification",
+        _TEXT | {"dim": 32, "n_heads": 4, "hidden_dim": 48, "n_layers": 2, "num_labels": 3},
+    ),
+    "vit": Model(
+        "vision",
+        "ViTForImageClassification",
+        "image-classification",
+        _LAYERS | {"image_size": 32, "patch_size": 8, "num_labels": 10},
+    ),
+    "resnet": Model(
+        "vision",
+        "ResNetForImageClassification",
+        "image-classification",
+        {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [1, 1], "num_labels": 10},
+    ),
+    "wav2vec2": Model("audio", "Wav2Vec2ForCTC", "automatic-speech-recognition", _LAYERS | _WAV2VEC2),
+    "gpt2": Model(
+        "decoder",
+        "GPT2LMHeadModel",
+        "text-generation-with-past",
+        _TOKENS | {"vocab_size": 1000, "n_positions": 256, "n_embd": 32, "n_head": 4, "n_layer": 2},
+    ),
+    "mistral": Model(
+        "decoder",
+        "MistralForCausalLM",
+        "text-generation-with-past",
+        _LAYERS | _TEXT | _TOKENS | {"num_key_value_heads": 2, "head_dim": 8, "sliding_window": 48},
+    ),
+    "t5": Model(
+        "encoder-decoder",
+        "T5ForConditionalGeneration",
+        "text2text-generation-with-past",
+        _T5 | {"decoder_start_token_id": 0},
+    ),
+    "whisper": Model(
+        "encoder-decoder",
+        "WhisperForConditionalGeneration",
+        "automatic-speech-recognition-with-past",
+        _WHISPER | _TOKENS,
+    ),
+    "distilbert-sst2": Model(
+        "text",
+        "DistilBertForSequenceClassification",
+        "text-classification",
+        hub_id="distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    ),
+    "resnet-50": Model("vision", "ResNetForImageClassification", "image-classification", hub_id="microsoft/resnet-50"),
+    "distilgpt2": Model("decoder", "GPT2LMHeadModel", "text-generation-with-past", hub_id="distilbert/distilgpt2"),
+}
+
+
+@cache
+def load(name: str) -> Any:
+    model = MODELS[name]
+    architecture = getattr(tf, model.architecture)
+    if model.hub_id:
+        return architecture.from_pretrained(model.hub_id, dtype=torch.float32).eval()
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return _randomised(architecture(architecture.config_class(**model.settings)).eval())
+
+
+def as_users_give_it(name: str) -> Any:
+    """A published checkpoint goes by its name, so that its own tokenizer or processor is found."""
+    return MODELS[name].hub_id or load(name)
+
+
+@torch.no_grad()
+def _randomised(model: Any) -> Any:
+    """At their initial values, biases are zero and layers barely matter, so many faults would change nothing."""
+    for name, weight in model.named_parameters():
+        if weight.ndim > 1 and not name.endswith("original0"):  # weight normalisation's gain
+            weight.normal_(0, weight[0].numel() ** -0.5)
+        else:
+            weight.add_(0.1 * torch.randn_like(weight))
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.running_mean.normal_(0, 0.1)
+            module.running_var.uniform_(0.5, 1.5)
+    return model

@@ -1,0 +1,112 @@
+"""The results as Markdown, and their place in the documentation."""
+
+import os
+import platform
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from .models import MODELS
+from .peer import PeerErrors
+from .subjects import Export, Fault, Kind, Subject
+from .trials import Trial, is_located, is_right
+
+BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
+_ONLY_A_WARNING = {"AtolError", "OutputMatchError"}  # `optimum-cli export onnx` logs these and exits with 0
+
+
+@dataclass(frozen=True)
+class Result:
+    subject: Subject
+    trials: list[Trial]
+    optimum: PeerErrors = None
+
+    @property
+    def wrong_trials(self) -> list[Trial]:
+        return [trial for trial in self.trials if not is_right(self.subject, trial)]
+
+    @property
+    def optimum_right(self) -> list[bool]:
+        return [bool(error) == isinstance(self.subject, Fault) for error in self.optimum or ()]
+
+
+def summary(results: Sequence[Result]) -> str:
+    faults, exports = _of(Fault, results), _of(Export, results)
+    rows = [("Faults caught", *_scores(faults)), ("Correct exports passed", *_scores(exports))]
+    lines = [_table(("With every seed", "onnxproof", "Optimum"), rows), ""]
+    if caught := [result for result in faults if result.optimum and all(result.optimum_right)]:
+        warned = sum(set(result.optimum) <= _ONLY_A_WARNING for result in caught)
+        sometimes = sum(any(result.optimum_right) for result in faults) - len(caught)
+        lines.append(
+            f"Of Optimum's {len(caught)} catches, {warned} are warnings. It catches {sometimes} more with some seeds."
+        )
+    if any(trial.module for result in faults for trial in result.trials):
+        local = [result for result in faults if result.subject.module]
+        located = _share(local, lambda result: all(is_located(result.subject, trial) for trial in result.trials))
+        lines.append(f"The first finding names the module or its parent for {located} faults planted in one module.")
+    return "\n".join(lines).rstrip()
+
+
+def page(results: Sequence[Result], seeds: Sequence[int], command: str) -> str:
+    faults, exports = _of(Fault, results), _of(Export, results)
+    by_kind = {kind: [result for result in faults if result.subject.kind == kind] for kind in Kind}
+    kinds = [(kind, *_scores(group)) for kind, group in by_kind.items() if group]
+    each_fault = [
+        (f"`{result.subject.name}`", result.subject.model, kind, *_seeds_right(result))
+        for kind, group in by_kind.items()
+        for result in group
+    ]
+    each_export = [
+        (MODELS[result.subject.model].hub_id or result.subject.model, result.subject.exporter, *_seeds_right(result))
+        for result in exports
+    ]
+    sections = [
+        f"`{command}`, seeds {', '.join(map(str, seeds))}; {_machine()}.",
+        summary(results),
+        "### By kind",
+        _table(("Faults caught with every seed", "onnxproof", "Optimum"), kinds),
+        "### Each fault",
+        _table(("Fault", "Model", "Kind", "Seeds on which onnxproof fails it", "Optimum"), each_fault),
+        "### Each correct export",
+        _table(("Model", "Exporter", "Seeds on which onnxproof passes it", "Optimum"), each_export),
+    ]
+    return "\n\n".join(sections)
+
+
+def write_between_markers(document: Path, text: str) -> None:
+    before, rest = document.read_text().split(BEGIN)
+    _, after = rest.split(END)
+    document.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}")
+
+
+def _of(subject_class: type, results: Sequence[Result]) -> list[Result]:
+    return [result for result in results if isinstance(result.subject, subject_class)]
+
+
+def _scores(results: Sequence[Result]) -> tuple[str, str]:
+    taken = [result for result in results if result.optimum]
+    ours = _share(results, lambda result: not result.wrong_trials)
+    return ours, _share(taken, lambda result: all(result.optimum_right))
+
+
+def _seeds_right(result: Result) -> tuple[str, str]:
+    return _share(result.trials, lambda trial: is_right(result.subject, trial)), _share(result.optimum_right, bool)
+
+
+def _share(items: Sequence, counts: Callable[..., bool]) -> str:
+    return f"{sum(map(counts, items))} of {len(items)}" if items else "n/a"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    head, *body = (f"| {' | '.join(row)} |" for row in (header, *rows))
+    return "\n".join([head, "|" + "---|" * len(header), *body])
+
+
+def _machine() -> str:
+    described = Path("/proc/cpuinfo")
+    lines = described.read_text().splitlines() if described.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "onnxruntime"))
+    return f"{cores} cores of {names[0] if names else platform.machine()}; {libraries}"
