@@ -23,7 +23,7 @@ def qwen(kinds):
 
 @pytest.mark.parametrize(
     ("kinds", "expected"),
-    [("f" * 80, (1, 1, 3)), ("sf" * 4, (1, 2, 6)), ("fff" + "s" * 5, (3, 1, 5)), ("sfsffsss", None), ("fff", None)],
+    [("f" * 80, (1, 1, 3)), ("sf" * 4, (1, 2, 6)), ("fff" + "s" * 5, (3, 1, 5)), ("sfsffssf", None), ("fff", None)],
 )
 def test_one_period_is_found_from_the_structure(kinds, expected):
     assert list(find_stacks(qwen(kinds))) == ([Stack("model.layers", len(kinds), *expected)] if expected else [])

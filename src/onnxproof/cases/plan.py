@@ -62,7 +62,7 @@ class Plan:
         if len(ordered) > _MOST_SUSPECTS and not self.thorough:
             self.untested.append(Untested(what=f"sizes around {ordered[_MOST_SUSPECTS:]}", why=_ADVICE))
             ordered = ordered[:_MOST_SUSPECTS]
-        for offset in (2, 0):  # an index above n first occurs at size n + 2
+        for offset in (0, 1, 2):  # an index above n first occurs at size n + 2
             candidates += [probe for number in ordered for probe in probes.at_suspect_size(signature, number + offset)]
         candidates += [probe for number in ordered for probe in probes.decoding_through(signature, number)]
         candidates.sort(key=self._work)

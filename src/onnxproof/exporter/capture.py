@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 import torch
 import torch.fx.experimental._config
+from torch.utils._sympy.functions import Mod, PythonMod
 
 from onnxproof.exporter.units import Unit
 
@@ -74,7 +75,7 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
         name: [_dimension(unit, name, index, _expression(size), symbols) for index, size in enumerate(shape)]
         for name, shape in zip(output_names, results, strict=False)
     }
-    return Captured(program, inputs, outputs, _bounds([size for shape in given for size in shape]))
+    return Captured(program, inputs, outputs, _bounds(program, [size for shape in given for size in shape]))
 
 
 def _expression(size: Any) -> Any:
@@ -95,11 +96,13 @@ def _dimension(unit: Unit, output: str, index: int, size: Any, symbols: dict[str
     return " ".join(symbols.get(term, term) for term in terms)
 
 
-def _bounds(sizes: list[Any]) -> list[int]:
+def _bounds(program: torch.export.ExportedProgram, sizes: list[Any]) -> list[int]:
     environment = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
     if environment is None:
         return []
     deferred = (check for checks in environment.deferred_runtime_asserts.values() for check in checks)
-    relations = (relation for guard in (*environment.guards, *deferred) for relation in guard.expr.atoms(sympy.Rel))
-    numbers = {abs(int(side)) for relation in relations for side in relation.args if side.is_Integer}
+    tests = (test for guard in (*environment.guards, *deferred) for test in guard.expr.atoms(sympy.Rel, Mod, PythonMod))
+    terms = [term for test in tests for term in test.args]
+    terms += [end for limits in program.range_constraints.values() for end in (limits.lower, limits.upper)]
+    numbers = {abs(int(term)) for term in terms if isinstance(term, sympy.Integer)}
     return sorted(number for number in numbers if 2 < number < 1 << 20)

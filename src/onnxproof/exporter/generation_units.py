@@ -10,7 +10,7 @@ from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
 from onnxproof.exporter.units import Axes, Unit, example_inputs, input_axes
-from onnxproof.sources.hf.generation import DecoderOriginal, EncoderDecoderOriginal
+from onnxproof.sources.hf.generation import DecoderOriginal, EncoderDecoderOriginal, cache_of
 from onnxproof.sources.pytorch.original import Tensors
 
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
@@ -22,7 +22,7 @@ def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
     past_length, length = _split(examples["input_ids"].shape[1])
     prompt = {name: tensor[:, :past_length] for name, tensor in examples.items()}
     _require_plain_cache(original.decode(prompt, None), signature)
-    past = dict(_entries(original.decode(prompt, cache_utils.DynamicCache()).past_key_values, names.PAST, ""))
+    past = dict(_entries(cache_of(original.decode(prompt, cache_utils.DynamicCache())), names.PAST, ""))
     examples = {
         name: _columns(tensor, length + past_length * (name == "attention_mask")) for name, tensor in examples.items()
     }
@@ -84,7 +84,7 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
     )
     own = ".decoder" if keeps_cross else ""
     first = decode(prompt, cache_utils.EncoderDecoderCache(cache_utils.DynamicCache(), cache_utils.DynamicCache()))
-    past = dict(_entries(first.past_key_values.self_attention_cache, names.PAST, own))
+    past = dict(_entries(cache_of(first).self_attention_cache, names.PAST, own))
 
     def forward(inputs: Tensors) -> Tensors:
         cache = cache_utils.EncoderDecoderCache(_filled([inputs[name] for name in past]), cache_utils.DynamicCache())
@@ -136,9 +136,7 @@ def _filled(tensors: list[torch.Tensor]) -> Any:
 
 
 def _require_plain_cache(result: Any, signature: Signature) -> None:
-    cache: Any = next(
-        (result[name] for name in ("past_key_values", "cache_params", "state", "mems") if name in result), None
-    )
+    cache = cache_of(result)
     cache = getattr(cache, "self_attention_cache", cache)
     if type(cache) is cache_utils.DynamicCache:
         kinds = sorted({type(layer).__name__ for layer in cache.layers if type(layer) not in _PLAIN_LAYERS})

@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 import onnxscript.optimizer
 import torch
+from onnx_ir.passes import common as passes
 
 from onnxproof.core.options import DEFAULT_OPSET
 from onnxproof.exporter.capture import ROOT, Captured, Dimension
@@ -31,14 +32,32 @@ def translate(captured: Captured, root: torch.nn.Module, opset: int) -> onnx.Mod
     assert program is not None
     model = program.model
     weights = _weights_as_inputs(model.graph, root)
-    # Folding a Resize runs it in Python, for minutes.
-    onnxscript.optimizer.optimize_ir(model, should_fold=lambda node: False if node.op_type == "Resize" else None)
+    _simplify(model)
     _name_after_modules(model.graph, weights)
     proto = ir.serde.serialize_model(model)
     if opset < DEFAULT_OPSET:
         proto = lower_opset(proto, opset)
     _tidy(proto, captured, weights)
     return proto
+
+
+def _simplify(model: ir.Model) -> None:
+    """onnxscript's optimiser without its pattern rules, which take most of its time and which runtimes have too."""
+    passes.InlinePass()(model)
+    # Folding a Resize runs it in Python, for minutes.
+    onnxscript.optimizer.fold_constants(
+        model, onnx_shape_inference=True, should_fold=lambda node: False if node.op_type == "Resize" else None
+    )
+    ir.passes.Sequential(
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.LiftSubgraphInitializersToMainGraphPass(),
+        passes.DeduplicateInitializersPass(),
+        passes.CommonSubexpressionEliminationPass(),
+        passes.OutputFixPass(),
+        passes.NameFixPass(),
+    )(model)
 
 
 def _weights_as_inputs(graph: ir.Graph, root: torch.nn.Module) -> set[str]:

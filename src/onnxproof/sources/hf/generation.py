@@ -12,11 +12,22 @@ from onnxproof.core.encoder_memo import EncoderMemo
 from onnxproof.core.graph_names import DECODER_TOKENS, ENCODER_RESULT
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
-from onnxproof.sources.hf.inputs import InputMaker, Interface
+from onnxproof.sources.hf.inputs import InputMaker, Interface, forward_parameters
 from onnxproof.sources.hf.original import TransformersOriginal
 from onnxproof.sources.pytorch.original import Tensors
 
 _SAMPLE_REPLY = "It was late, and nobody on the platform had the heart to say so aloud."
+
+
+def cache_keyword(model: Any) -> str:
+    """transformers is renaming `past_key_values` to `cache`."""
+    return "cache" if "cache" in forward_parameters(model) else "past_key_values"
+
+
+def cache_of(result: Any) -> Any:
+    return next(
+        (result[name] for name in ("cache", "past_key_values", "cache_params", "state", "mems") if name in result), None
+    )
 
 
 class DecoderOriginal(TransformersOriginal):
@@ -26,7 +37,7 @@ class DecoderOriginal(TransformersOriginal):
         return maker.for_decoder()
 
     def decode(self, inputs: Tensors, cache: Any) -> Any:
-        return self.model(**inputs, past_key_values=cache, use_cache=True, return_dict=True)
+        return self.model(**inputs, **{cache_keyword(self.model): cache}, use_cache=True, return_dict=True)
 
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
         if not case.steps:
@@ -39,7 +50,7 @@ class DecoderOriginal(TransformersOriginal):
                 for name, value in inputs.items()
             }
             result = self.decode(step, cache)
-            cache = result.past_key_values
+            cache = cache_of(result)
             yield {"logits": result.logits}
 
 
@@ -63,7 +74,7 @@ class EncoderDecoderOriginal(TransformersOriginal):
         return self.model(
             decoder_input_ids=tokens,
             encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
-            past_key_values=cache,
+            **{cache_keyword(self.model): cache},
             use_cache=cached,
             return_dict=True,
             **({} if mask is None else {"attention_mask": mask}),
@@ -79,7 +90,7 @@ class EncoderDecoderOriginal(TransformersOriginal):
                 inputs[DECODER_TOKENS][:, span], hidden, inputs.get("attention_mask"), cache, bool(case.steps)
             )
             yield {"logits": result.logits, **first}
-            cache, first = result.past_key_values, {}
+            cache, first = cache_of(result), {}
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         arrays = super().preprocess(batch)

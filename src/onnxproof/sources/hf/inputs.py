@@ -30,7 +30,7 @@ class InputMaker:
         self._model, self._task, self._processors, self._shapes = model, task, processors, shapes
         self._config = model.config
         self._quirk = quirk_of(model.config.model_type)
-        self._parameters = _forward_parameters(model) - set(self._quirk.without)
+        self._parameters = forward_parameters(model) - set(self._quirk.without)
 
     def for_one_graph(self) -> Iterator[Interface]:
         """The likeliest first."""
@@ -194,7 +194,7 @@ class InputMaker:
             yield Interface((features,), batch | ({length: frames} if length in shape else {}))
 
 
-def _forward_parameters(model: Any) -> set[str]:
+def forward_parameters(model: Any) -> set[str]:
     """A subclass may take `**kwargs` and hand them on, so look further up until the names appear."""
     for base in type(model).__mro__:
         parameters = inspect.signature(getattr(base, "forward", model.forward)).parameters.values()

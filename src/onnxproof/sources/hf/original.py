@@ -201,11 +201,12 @@ class TransformersOriginal(TorchOriginal):
 
     def token_tables(self) -> Mapping[str, Array]:
         sizes = {spec.vocabulary.size for spec in self.describe().signature.inputs if spec.vocabulary}
-        return {
-            name: module.weight.detach().numpy()
+        distinct = {
+            module.weight.data_ptr(): (name, module.weight.detach().numpy())
             for name, module in self.module.named_modules()
             if isinstance(module, torch.nn.Embedding) and module.num_embeddings in sizes
         }
+        return dict(distinct.values())
 
     def complete_side_files(self, folder: Path) -> None:
         complete_side_files(self.model, self._processors, self.describe().signature, folder)
