@@ -56,6 +56,7 @@ class Finding(Record):
     module: str | None = None
     stage: Stage | None = None
     route: str | None = None
+    runtime: str | None = None
     step: int | None = None
     cases: tuple[str, ...] = ()
 
@@ -71,6 +72,7 @@ class Measurement(Record):
     route: str
     rule: str
     agrees: bool
+    runtime: str | None = None
     error: float | None = None
     limit: float | None = None
     noise: float | None = None

@@ -1,29 +1,72 @@
-"""Runs a graph on ONNX Runtime, at its default level of optimisation."""
+"""Runs a graph on ONNX Runtime, on the provider that was asked for and on no other."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from onnxproof.core.case import Array, Arrays
+from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DATA_SUFFIX
+from onnxproof.runtimes.providers import CPU, Provider, imported_onnxruntime
+from onnxproof.runtimes.session import UnsupportedError
 
 # Packing copies every weight out of the mapped file. Results are the same without it, only later.
 _LARGEST_PACKED = 1 << 31
+_FATAL_ONLY = 4
 
 
 class OnnxRuntimeSession:
-    def __init__(self, path: Path) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-        import onnxruntime
+    """`content` stands in for the file's own, and its external data is then looked for in the folder of `path`."""
 
-        onnxruntime.disable_telemetry_events()
+    def __init__(
+        self, path: Path, provider: Provider = CPU, *, optimised: bool = True, content: bytes | None = None
+    ) -> None:
+        onnxruntime = imported_onnxruntime()
+        self._provider, self._path = provider, path
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         data = path.with_name(path.name + DATA_SUFFIX)
         if data.is_file() and data.stat().st_size > _LARGEST_PACKED:
             options.add_session_config_entry("session.disable_prepacking", "1")
-        self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        if not optimised:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.log_severity_level = _FATAL_ONLY  # originals are tried at sizes that they may refuse
+        if content is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        if provider != CPU:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(
+                content or path, options, providers=[(provider.name, provider.options)], enable_fallback=0
+            )
+        except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
+            raise UnsupportedError(first_line(error)) from error
+        self._session.disable_fallback()
+        if provider != CPU:
+            self._require_provider()
+            self._require_work_on_provider()
+
+    @property
+    def output_types(self) -> dict[str, str]:
+        return {output.name: output.type for output in self._session.get_outputs()}
 
     def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
         results: list[Array] = self._session.run(list(outputs), feeds)
+        if self._provider != CPU:
+            self._require_provider()
         return results
+
+    def _require_provider(self) -> None:
+        if self._provider.name not in (active := self._session.get_providers()):
+            raise OnnxproofError(
+                f"ONNX Runtime fell back from {self._provider.name} to {active[0]}. "
+                "Check that provider's device, driver and libraries; --verbose shows ONNX Runtime's reason."
+            )
+
+    def _require_work_on_provider(self) -> None:
+        """A provider may leave some nodes to the CPU, as CUDA does with shapes, but not all."""
+        assignment = getattr(self._session, "get_provider_graph_assignment_info", None)  # from ONNX Runtime 1.24
+        if assignment and all(part.ep_name != self._provider.name for part in assignment()):
+            raise OnnxproofError(
+                f"{self._provider.name} takes no node of {self._path.name}, so ONNX Runtime would fall back to the "
+                "CPU for all of it. Choose another --provider."
+            )

@@ -12,15 +12,16 @@ from onnxproof.core.signature import Decoding
 from onnxproof.core.spool import Spooled
 from onnxproof.runtimes.binding import BoundGraph
 from onnxproof.runtimes.candidate import Route
-from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+from onnxproof.runtimes.fillers import filled_in
+from onnxproof.runtimes.session import Opener, Session
 
 
 class Pipeline:
     """A Runner. It holds the sessions of one route at a time."""
 
-    def __init__(self, decoding: Decoding | None) -> None:
-        self._decoding = decoding
-        self._sessions: dict[Path, OnnxRuntimeSession] = {}
+    def __init__(self, decoding: Decoding | None, open_session: Opener) -> None:
+        self._decoding, self._open_session = decoding, open_session
+        self._sessions: dict[Path, Session] = {}
         self._encoded: EncoderMemo[Array] = EncoderMemo()
 
     def open(self, route: Route) -> None:
@@ -29,11 +30,11 @@ class Pipeline:
         self._sessions = {path: session for path, session in self._sessions.items() if path in paths}
         for path in paths:
             if path not in self._sessions:
-                self._sessions[path] = OnnxRuntimeSession(path)
+                self._sessions[path] = self._open_session(path)
 
     def run(self, case: Case) -> Iterator[Arrays]:
         if self._decoding is None:
-            yield self._call(self._route.first, case.inputs)
+            yield self._in_one_go(case)
             return
         tokens = self._decoding.tokens
         context, once = self._context(case)
@@ -44,19 +45,29 @@ class Pipeline:
             yield pieces[0] | once | {"logits": logits[0] if len(logits) == 1 else np.concatenate(logits, axis=1)}
             once = {}
 
+    def _in_one_go(self, case: Case) -> Arrays:
+        route = self._route
+        if route.encoder is None:
+            return self._call(route.first, case.inputs)
+        context, once = self._through_encoder(route.encoder, case, names.DECODER_TOKENS)
+        return self._call(route.first, {"input_ids": case.inputs[names.DECODER_TOKENS]} | context) | once
+
     def _context(self, case: Case) -> tuple[Arrays, Arrays]:
         """What every step is fed besides its tokens, and the outputs that only the first step has."""
         assert self._decoding
-        encoder = self._route.encoder
+        if self._route.encoder:
+            return self._through_encoder(self._route.encoder, case, self._decoding.tokens)
         source = {name: array for name, array in case.inputs.items() if name != self._decoding.tokens}
-        if encoder is None:
-            return (source if self._decoding.has_encoder else {}), {}
+        return (source if self._decoding.has_encoder else {}), {}
+
+    def _through_encoder(self, encoder: BoundGraph, case: Case, tokens: str) -> tuple[Arrays, Arrays]:
+        source = {name: array for name, array in case.inputs.items() if name != tokens}
         hidden = self._encoded.recall(case, source, lambda: self._call(encoder, source)["last_hidden_state"])
         mask = source.get("attention_mask", np.ones(hidden.shape[:2], np.int64))
         return {names.ENCODER_STATES: hidden, names.ENCODER_MASK: mask}, {names.ENCODER_RESULT: hidden}
 
     def _pieces(self, span: slice) -> list[slice]:
-        if span.start and self._route.takes_one_token_a_step:
+        if self._route.takes_prompt_singly or (span.start and self._route.takes_one_token_a_step):
             return [slice(index, index + 1) for index in range(span.start, span.stop)]
         return [span]
 
@@ -75,8 +86,7 @@ class Pipeline:
             "cache_position": np.arange(fed.start, fed.stop),
             names.USE_CACHE_BRANCH: np.array([span.start > 0]),
         }
-        past = {name: cache[name] if name in cache else _empty(graph, name, len(tokens)) for name in graph.cache_inputs}
-        results = self._call(graph, feeds | context | past)
+        results = self._call(graph, feeds | context | cache)
         for name in graph.cache_outputs:
             present = results.pop(name)
             if not span.start or ".encoder." not in name:  # later steps give only placeholders for these
@@ -84,25 +94,16 @@ class Pipeline:
         return results if route.later else results | {"logits": results["logits"][:, span.start :]}
 
     def _call(self, graph: BoundGraph, inputs: Mapping[str, Array]) -> Arrays:
-        feeds = {
-            port.name: np.asarray(inputs[name] if name in inputs else _filled_in(name, inputs), port.dtype, order="C")
-            for name, port in graph.inputs.items()
-        }
+        feeds = {port.name: _fed(graph, name, inputs) for name, port in graph.inputs.items()}
         results = self._sessions[graph.path].run([port.name for port in graph.outputs.values()], feeds)
         return dict(zip(graph.outputs, results, strict=True))
 
 
-def _empty(graph: BoundGraph, name: str, rows: int) -> Array:
-    """As transformers.js makes it: the declared shape, with every other named axis 0."""
-    shape = graph.inputs[name].shape or (None,)
-    return np.zeros((rows, *(size if isinstance(size, int) else 0 for size in shape[1:])))
-
-
-def _filled_in(name: str, inputs: Mapping[str, Array]) -> Array:
-    shape = inputs.get("input_ids", next(iter(inputs.values()))).shape
-    if name == "position_ids":
-        return np.broadcast_to(np.arange(shape[-1]), shape)
-    return np.zeros(shape) if name == "token_type_ids" else np.ones(shape)
+def _fed(graph: BoundGraph, name: str, inputs: Mapping[str, Array]) -> Array:
+    array = inputs[name] if name in inputs else filled_in(name, graph.inputs, inputs)
+    if name in graph.channels_last:
+        array = np.moveaxis(array, 1, -1)
+    return np.asarray(array, graph.inputs[name].dtype, order="C")
 
 
 def open_route(pipeline: Pipeline, route: Route) -> None:

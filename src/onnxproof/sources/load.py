@@ -14,6 +14,11 @@ _SUPPORTED = {("transformers", "pt")}
 
 def require_loadable(checkpoint: Checkpoint) -> None:
     """Refuse, before any download, what cannot be loaded."""
+    if checkpoint.framework == "onnx":
+        raise OnnxproofError(
+            f"{checkpoint.source} is ONNX already. Give the checkpoint that it was made from, "
+            "or check it against another graph with `onnxproof verify`."
+        )
     if (checkpoint.library, checkpoint.framework) not in _SUPPORTED:
         hint = " Give --library-name transformers for its bare network." * (
             checkpoint.library == "sentence_transformers"

@@ -1,4 +1,4 @@
-"""The graphs' side of a verification, in a child process that is replaced if a case kills it."""
+"""The graphs on one runtime, in a child process that is replaced if a case kills it."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -6,31 +6,41 @@ from pathlib import Path
 from typing import Self
 
 from onnxproof.core.case import Case
-from onnxproof.core.errors import GraphError
 from onnxproof.core.processes.hosts import Child
 from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.signature import Decoding
 from onnxproof.core.spool import Spooled
 from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.pipeline import Pipeline, open_route, run_case
+from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
 
 _AHEAD = 3  # cases submitted beyond the one that is being measured
 
 
+class RefusedError(Exception):
+    """The runtime does not load the graph."""
+
+    def __init__(self, cause: WorkError) -> None:
+        super().__init__(cause.summary)
+        self.cause = cause
+
+
 class CandidateRuns:
-    def __init__(self, decoding: Decoding | None, spool: Path) -> None:
-        self._decoding, self._spool = decoding, spool
-        self._child = Child(Pipeline, decoding)
+    """The child starts when it is first needed, and `stop` frees its memory until it is needed again."""
+
+    def __init__(self, runtime: Runtime, decoding: Decoding | None, spool: Path) -> None:
+        self.runtime, self._decoding, self._spool = runtime, decoding, spool
+        self._started: Child[Pipeline] | None = None
         self._opening: tuple[Route, Future[None]] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._child.close()
+        self.stop()
 
     def run(self, route: Route, cases: Sequence[Case]) -> Iterator[Spooled | WorkError]:
-        """Each case's outputs, or what stopped it. Raises GraphError if the runtime refuses the graph."""
+        """Each case's outputs, or what stopped it. Raises RefusedError if the runtime refuses the graph."""
         pending: list[Future[Spooled]] = []
         for index in range(len(cases)):
             self._ensure_open(route)
@@ -39,7 +49,7 @@ class CandidateRuns:
             try:
                 yield pending.pop(0).result()
             except (ChildDiedError, OutOfMemoryError) as error:
-                self._replace_child()
+                self.stop()
                 pending = []
                 yield error
             except WorkError as error:
@@ -50,6 +60,22 @@ class CandidateRuns:
         if self._opening is None or self._opening[0] != route:
             self._opening = route, self._child.submit(open_route, route)
 
+    def stop(self) -> None:
+        if self._started:
+            self._started.close()
+        self._started, self._opening = None, None
+
+    def loads_by_default(self, route: Route) -> bool:
+        """Whether ONNX Runtime's CPU provider takes the graphs that this runtime refused."""
+        if self.runtime == DEFAULT_RUNTIME:
+            return False
+        with CandidateRuns(DEFAULT_RUNTIME, self._decoding, self._spool) as default:
+            try:
+                default._ensure_open(route)
+            except RefusedError:
+                return False
+        return True
+
     def _ensure_open(self, route: Route) -> None:
         self.preload(route)
         assert self._opening
@@ -58,9 +84,10 @@ class CandidateRuns:
         except OutOfMemoryError:
             raise
         except WorkError as error:
-            self._replace_child()
-            raise GraphError(f"The runtime cannot load {route.name}: {error}") from error
+            self.stop()
+            raise RefusedError(error) from error
 
-    def _replace_child(self) -> None:
-        self._child.close()
-        self._child, self._opening = Child(Pipeline, self._decoding), None
+    @property
+    def _child(self) -> Child[Pipeline]:
+        self._started = self._started or Child(Pipeline, self._decoding, self.runtime.open)
+        return self._started

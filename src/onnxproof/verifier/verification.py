@@ -1,21 +1,24 @@
 """Runs a suite on the graphs, and holds each result against the original's."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
-from onnxproof.core.errors import GraphError
 from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.spool import Spooled
 from onnxproof.runtimes.candidate import Candidate, Route
+from onnxproof.runtimes.registry import DEFAULT_RUNTIME
+from onnxproof.runtimes.session import UnsupportedError
 from onnxproof.runtimes.suspects import active_dropouts
-from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
 from onnxproof.verifier.exchanges import exchanged
-from onnxproof.verifier.judge import NOISE_MULTIPLE, Judge
+from onnxproof.verifier.judge import NOISE_MULTIPLE, Judge, Judgement
 from onnxproof.verifier.pairing import pair_up
 from onnxproof.verifier.reference import FLOAT32_EPSILON, RejectedError
+from onnxproof.verifier.runtime_plan import affordable
 from onnxproof.verifier.suite import Suite
 from onnxproof.verifier.tally import Outcome, Tally
 
@@ -24,8 +27,12 @@ _SAME_RESULT = NOISE_MULTIPLE * FLOAT32_EPSILON  # threads may add in another or
 
 
 class Verification:
-    def __init__(self, suite: Suite, candidate: Candidate, runs: CandidateRuns, progress: Progress) -> None:
-        self._suite, self._candidate, self._runs, self._progress = suite, candidate, runs, progress
+    def __init__(self, suite: Suite, candidate: Candidate, runs: Sequence[CandidateRuns], progress: Progress) -> None:
+        """`runs` has one entry for each runtime. They take turns, so that only one holds the weights."""
+        self._suite, self._candidate, self._all_runs, self._progress = suite, candidate, runs, progress
+        self._runs = runs[0]
+        self._passed_on: list[str] = []
+        self._cut_short: set[str] = set()
         self._reference, self._signature = suite.reference, suite.signature
         self._judge = Judge(suite.reference, suite.options.tolerances)
         self._tally = Tally(self._signature, list(candidate.untested), list(candidate.notes))
@@ -37,11 +44,13 @@ class Verification:
             tally.add_finding(finding)
         try:
             self._run_all()
-            findings = self._explained(tally.findings())
+            findings = [self._attributed(finding) for finding in self._explained(tally.findings())]
         except OutOfMemoryError as error:
             tally.obstacle = f"Memory ran out ({error}). Lower --budget, or use a machine with more memory."
             findings = tally.findings()
         tally.untested += self._suite.untested
+        tally.notes += self._suite.notes
+        tally.required = self._suite.required
         return tally.outcome(findings, (case.name for case in self._suite.essential))
 
     def _run_all(self) -> None:
@@ -51,16 +60,75 @@ class Verification:
         cases = [
             case for case in self._suite.cases if case.name not in self._suite.may_be_rejected or self._accepts(case)
         ]
-        for index, route in enumerate(self._candidate.routes):
-            try:
-                self._run_route(route, cases, index)
-            except GraphError as error:
-                self._tally.add_finding(Finding(kind="invalid_graph", message=str(error), route=route.name))
+        for runs in self._all_runs:
+            self._turn_to(runs)
+            self._run_runtime(cases)
         self._check_dropped_inputs()
         self._check_for_dropout()
         for graph in self._candidate.graphs:
             if complaint := graph.checker_complaint():
                 self._tally.notes.append(f"ONNX's checker objects to {graph.path.name}: {complaint}")
+
+    def _turn_to(self, runs: CandidateRuns) -> None:
+        if runs is not self._runs:
+            self._runs.stop()
+            self._runs = runs
+
+    def _run_runtime(self, planned: list[Case]) -> None:
+        tally, runtime = self._tally, self._runs.runtime
+        cases, untested = affordable(self._suite, planned, runtime)
+        tally.untested += untested
+        for index, route in enumerate(self._candidate.routes):
+            try:
+                self._run_route(route, cases, index)
+            except RefusedError as error:
+                self._note_refusal(route, error.cause)
+        troubled = {*self._cut_short, *(finding.runtime for finding in tally.findings())}
+        if runtime.name not in troubled and not self._original_is_random:
+            self._passed_on.append(runtime.label)
+
+    def _note_refusal(self, route: Route, cause: WorkError) -> None:
+        """A graph is invalid only if ONNX Runtime refuses it too."""
+        label, lacks = self._runs.runtime.label, isinstance(cause, UnsupportedError)
+        if self._runs.loads_by_default(route):
+            limit = "lacks an operator of" if lacks else "cannot load"
+            self._leave_untested(route.name, f"{label} {limit} {route.name}, which ONNX Runtime loads: {cause}")
+            return
+        limit = " It lacks an operator, so the graph may be right for another runtime." if lacks else ""
+        message = f"The runtime cannot load {route.name}: {cause}{limit}"
+        self._add_finding(Finding(kind="invalid_graph", message=message, route=route.name))
+
+    def _leave_untested(self, what: str, why: str) -> None:
+        tally = self._tally
+        self._cut_short.add(self._runs.runtime.name)
+        tally.untested.append(Untested(what=f"{what} on {self._runs.runtime.label}", why=why))
+        tally.obstacle = (
+            tally.obstacle or f"{why.rstrip('.')}. That is a limit of the runtime, not a fault of the graph."
+        )
+
+    def _add_finding(self, finding: Finding) -> None:
+        self._tally.add_finding(finding.model_copy(update={"runtime": self._runs.runtime.name}))
+
+    def _on_this_runtime(self, judgement: Judgement) -> Judgement:
+        update = {"runtime": self._runs.runtime.name}
+        measurement, finding = judgement.measurement, judgement.finding
+        return replace(
+            judgement,
+            measurement=measurement.model_copy(update=update) if measurement else None,
+            finding=finding.model_copy(update=update) if finding else None,
+        )
+
+    def _attributed(self, finding: Finding) -> Finding:
+        """Names the runtime wherever the user chose one, and blames it if the same graph passed on another."""
+        runtimes = [runs.runtime for runs in self._all_runs]
+        runtime = next((each for each in runtimes if each.name == finding.runtime), None)
+        if runtime is None or runtimes == [DEFAULT_RUNTIME]:
+            return finding
+        message = f"On {runtime.label}: {finding.message}"
+        if not self._passed_on:
+            return finding.model_copy(update={"message": message})
+        message = f"{message.rstrip('.')}. The same graph agrees on {' and '.join(self._passed_on)}."
+        return finding.model_copy(update={"message": message, "stage": "runtime"})
 
     def _accepts(self, case: Case) -> bool:
         try:
@@ -71,8 +139,13 @@ class Verification:
 
     def _run_route(self, route: Route, cases: list[Case], index: int) -> None:
         deaths, repeated = 0, None
+        activity = "Checking" if len(self._all_runs) == 1 else f"Checking on {self._runs.runtime.label}"
         for done, (case, actual) in enumerate(zip(cases, self._runs.run(route, cases), strict=True)):
-            self._progress("Checking", index * len(cases) + done, len(cases) * len(self._candidate.routes))
+            self._progress(activity, index * len(cases) + done, len(cases) * len(self._candidate.routes))
+            if isinstance(actual, UnsupportedError) and self._accepts(case):
+                why = f"{self._runs.runtime.label} lacks an operator that {route.name} needs: {actual}"
+                self._leave_untested(f"{case.name} and the {len(cases) - done - 1} cases after it", why)
+                return
             self._judge_case(route, case, actual)
             if isinstance(actual, Spooled):
                 if case is self._suite.repetition and repeated:
@@ -96,19 +169,20 @@ class Verification:
             tally.mark(case, "rejected", f"the original rejects the input ({error})")
             return
         if isinstance(actual, OutOfMemoryError):
+            self._cut_short.add(self._runs.runtime.name)
             tally.mark(case, "no_evidence", "the runtime ran out of memory")
             tally.obstacle = f"The runtime ran out of memory in the case {case.name}. Lower --budget, or add memory."
         elif isinstance(actual, WorkError):
             message = f"{route.name} crashes in the case {case.name}, which the original accepts: {actual}"
             tally.mark(case, "crashed", message)
-            tally.add_finding(Finding(kind="crash", message=message, case=case.name, route=route.name))
+            self._add_finding(Finding(kind="crash", message=message, case=case.name, route=route.name))
         else:
             for output in self._signature.outputs:
                 judgement = self._judge.judge(case, output, route.name, actual)
                 about_values = judgement.measurement is not None
                 if self._original_is_random and about_values:
                     judgement = replace(judgement, measurement=None, finding=None, doubt="the original is random")
-                tally.add(case, judgement)
+                tally.add(case, self._on_this_runtime(judgement))
 
     def _check_that_the_original_repeats(self) -> None:
         suite = self._suite
@@ -130,7 +204,7 @@ class Verification:
             if not same_shapes or not distance(pairs).error <= _SAME_RESULT:
                 message = f"{output.name} changes when the graph gets the same input twice. Is dropout left on?"
                 self._tally.mark(case, "differed", message)
-                self._tally.add_finding(
+                self._add_finding(
                     Finding(
                         kind="not_repeatable", message=message, case=case.name, output=output.name, route=route.name
                     )
@@ -175,6 +249,7 @@ class Verification:
         route = next((route for route in self._candidate.routes if route.name == worst.route), None)
         if case is None or route is None:
             return findings
+        self._turn_to(next(runs for runs in self._all_runs if runs.runtime.name == worst.runtime))
 
         def run(trial: Case) -> Spooled | None:
             result = next(self._runs.run(route, [trial]))

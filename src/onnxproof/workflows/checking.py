@@ -1,5 +1,6 @@
 """The verification stage, which `export` and `verify` share."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 from onnxproof.core.errors import GraphError
@@ -9,6 +10,7 @@ from onnxproof.core.signature import Signature
 from onnxproof.runtimes.candidate import bind_candidate
 from onnxproof.runtimes.graph_file import read_graph
 from onnxproof.runtimes.layout import Layout
+from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.reference import Reference
 from onnxproof.verifier.settings import CheckOptions
@@ -40,11 +42,15 @@ class Checker:
             graphs = [read_graph(path) for path in layout.paths]
         except GraphError as error:
             return invalid(error)
-        candidate = bind_candidate(layout, graphs, signature)
+        candidate = bind_candidate(layout, graphs, signature, self._options.run.names)
         if not candidate.runnable:
-            return failed_before_running(candidate.findings)
-        with CandidateRuns(candidate.signature.decoding, self._original.scratch) as runs:
-            runs.preload(candidate.routes[0])
+            return replace(failed_before_running(candidate.findings), notes=tuple(candidate.notes))
+        with ExitStack() as stack:
+            runs = [
+                stack.enter_context(CandidateRuns(runtime, candidate.signature.decoding, self._original.scratch))
+                for runtime in choose_runtimes(self._options.run)
+            ]
+            runs[0].preload(candidate.routes[0])
             outcome = Verification(self.prepare(candidate.signature), candidate, runs, self._progress).run()
         return replace(outcome, notes=(*self._original.description.notes, *outcome.notes))
 

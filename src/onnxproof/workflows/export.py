@@ -11,6 +11,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import Report
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
+from onnxproof.runtimes.readiness import require_ready
 from onnxproof.sources.original import complete_side_files
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.attempts import Attempts
@@ -25,6 +26,7 @@ def export_model(
 ) -> Report:
     """Returns whatever the verdict."""
     _refuse_contradictions(load, options)
+    require_ready(check.run)
     if check.given and not options.verify:
         raise OnnxproofError(
             "--inputs, --input-shapes and --val-range are for the verification, which --no-verify turns off. "

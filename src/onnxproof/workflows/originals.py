@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +11,12 @@ from pathlib import Path
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.processes.hosts import Host, ThisProcess, child_with_head_start
+from onnxproof.core.processes.hosts import Child, Host, ThisProcess, child_with_head_start
 from onnxproof.core.processes.messages import OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import fetch
+from onnxproof.onnx_originals.original import OnnxOriginal, read_original
 from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, require_loadable
 from onnxproof.sources.original import Description, Original, describe
 from onnxproof.sources.readable_folder import readable_folder
@@ -29,11 +30,20 @@ def detect_model(model: object, options: LoadOptions) -> Checkpoint:
     )
 
 
-def obtain(model: object, options: LoadOptions, progress: Progress) -> Checkpoint:
+def obtain(model: object, options: LoadOptions, progress: Progress, *, onnx_too: bool = False) -> Checkpoint:
     """Detected, on this machine, and checked."""
     checkpoint = detect_model(model, options)
-    require_loadable(checkpoint)
+    if not (onnx_too and checkpoint.framework == "onnx"):
+        require_loadable(checkpoint)
     return fetch(checkpoint, options.hub, progress)
+
+
+def detect_unless_invalid(model: object, options: LoadOptions) -> Checkpoint:
+    """An ONNX original that is itself damaged must not turn into a verdict on its copy."""
+    checkpoint = detect_model(model, options)
+    if checkpoint.framework == "onnx" and checkpoint.folder and checkpoint.weights:
+        read_original(checkpoint)
+    return checkpoint
 
 
 @dataclass
@@ -64,13 +74,18 @@ class OpenOriginal:
 
 
 @contextmanager
-def open_original(model: object, checkpoint: Checkpoint, options: LoadOptions) -> Iterator[OpenOriginal]:
+def open_original(
+    model: object, checkpoint: Checkpoint, options: LoadOptions, shapes: Mapping[str, Sequence[int]] | None = None
+) -> Iterator[OpenOriginal]:
+    """`shapes` are the user's, by input, for an ONNX original that accepts none that can be guessed."""
     with ExitStack() as stack:
         scratch = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxproof-", ignore_cleanup_errors=True))
         )
         loaded: Host[Original]
-        if isinstance(model, str | os.PathLike):
+        if checkpoint.framework == "onnx":
+            loaded = Child(OnnxOriginal, checkpoint, options.shapes, shapes or {})
+        elif isinstance(model, str | os.PathLike):
             loaded = child_with_head_start(load_original, checkpoint, options, readable_folder(checkpoint, scratch))
         else:
             loaded = ThisProcess(adopt_loaded(model, checkpoint, options))

@@ -11,11 +11,13 @@ from typing import Any
 from onnxproof.cases.plan import GIGA
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.report import FileRecord, Report, Subject
+from onnxproof.runtimes.registry import Runtime, choose_runtimes
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.suite import Suite
 from onnxproof.verifier.tally import Outcome
 
 _PACKAGES = ("onnxproof", "torch", "transformers", "onnx", "onnxscript", "onnxruntime", "onnxruntime-gpu", "numpy")
+_ONNX_RUNTIME_BUILDS = [f"onnxruntime{build}" for build in ("-gpu", "-directml", "-openvino", "-qnn", "-migraphx")]
 
 
 def make_report(outcome: Outcome, checkpoint: Checkpoint, reference: str | None, **fields: Any) -> Report:
@@ -34,7 +36,25 @@ def recorded_options(options: CheckOptions, suite: Suite | None) -> dict[str, An
     options = suite.options if suite else options
     budget = round(suite.budget / GIGA, 1) if suite else options.budget
     tolerances = {name: _for_json(value) for name, value in vars(options.tolerances).items() if value not in (None, {})}
-    return {"seed": options.seed, "budget_gflop": budget, "thorough": options.thorough, **tolerances}
+    runtimes = [_runtime_record(runtime) for runtime in choose_runtimes(options.run)]
+    return {
+        "seed": options.seed,
+        "budget_gflop": budget,
+        "thorough": options.thorough,
+        "runtimes": runtimes,
+        **tolerances,
+        **options.given.recorded(),
+    }
+
+
+def _runtime_record(runtime: Runtime) -> dict[str, Any]:
+    record: dict[str, Any] = {"name": runtime.name, "package": runtime.package}
+    if runtime.provider is None:
+        return record | {"version": _version(runtime.package)}
+    # Each build of ONNX Runtime is a package of another name.
+    package = next((name for name in _ONNX_RUNTIME_BUILDS if _version(name)), runtime.package)
+    provider = {"provider": runtime.provider.name, "device_id": runtime.provider.device_id}
+    return record | {"package": package, "version": _version(package)} | provider
 
 
 def _for_json(limit: object) -> object:
@@ -56,11 +76,13 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
 def _environment() -> dict[str, Any]:
-    packages = {}
-    for name in _PACKAGES:
-        try:
-            packages[name] = version(name)
-        except PackageNotFoundError:
-            continue
+    packages = {name: found for name in _PACKAGES if (found := _version(name))}
     return {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine(), **packages}

@@ -1,0 +1,1 @@
+"""Originals that are ONNX graphs themselves: a source, run by a runtime."""

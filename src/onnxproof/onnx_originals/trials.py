@@ -1,0 +1,124 @@
+"""Finds the sizes and values that a graph accepts, by running it: declarations promise too much and too little."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, islice
+
+import numpy as np
+
+from onnxproof.cases.build import build_case
+from onnxproof.cases.probes import Probe
+from onnxproof.core.case import Arrays, Case
+from onnxproof.core.errors import first_line
+from onnxproof.core.signature import Axis, Input, Signature
+
+_STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
+_MOST_GROUPS_TRIED = 64
+_FLOAT_RANGES = ((-2.5, 2.5), (-1.0, 1.0), (0.1, 2.5))
+_INTEGER_RANGES = ((-8, 40), (0, 40), (1, 40), (0, 9), (1, 4), (0, 1))
+
+
+class Trials:
+    """`template` has the inputs. `complaint` is the graph's objection to the first guess that it refused."""
+
+    def __init__(self, template: Signature, run: Callable[[Case], Arrays]) -> None:
+        self.template, self._run = template, run
+        self.complaint = ""
+        self._accepted: dict[frozenset[tuple[str, int]], bool] = {}
+
+    def result(self, sizes: Mapping[str, int], inputs: Sequence[Input] | None = None) -> Arrays | None:
+        axes = {name: Axis("length", size) for name, size in sizes.items()}
+        signature = replace(self.template, inputs=tuple(inputs or self.template.inputs), axes=axes)
+        case = build_case(signature, Probe("trial"), seed=0)
+        try:
+            return self._run(case)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            self.complaint = self.complaint or first_line(error)
+            return None
+
+    def accepts(self, sizes: Mapping[str, int]) -> bool:
+        key = frozenset(sizes.items())
+        if key not in self._accepted:
+            self._accepted[key] = self.result(sizes) is not None
+        return self._accepted[key]
+
+    def free_groups(self, usual: Mapping[str, int], axes: Iterable[str]) -> list[tuple[tuple[str, ...], int]]:
+        """The smallest sets of axes that can change together, each with the step by which its size can."""
+        by_size: dict[int, list[str]] = {}
+        for axis in axes:
+            by_size.setdefault(usual[axis], []).append(axis)
+        found = []
+        for left in by_size.values():
+            subsets = (group for count in range(2, len(left)) for group in combinations(tuple(left), count))
+            for group in [*((axis,) for axis in left), *islice(subsets, _MOST_GROUPS_TRIED), *self._alike(left)]:
+                if set(group) <= set(left) and (step := self._step(usual, group)):
+                    found.append((group, step))
+                    left = [axis for axis in left if axis not in group]
+            if left and (step := self._step(usual, left)):
+                found.append((tuple(left), step))
+        return found
+
+    def _alike(self, axes: Sequence[str]) -> list[tuple[str, ...]]:
+        """Axes in the same place of their inputs: with many inputs, these are beyond the subsets that are tried."""
+        groups: dict[int, dict[str, None]] = {}
+        for spec in self.template.inputs:
+            for index, axis in enumerate(spec.shape):
+                if axis in axes:
+                    groups.setdefault(index, {})[str(axis)] = None
+        return [tuple(group) for group in groups.values()]
+
+    def _step(self, usual: Mapping[str, int], group: Sequence[str]) -> int | None:
+        """Size 1 proves nothing, since it broadcasts against any other."""
+        size = usual[group[0]]
+        for step in _STEPS:
+            if size % step == 0:
+                others = [other for other in (size + step, size - step) if other > 1]
+                accepted = [self.accepts({**usual, **dict.fromkeys(group, other)}) for other in others]
+                # One side alone is enough at an end of the range, and is chance where strides round.
+                further = size + (2 * step if accepted[0] else -2 * step)
+                if all(accepted) or (
+                    any(accepted) and further > 1 and self.accepts({**usual, **dict.fromkeys(group, further)})
+                ):
+                    return step
+        return None
+
+    def minimum(self, usual: Mapping[str, int], group: Sequence[str], step: int) -> int:
+        refused, accepted = 0, usual[group[0]] // step
+        trial = 1
+        while accepted - refused > 1:
+            if self.accepts({**usual, **dict.fromkeys(group, trial * step)}):
+                accepted = trial
+            else:
+                refused = trial
+            trial = (refused + accepted) // 2
+        return accepted * step
+
+    def widened(self, sizes: Mapping[str, int]) -> tuple[Input, ...]:
+        """Each plain input with the widest range of values that the graph takes without more NaN or infinity."""
+        inputs = list(self.template.inputs)
+        allowed = _not_finite(self.result(sizes) or {})
+        for index, spec in enumerate(inputs):
+            for low, high in _wider_ranges(spec):
+                trial = [*inputs[:index], replace(spec, low=low, high=high), *inputs[index + 1 :]]
+                # A single draw of a small input says little about its range, so its ends are tried too.
+                ends = [[*trial[:index], replace(spec, low=end, high=end), *trial[index + 1 :]] for end in (low, high)]
+                results = (self.result(sizes, each) for each in (trial, *(ends if len(spec.shape) < 2 else ())))
+                if all(result is not None and _not_finite(result) <= allowed for result in results):
+                    inputs[index] = trial[index]
+                    break
+        return tuple(inputs)
+
+
+def _wider_ranges(spec: Input) -> Sequence[tuple[float, float]]:
+    dtype = np.dtype(spec.dtype)
+    if spec.role not in ("values", "pixels", "waveform") or spec.low == 0:  # 0 starts a range that is known
+        return ()
+    if dtype.kind == "f":
+        return _FLOAT_RANGES
+    limits = np.iinfo(dtype)
+    whole = [(limits.min, limits.max)] if dtype.itemsize == 1 else []
+    return [*whole, *((low, high) for low, high in _INTEGER_RANGES if low >= limits.min)]
+
+
+def _not_finite(results: Arrays) -> int:
+    return sum(int((~np.isfinite(array)).sum()) for array in results.values() if np.asarray(array).dtype.kind == "f")

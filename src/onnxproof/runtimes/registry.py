@@ -1,0 +1,90 @@
+"""The runtimes that can be named: our three, and those that other packages add through an entry point."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
+
+from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
+from onnxproof.runtimes.choices import RunOptions
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+from onnxproof.runtimes.providers import CPU, Provider, choose_provider
+from onnxproof.runtimes.session import CheckedSession, Opener, Session
+
+ENTRY_POINT_GROUP = "onnxproof.runtimes"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """`target` names the opener as an entry point does. `slowness` is how many times its work counts in the budget."""
+
+    name: str
+    target: str
+    package: str
+    provider: Provider | None = None
+    slowness: float = 1.0
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.provider.name})" if self.provider and self.provider != CPU else self.name
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.name in _BUILT_IN
+
+    def open(self, path: Path) -> Session:
+        if self.provider:
+            return OnnxRuntimeSession(path, self.provider)
+        return CheckedSession(self.name, self.opener(), path)
+
+    def opener(self) -> Opener:
+        advice = f"Reinstall {self.package}, or choose another --runtime."
+        try:
+            opener: Opener = EntryPoint(self.name, self.target, ENTRY_POINT_GROUP).load()
+        except Exception as error:
+            raise OnnxproofError(
+                f"The runtime {self.name} cannot be loaded from {self.target}: {first_line(error)}. {advice}"
+            ) from error
+        if not callable(opener):
+            raise OnnxproofError(f"The runtime {self.name} names {self.target}, which cannot be called. {advice}")
+        return opener
+
+
+DEFAULT_RUNTIME = Runtime("onnxruntime", f"{__package__}.onnx_runtime:OnnxRuntimeSession", "onnxruntime", CPU)
+_BUILT_IN = {
+    runtime.name: runtime
+    for runtime in (
+        DEFAULT_RUNTIME,
+        Runtime("reference", f"{__package__}.reference_evaluator:ReferenceSession", "onnx", slowness=25),
+        Runtime("openvino", f"{__package__}.openvino_runtime:OpenVinoSession", "openvino"),
+    )
+}
+
+
+def choose_runtimes(options: RunOptions) -> tuple[Runtime, ...]:
+    """Raises if one is unknown or not installed. It loads none of them."""
+    names = dict.fromkeys(name.strip().lower() for name in options.runtimes or [DEFAULT_RUNTIME.name])
+    runtimes = [_BUILT_IN.get(name) or _added(name) for name in names]
+    if "openvino" in names and find_spec("openvino") is None:
+        raise MissingExtraError.of("openvino", "--runtime openvino")
+    provider = choose_provider(options.provider, options.device)
+    if provider != CPU and DEFAULT_RUNTIME not in runtimes:
+        raise OnnxproofError("--provider and --device apply to ONNX Runtime alone. Add --runtime onnxruntime.")
+    return tuple(replace(runtime, provider=provider) if runtime.provider else runtime for runtime in runtimes)
+
+
+def _added(name: str) -> Runtime:
+    points = entry_points(group=ENTRY_POINT_GROUP)
+    found = {point.value: point.dist.name if point.dist else point.module for point in points if _named(point) == name}
+    if len(found) > 1:
+        raise OnnxproofError(f"{' and '.join(sorted(found.values()))} each add a runtime {name}. Uninstall one.")
+    if found:
+        return Runtime(name, *found.popitem())
+    known = list(dict.fromkeys([*_BUILT_IN, *sorted(map(_named, points))]))
+    near = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1, cutoff=0.5))
+    raise OnnxproofError(f"Unknown runtime '{name}'.{near} Choose from: {', '.join(known)}.")
+
+
+def _named(point: EntryPoint) -> str:
+    return point.name.lower()

@@ -1,0 +1,64 @@
+"""What every runtime offers, whoever wrote it, and the check that it does."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from onnxproof.core.case import Array, Arrays
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.processes.messages import WorkError
+
+
+class Session(Protocol):
+    """One loaded graph."""
+
+    def run(self, outputs: list[str], feeds: Arrays, /) -> Sequence[Array]:
+        """One array for each name in `outputs`, in that order."""
+        ...
+
+
+Opener = Callable[[Path], Session]
+
+
+class UnsupportedError(WorkError):
+    """The runtime lacks an operator or a type, which says nothing against the graph."""
+
+
+class CheckedSession:
+    """A runtime that breaks its contract must not make the graph look wrong, or right."""
+
+    def __init__(self, runtime: str, opener: Opener, path: Path) -> None:
+        self._runtime = runtime
+        try:
+            self._session = opener(path)
+        except NotImplementedError as error:
+            raise UnsupportedError(first_line(error)) from error
+        if not callable(getattr(self._session, "run", None)):
+            raise self._broken(f"it made a {type(self._session).__name__}, which has no method run(outputs, feeds)")
+
+    def run(self, outputs: list[str], feeds: Arrays) -> list[Array]:
+        # Copies both ways: a runtime may write into its inputs, or use an output's buffer again.
+        try:
+            results: object = self._session.run(list(outputs), {name: array.copy() for name, array in feeds.items()})
+        except NotImplementedError as error:
+            raise UnsupportedError(first_line(error)) from error
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next is None:
+                raise self._broken(f"run(outputs, feeds) cannot be called ({first_line(error)})") from error
+            raise
+        if not isinstance(results, list | tuple):
+            raise self._broken(f"run() gave a {type(results).__name__}, not a list of arrays")
+        if len(results) != len(outputs):
+            raise self._broken(f"run() gave {len(results)} arrays for {len(outputs)} outputs")
+        for name, result in zip(outputs, results, strict=True):
+            if not isinstance(result, np.ndarray | np.generic):
+                raise self._broken(f"run() gave a {type(result).__name__} for {name}, not a NumPy array")
+        return [np.array(result) for result in results]
+
+    def _broken(self, fault: str) -> OnnxproofError:
+        return OnnxproofError(
+            f"The runtime {self._runtime} breaks the contract of a runtime: {fault}. "
+            "Correct or upgrade its package, or choose another --runtime."
+        )
