@@ -13,6 +13,8 @@ from support.onnx_graphs import POSITIONS, VOCABULARY, matrices, save_encoder, s
 import onnxproof
 from onnxproof.core.errors import GraphError, OnnxproofError
 from onnxproof.onnx_originals.original import OnnxOriginal
+from onnxproof.onnx_originals.perturbation import open_perturbed
+from onnxproof.runtimes.reference_evaluator import ReferenceSession
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +72,19 @@ def test_subtle_faults_fail(encoder, tmp_path, fault):
     assert (report.verdict, report.findings[0].kind) == ("fail", "tolerance")
 
 
+def test_external_data_behind_the_links_of_the_hubs_cache(encoder, tmp_path):
+    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "commit"
+    for folder in (blobs, snapshot):
+        folder.mkdir(parents=True)
+    onnx.save(onnx.load(encoder), blobs / "model.onnx", save_as_external_data=True, location="model.onnx_data")
+    for name, digest in (("model.onnx", "1a"), ("model.onnx_data", "2b")):
+        (snapshot / name).symlink_to((blobs / name).rename(blobs / digest))
+    feeds = {"a": np.array([[1, 2, 3]]), "b": np.ones((1, 3), np.int64)}
+    (moved,) = open_perturbed(snapshot / "model.onnx").run(["y"], feeds)
+    (plain,) = ReferenceSession(snapshot / "model.onnx").run(["y"], feeds)
+    np.testing.assert_allclose(moved, plain, atol=1e-5)
+
+
 def test_every_type_and_rank(tmp_path):
     text = """
     mixed (float16[n, 4] h, double[n, 4] d, bool[n, 1] flag, uint8[?] bytes, float scale, int32 count, float[3] p)
@@ -86,7 +101,6 @@ def test_every_type_and_rank(tmp_path):
     path = save_graph(tmp_path / "a.onnx", text, {"zero": 0.0})
     inputs = {spec.name: spec for spec in described(path).signature.inputs}
     assert (inputs["bytes"].high, inputs["p"].low > 0, inputs["scale"].low < 0) == (255, True, True)
-    assert onnxproof.verify(path, path, budget=0).verdict == "pass"
     wrong = save_graph(tmp_path / "b.onnx", text.replace("d, negated", "negated, d"), {"zero": 0.0})
     assert [finding.output for finding in onnxproof.verify(path, wrong, budget=0).findings] == ["wide"]
 

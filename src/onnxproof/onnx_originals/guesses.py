@@ -26,7 +26,7 @@ _FLAGS = {
 
 def _meaning(spec: Input, index: int) -> str:
     name, rank = str(spec.shape[index]).lower(), len(spec.shape)
-    if "batch" in name or (index == 0 and rank > 1):
+    if "batch" in name or (index < rank - 1 and (index == 0 or spec.role == "tokens")):
         return "batch"
     if rank > 3 and spec.role in ("pixels", "values"):
         declares_channels = any(isinstance(size, int) for size in spec.shape[1:]) or "channel" in str(spec.shape[-1])

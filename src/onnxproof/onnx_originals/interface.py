@@ -26,7 +26,7 @@ def declared_signature(
         inputs, fixed = read_inputs(encoder.graph.inputs, encoder, side, given)
         own, own_fixed = _step_inputs(first, side)
         rows = inputs[0].shape[0] if isinstance(inputs[0].shape[0], str) else own[0].shape[0]
-        inputs.append(replace(own[0], name=names.DECODER_TOKENS, shape=(rows, "decoder_input_ids[1]")))
+        inputs.append(replace(own[0], name=names.DECODER_TOKENS, shape=(rows, "decoder_sequence_length")))
         fixed |= {str(rows): size for axis, size in own_fixed.items() if axis == own[0].shape[0]}
         outputs = [Output("logits"), Output(names.ENCODER_RESULT, optional=True)]
         decoding = Decoding(names.DECODER_TOKENS, cached=True, has_encoder=True)

@@ -16,7 +16,7 @@ from onnxproof.runtimes.linked_model import load_linked
 class Erf(OpRun):
     """The evaluator's own rounds to float32, whatever the type. It finds a replacement by the class's name."""
 
-    def _run(self, x: Array) -> tuple[Array]:  # type: ignore[override]
+    def _run(self, x: Array) -> tuple[Array]:
         return (np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape).astype(x.dtype),)
 
 
