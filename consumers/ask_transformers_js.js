@@ -21,6 +21,12 @@ async function heard(file, folder) {
   return { inputs: (await extractor(clip)).input_features, language: "en", task: "transcribe" };
 }
 
+// This client goes on decoding a finished row until the whole batch is done, where Python pads it.
+function upToEnd(row, promptLength, endId) {
+  const end = row.indexOf(endId, promptLength);
+  return end < 0 ? row : row.slice(0, end + 1);
+}
+
 // The first input alone, then all as one batch. This client's Whisper takes only one clip a call.
 async function ask(name) {
   const task = JSON.parse(readTaskFile(`${name}.json`));
@@ -36,7 +42,8 @@ async function ask(name) {
       rows.push(...logits.tolist().map((scores) => model.config.id2label[scores.indexOf(Math.max(...scores))]));
     } else {
       const sequences = await model.generate({ ...inputs, do_sample: false, max_new_tokens: task.new_tokens });
-      rows.push(...sequences.tolist().map((row) => row.map(Number)));
+      const promptLength = name === "generation" ? inputs.input_ids.dims[1] : 1;
+      rows.push(...sequences.tolist().map((row) => upToEnd(row.map(Number), promptLength, tokenizer.eos_token_id)));
     }
   }
   await model.dispose();
