@@ -40,21 +40,21 @@ class Traced:
 def trace_part(original: "TorchOriginal", request: Request, part: Part) -> Traced:
     from onnxproof.exporter.tracing import trace
 
-    return trace(original, request, part)
+    return trace(original.for_export(), request, part)
 
 
 def write_part(original: "TorchOriginal", part: Part, traced: Traced, folder: Path) -> set[str]:
     """Returns the names of the weights that were written."""
     from onnxproof.exporter.files import write_files
 
-    return write_files(original.module, part, traced, folder)
+    return write_files(original.for_export().module, part, traced, folder)
 
 
 def prepare_tracer(original: "TorchOriginal", is_cached: Callable[[str], bool] | None) -> str | None:
     """Pay for the tracer's imports while the reference is still working out the signature. Returns the fingerprint."""
     from onnxproof.exporter.fingerprint import fingerprint
 
-    found = fingerprint(original.module) if is_cached else None
+    found = fingerprint(original.for_export().module) if is_cached else None
     import_module(
         "onnxproof.exporter.files" if is_cached and found and is_cached(found) else "onnxproof.exporter.tracing"
     )

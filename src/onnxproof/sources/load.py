@@ -1,15 +1,32 @@
 """Picks the module that loads each library's models. Frameworks are imported here, and only when needed."""
 
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 from onnxproof.core.checkpoint import Checkpoint, Evidence
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.errors import MissingExtraError, OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import canonical_task
 from onnxproof.detection.architectures import task_of_class
 from onnxproof.sources.original import Original
 
-_SUPPORTED = {("transformers", "pt")}
+
+@dataclass(frozen=True)
+class _Source:
+    """`module` has `load_checkpoint(checkpoint, options, folder)`, and `adopt_model(model, checkpoint, options)`."""
+
+    module: str
+    extra: str = ""
+    packages: tuple[str, ...] = ()
+    needs_task: bool = False
+
+
+_SOURCES: dict[tuple[str, str], _Source] = {
+    ("transformers", "pt"): _Source("hf.loading", needs_task=True),
+}
 
 
 def require_loadable(checkpoint: Checkpoint) -> None:
@@ -19,15 +36,15 @@ def require_loadable(checkpoint: Checkpoint) -> None:
             f"{checkpoint.source} is ONNX already. Give the checkpoint that it was made from, "
             "or check it against another graph with `onnxproof verify`."
         )
-    if (checkpoint.library, checkpoint.framework) not in _SUPPORTED:
-        hint = " Give --library-name transformers for its bare network." * (
-            checkpoint.library == "sentence_transformers"
-        )
+    source = _SOURCES.get((checkpoint.library, checkpoint.framework))
+    if source is None:
         raise OnnxproofError(
-            f"{checkpoint.source} is a {checkpoint.library} model with {checkpoint.framework} weights. "
-            f"onnxproof loads transformers models with PyTorch weights.{hint}"
+            f"{checkpoint.source} cannot be loaded by {checkpoint.library} from {checkpoint.framework} weights. "
+            "Check --framework and --library-name; `onnxproof detect` shows what was found."
         )
-    if checkpoint.task is None:
+    if not all(map(find_spec, source.packages)):
+        raise MissingExtraError.of(source.extra, f"{checkpoint.source}, a {checkpoint.library} model,")
+    if source.needs_task and checkpoint.task is None:
         raise OnnxproofError(
             f"The task of {checkpoint.source} cannot be inferred. Specify it with --task (task= in Python), "
             "such as --task feature-extraction."
@@ -36,12 +53,16 @@ def require_loadable(checkpoint: Checkpoint) -> None:
 
 def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> Original:
     """Runs in a child process, which is forked afterwards."""
-    from onnxproof.sources.pytorch.threads import stay_forkable
+    if checkpoint.library not in ("keras", "tensorflow"):
+        from onnxproof.sources.pytorch.threads import stay_forkable
 
-    stay_forkable()
-    from onnxproof.sources.hf.loading import load_checkpoint
+        stay_forkable()
+    original: Original = _module(checkpoint).load_checkpoint(checkpoint, options, folder)
+    return original
 
-    return load_checkpoint(checkpoint, options, folder)
+
+def _module(checkpoint: Checkpoint) -> ModuleType:
+    return import_module(f"{__package__}.{_SOURCES[checkpoint.library, checkpoint.framework].module}")
 
 
 def detect_loaded(model: object, task: str | None) -> Checkpoint:
@@ -69,6 +90,5 @@ def detect_loaded(model: object, task: str | None) -> Checkpoint:
 
 def adopt_loaded(model: object, checkpoint: Checkpoint, options: LoadOptions) -> Original:
     """An original made from the caller's model, which is itself never changed."""
-    from onnxproof.sources.hf.loading import adopt_model
-
-    return adopt_model(model, checkpoint, options)
+    original: Original = _module(checkpoint).adopt_model(model, checkpoint, options)
+    return original

@@ -108,8 +108,13 @@ class Suite:
         def work(case: Case) -> float:
             return signature.estimate_work(signature.sizes_of(case.shapes), calls=0)
 
-        ordinary = 0.4 * signature.estimate_work(probes.one_row(signature), calls=0)
-        ranked = sorted(self.essential, key=lambda case: (bool(case.steps), work(case) < ordinary, work(case)))
+        def is_tiny(case: Case) -> bool:
+            sizes = signature.sizes_of(case.shapes).items()
+            return any(
+                3 * size < signature.axes[name].size for name, size in sizes if signature.axes[name].kind != "batch"
+            )
+
+        ranked = sorted(self.essential, key=lambda case: (bool(case.steps), is_tiny(case), work(case)))
         return ranked[:_CALIBRATION_CASES]
 
 

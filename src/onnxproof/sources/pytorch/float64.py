@@ -1,9 +1,11 @@
 """Runs a float32 model in float64, one operation at a time, so that no float64 copy of it is held."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _aten = torch.ops.aten
@@ -11,7 +13,22 @@ _PRODUCTS = (_aten.mm.default, _aten.addmm.default)
 _BLOCK_ELEMENTS = 1 << 19
 
 
-class Float64(TorchDispatchMode):
+@contextmanager
+def in_float64() -> Iterator[None]:
+    with _WidenEarly(), _Widen():  # type: ignore[no-untyped-call]
+        yield
+
+
+class _WidenEarly(TorchFunctionMode):
+    """These compare their arguments' types before they reach the dispatcher."""
+
+    def __torch_function__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "").startswith(("conv", "lstm", "gru", "rnn")) and any(map(_has_float64, args)):
+            args = _cast(args, torch.float32, torch.float64)
+        return func(*args, **(kwargs or {}))
+
+
+class _Widen(TorchDispatchMode):
     """Whatever touches an activation is computed in float64.
 
     What is computed from integers alone stays in float32. Position buckets, for one, are defined by float32

@@ -14,7 +14,7 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.encoder_memo import EncoderMemo
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.original import Description
-from onnxproof.sources.pytorch.float64 import Float64
+from onnxproof.sources.pytorch.float64 import in_float64
 from onnxproof.sources.pytorch.perturbation import perturbed
 from onnxproof.sources.pytorch.state import restored_afterwards
 from onnxproof.sources.pytorch.threads import use_all_threads
@@ -36,6 +36,10 @@ class TorchOriginal(ABC):
     @abstractmethod
     def inspect(self) -> Description:
         """Work out the signature, by trying inputs where need be."""
+
+    def for_export(self) -> "TorchOriginal":
+        """What is traced, and whose weights are written. Making it must leave this original as it is."""
+        return self
 
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
         yield self.forward(inputs)
@@ -61,8 +65,7 @@ class TorchOriginal(ABC):
         return self._run(case, nullcontext(), self._memos["float32"])
 
     def run_precisely(self, case: Case) -> Iterator[Arrays]:
-        arithmetic = Float64()  # type: ignore[no-untyped-call]
-        steps = self._run(case, arithmetic, self._memos["float64"], np.float64)
+        steps = self._run(case, in_float64(), self._memos["float64"], np.float64)
         try:
             first = next(steps)
         except (RuntimeError, TypeError):  # an operator with no float64 kernel
