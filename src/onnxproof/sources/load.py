@@ -1,16 +1,18 @@
 """Picks the module that loads each library's models. Frameworks are imported here, and only when needed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from onnxproof.core.checkpoint import Checkpoint, Evidence
+from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, Library
 from onnxproof.core.errors import MissingExtraError, OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import canonical_task
-from onnxproof.detection.architectures import task_of_class
+from onnxproof.sources.loaded_tasks import transformers_task
 from onnxproof.sources.original import Original
 
 
@@ -27,6 +29,23 @@ class _Source:
 _SOURCES: dict[tuple[str, str], _Source] = {
     ("transformers", "pt"): _Source("hf.loading", needs_task=True),
 }
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """Model objects that derive from `base_class` of `package`. They are told by name, so nothing is imported."""
+
+    package: str
+    base_class: str
+    library: Library
+    framework: Framework = "pt"
+    task_of: Callable[[Any], str | None] = lambda _: None
+
+
+# The first row that fits wins, so a class comes before those that it derives from.
+_LOADED = (
+    _Loaded("transformers", "PreTrainedModel", "transformers", task_of=transformers_task),
+)  # fmt: skip
 
 
 def require_loadable(checkpoint: Checkpoint) -> None:
@@ -68,21 +87,22 @@ def _module(checkpoint: Checkpoint) -> ModuleType:
 def detect_loaded(model: object, task: str | None) -> Checkpoint:
     """What a model object is."""
     name = type(model).__name__
-    if not any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__):
-        raise OnnxproofError(f"Cannot use an object of type {name}. Give a transformers model, a folder or a Hub name.")
-    config = getattr(model, "config").to_dict()  # noqa: B009
-    # A user's subclass has its own name, and the task of the class that it derives from.
-    known = next(base for base in type(model).__mro__ if base.__module__.startswith("transformers"))
-    inferred = task_of_class(name if "PreTrainedModel" in known.__name__ else known.__name__, config)
+    lineage = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+    kind = next((kind for kind in _LOADED if (kind.package, kind.base_class) in lineage), None)
+    if kind is None:
+        libraries = ", ".join(dict.fromkeys(kind.package for kind in _LOADED))
+        raise OnnxproofError(
+            f"Cannot use an object of type {name}. Give a folder, a Hub name or a model of {libraries}."
+        )
     given = task not in (None, "auto")
     return Checkpoint(
         source=name,
-        framework="pt",
-        library="transformers",
-        task=canonical_task(str(task)) if given else inferred,
+        framework=kind.framework,
+        library=kind.library,
+        task=canonical_task(str(task)) if given else kind.task_of(model),
         evidence=(
-            Evidence("framework", f"{name} is a PyTorch module"),
-            Evidence("library", f"{name} is a PreTrainedModel"),
+            Evidence("framework", f"{name} is a {'PyTorch' if kind.framework == 'pt' else 'TensorFlow'} module"),
+            Evidence("library", f"{name} is a {kind.base_class} of {kind.package}"),
             Evidence("task", "given by the user" if given else f"from the class {name}"),
         ),
     )

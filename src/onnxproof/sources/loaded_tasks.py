@@ -1,0 +1,12 @@
+"""The task of a model object, told without importing its library."""
+
+from typing import Any
+
+from onnxproof.detection.architectures import task_of_class
+
+
+def transformers_task(model: Any) -> str | None:
+    # A user's subclass has its own name, and the task of the class that it derives from.
+    known = next(base for base in type(model).__mro__ if base.__module__.startswith("transformers"))
+    name = type(model).__name__ if "PreTrainedModel" in known.__name__ else known.__name__
+    return task_of_class(name, model.config.to_dict())
