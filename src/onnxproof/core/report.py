@@ -47,7 +47,11 @@ class Record(BaseModel):
 
 
 class Finding(Record):
-    """One fault. `cases` lists every case that showed it, and `case` is the worst of them."""
+    """One fault. `cases` lists every case that showed it, and `case` is the worst of them.
+
+    Diagnosis adds `module` and its `nodes`, `stage`, what it found there in words (`cause`), which inputs show the
+    fault (`condition`), and the smallest of those.
+    """
 
     kind: Kind
     message: str
@@ -59,6 +63,10 @@ class Finding(Record):
     runtime: str | None = None
     step: int | None = None
     cases: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    cause: str | None = None
+    condition: str | None = None
+    smallest_case: str | None = None
 
 
 class Measurement(Record):
@@ -95,6 +103,18 @@ class CaseResult(Record):
     steps: tuple[int, ...] = ()
     measurements: tuple[Measurement, ...] = ()
     detail: str | None = None
+
+
+class ModuleError(Record):
+    """One module of the original, in the order in which they finish.
+
+    `error` is the graph's at that point, and `own_error` what is left of it when the module gets the graph's inputs.
+    """
+
+    module: str
+    error: float | None = None
+    own_error: float | None = None
+    limit: float | None = None
 
 
 class Untested(Record):
@@ -138,6 +158,7 @@ class Report(Record):
     folder: str | None = None
     export: ExportRecord | None = None
     findings: tuple[Finding, ...] = ()
+    depth: tuple[ModuleError, ...] = ()
     untested: tuple[Untested, ...] = ()
     notes: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()

@@ -20,7 +20,7 @@ from onnxproof.workflows.checking import Checker
 from onnxproof.workflows.originals import OpenOriginal, explained
 from onnxproof.workflows.publishing import files_in
 from onnxproof.workflows.reporting import file_records
-from onnxproof.workflows.side_files import declare_external_data
+from onnxproof.workflows.side_files import complete_for_transformers_js
 
 _UNVERIFIED = Outcome(
     "unverified", "The export was not verified.", untested=(Untested(what="everything", why="--no-verify was given"),)
@@ -136,7 +136,7 @@ class Attempts:
         if random := sorted(written.intersection(self._original.description.unloaded)):
             raise random_weights_error(source, signature.task, random)
         if self._options.layout == "hub":
-            declare_external_data(self._root)
+            complete_for_transformers_js(self._root)
         with ThreadPoolExecutor(1) as background:
             hashed = background.submit(file_records, self._root, files_in(self._root))
             outcome = self.checker.check(find_layout(self._root), signature) if self._options.verify else _UNVERIFIED

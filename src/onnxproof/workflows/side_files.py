@@ -32,7 +32,7 @@ def copy_side_files(checkpoint: Checkpoint, folder: Path) -> None:
             shutil.copyfile(source, target)
 
 
-def declare_external_data(folder: Path) -> None:
+def complete_for_transformers_js(folder: Path) -> None:
     """Spells out what Python clients find by themselves and transformers.js reads only from the configs."""
     _declare_data_files(folder)
     _declare_decoder_depth(folder)
