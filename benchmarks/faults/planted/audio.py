@@ -20,7 +20,7 @@ def feature_normalisation_missing(graph: Graph) -> None:
     graph.change_result(f"{PROJECTION}.layer_norm/LayerNormalization", "wrong = Identity(operand)")
 
 
-@fault("wav2vec2", Kind.ONE_CASE, module=FIRST_CONVOLUTION)
+@fault("wav2vec2", Kind.THRESHOLD, module=FIRST_CONVOLUTION)
 def loud_samples_clipped(graph: Graph) -> None:
     """The processor scales sound to unit variance, so peaks lie well outside the range of raw sound."""
     graph.change_operand(f"{FIRST_CONVOLUTION}/Conv", 0, "wrong = Clip(right, low, high)", low=-3.0, high=3.0)

@@ -32,7 +32,7 @@ def squeeze_drops_a_batch_of_one(graph: Graph) -> None:
     graph.change_result("classifier/Gemm", "wrong = Squeeze(right)")
 
 
-@fault("resnet", Kind.ONE_CASE, module="resnet.embedder.pooler", witness=Witness(), hidden_on=Witness(image=(97, 97)))
+@fault("resnet", Kind.ONE_CASE, module="resnet.embedder.pooler", hidden_on=Witness(image=(97, 97)))
 def pooling_rounds_up(graph: Graph) -> None:
     graph.set_attribute("resnet.embedder.pooler/MaxPool", "ceil_mode", 1)
 
