@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: demo test lint test-slow bench-allclose
+.PHONY: demo test lint test-slow bench-allclose bench-faults
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
@@ -21,6 +21,9 @@ test-slow: .venv/installed-dev
 
 bench-allclose: .venv/installed
 	$(BIN)/python benchmarks/allclose.py
+
+bench-faults: .venv/installed .peers/optimum/installed
+	$(BIN)/python -m benchmarks.faults --write
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
