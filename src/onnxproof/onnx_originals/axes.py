@@ -1,35 +1,18 @@
 """From inputs with open dimensions to axes with their ranges."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from onnxproof.cases.probes import one_row
-from onnxproof.core.signature import Axis, Landmark, Signature
-from onnxproof.onnx_originals.guesses import kind_of
+from onnxproof.cases.trials import Trials
+from onnxproof.core.signature import Landmark, Signature
 from onnxproof.onnx_originals.side_files import SideFiles
-from onnxproof.onnx_originals.trials import Trials
 
 _MOST_TRIAL_WORK = 60e9
 _MOST_TRIAL_BYTES = 1 << 28
 _LARGEST_OFFSET = 2  # RoBERTa and BART leave the first rows of their position tables unused
 _WINDOW_FIELDS = ("sliding_window", "window_size", "local_attention", "relative_attention_max_distance")
 _LIMIT_FIELDS = ("max_position_embeddings", "n_positions", "max_target_positions")
-
-
-def with_axes(trials: Trials, usual: Mapping[str, int], open_axes: Sequence[str]) -> Signature:
-    """Dimensions that can only change together become one axis, under the first of their names."""
-    inputs = trials.widened(usual)
-    axes = {name: Axis(kind_of(name, inputs), size, dynamic=False) for name, size in usual.items()}
-    renamed: dict[int | str, str] = {}
-    for group, step in trials.free_groups(usual, open_axes):
-        least = trials.minimum(usual, group, step)
-        axes[group[0]] = replace(axes[group[0]], dynamic=True, minimum=least, multiple=step)
-        renamed |= dict.fromkeys(group[1:], group[0])
-    return replace(
-        trials.template,
-        inputs=tuple(replace(spec, shape=tuple(renamed.get(axis, axis) for axis in spec.shape)) for spec in inputs),
-        axes={name: axis for name, axis in axes.items() if name not in renamed},
-    )
 
 
 def with_limits(signature: Signature, trials: Trials, tables: Iterable[int], side: SideFiles) -> Signature:

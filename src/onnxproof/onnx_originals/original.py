@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from onnxproof.cases.build import shape_of
+from onnxproof.cases.trials import Trials, with_axes
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import GraphError, OnnxproofError, first_line
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output
-from onnxproof.onnx_originals.axes import with_axes, with_limits
-from onnxproof.onnx_originals.guesses import guesses
+from onnxproof.onnx_originals.axes import with_limits
+from onnxproof.onnx_originals.guesses import guesses, kind_of
 from onnxproof.onnx_originals.interface import declared_signature
 from onnxproof.onnx_originals.perturbation import open_perturbed
 from onnxproof.onnx_originals.side_files import SideFiles
-from onnxproof.onnx_originals.trials import Trials
 from onnxproof.onnx_originals.usage import Usage
 from onnxproof.onnx_originals.work import with_work
 from onnxproof.runtimes.candidate import bind_candidate
@@ -68,7 +68,7 @@ class OnnxOriginal:
         open_axes = list(declared.dynamic_axes)
         usual = self._accepted_sizes(trials, open_axes)
         signature = replace(
-            with_axes(trials, usual, open_axes), outputs=self._outputs(trials.result(usual) or {}, usual)
+            with_axes(trials, usual, open_axes, kind_of), outputs=self._outputs(trials.result(usual) or {}, usual)
         )
         usages = [self._usages[graph.path] for graph in (self._route.encoder, self._route.first) if graph]
         tables = {size for usage in usages for size in usage.position_tables()}

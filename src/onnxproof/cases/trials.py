@@ -10,7 +10,7 @@ from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import first_line
-from onnxproof.core.signature import Axis, Input, Signature
+from onnxproof.core.signature import Axis, AxisKind, Input, Signature
 
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
 _MOST_GROUPS_TRIED = 64
@@ -107,6 +107,27 @@ class Trials:
                     inputs[index] = trial[index]
                     break
         return tuple(inputs)
+
+
+def with_axes(
+    trials: Trials,
+    usual: Mapping[str, int],
+    open_axes: Sequence[str],
+    kind_of: Callable[[str, Sequence[Input]], AxisKind],
+) -> Signature:
+    """Dimensions that can only change together become one axis, under the first of their names."""
+    inputs = trials.widened(usual)
+    axes = {name: Axis(kind_of(name, inputs), size, dynamic=False) for name, size in usual.items()}
+    renamed: dict[int | str, str] = {}
+    for group, step in trials.free_groups(usual, open_axes):
+        least = trials.minimum(usual, group, step)
+        axes[group[0]] = replace(axes[group[0]], dynamic=True, minimum=least, multiple=step)
+        renamed |= dict.fromkeys(group[1:], group[0])
+    return replace(
+        trials.template,
+        inputs=tuple(replace(spec, shape=tuple(renamed.get(axis, axis) for axis in spec.shape)) for spec in inputs),
+        axes={name: axis for name, axis in axes.items() if name not in renamed},
+    )
 
 
 def _wider_ranges(spec: Input) -> Sequence[tuple[float, float]]:
