@@ -10,6 +10,7 @@ from onnxproof.core.signature import Signature
 
 if TYPE_CHECKING:
     from onnxproof.sources.pytorch.original import TorchOriginal
+    from onnxproof.sources.tensorflow.original import TensorFlowOriginal
 
 Part = Literal["model", "encoder", "decoder"]
 
@@ -30,7 +31,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Traced:
-    """A serialised weightless graph, and the stacks that were repeated in it."""
+    """A serialised graph, which from PyTorch is weightless, and the stacks that were repeated in it."""
 
     graph: bytes
     repeated: tuple[str, ...] = ()
@@ -59,3 +60,17 @@ def prepare_tracer(original: "TorchOriginal", is_cached: Callable[[str], bool] |
         "onnxproof.exporter.files" if is_cached and found and is_cached(found) else "onnxproof.exporter.tracing"
     )
     return found
+
+
+def convert_part(original: "TensorFlowOriginal", request: Request, part: Part) -> Traced:
+    from onnxproof.exporter.tensorflow.conversion import convert
+
+    return convert(original, request)
+
+
+def write_converted_part(original: "TensorFlowOriginal", part: Part, traced: Traced, folder: Path) -> set[str]:
+    """Names no weights, since TensorFlow loads all of them or none."""
+    from onnxproof.exporter.tensorflow.conversion import write_model
+
+    write_model(traced, folder)
+    return set()

@@ -1,15 +1,11 @@
 """From an original to a weightless graph: capture, translate, and repeat the layers that were left out."""
 
-import json
 import traceback
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import onnx
 import torch
 
-from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.signature import Signature
 from onnxproof.exporter.capture import capture
@@ -17,6 +13,7 @@ from onnxproof.exporter.patches import traceable
 from onnxproof.exporter.repeat import Stack, repeat_stack
 from onnxproof.exporter.request import Part, Request, Traced
 from onnxproof.exporter.stacks import find_stacks, shortened
+from onnxproof.exporter.stamp import stamp
 from onnxproof.exporter.translate import translate
 from onnxproof.exporter.units import Unit, whole_model
 from onnxproof.exporter.weightless import lay_out_weights
@@ -52,7 +49,7 @@ def _trace(
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     merge_tied(model.graph, root)
     lay_out_weights(model.graph)
-    _stamp(model, request, captured.bounds)
+    stamp(model, request.signature, captured.bounds)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
     return Traced(model.SerializeToString(), layers, note)
 
@@ -65,20 +62,6 @@ def _unit(original: Any, signature: Signature, part: Part) -> Unit:
     if part == "model":
         return units.decoder_with_cache(original, signature)
     return units.encoder(original, signature) if part == "encoder" else units.decoder_of_encoder(original, signature)
-
-
-def _stamp(model: onnx.ModelProto, request: Request, bounds: list[int]) -> None:
-    model.producer_name, model.producer_version = "onnxproof", version("onnxproof")
-    # The oldest that the opset allows, for old runtimes; functions came with 8.
-    model.ir_version = max(
-        onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True), 8 * bool(model.functions)
-    )
-    signature = request.signature
-    record = {
-        names.DYNAMIC_AXES_KEY: json.dumps(list(signature.dynamic_axes)),
-        names.TRACED_BOUNDS_KEY: json.dumps(bounds),
-    }
-    onnx.helper.set_model_props(model, record | ({names.TASK_KEY: signature.task} if signature.task else {}))
 
 
 def _root_cause(error: BaseException) -> BaseException:

@@ -28,6 +28,9 @@ class _Source:
 
 _SOURCES: dict[tuple[str, str], _Source] = {
     ("transformers", "pt"): _Source("hf.loading", needs_task=True),
+    ("transformers", "tf"): _Source("hf.loading", "h5py", ("h5py",), needs_task=True),
+    ("keras", "tf"): _Source("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx", "h5py")),
+    ("tensorflow", "tf"): _Source("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx")),
 }
 
 
@@ -45,6 +48,8 @@ class _Loaded:
 # The first row that fits wins, so a class comes before those that it derives from.
 _LOADED = (
     _Loaded("transformers", "PreTrainedModel", "transformers", task_of=transformers_task),
+    _Loaded("keras", "Model", "keras", "tf"),
+    _Loaded("tf_keras", "Model", "keras", "tf"),
 )  # fmt: skip
 
 
@@ -70,9 +75,14 @@ def require_loadable(checkpoint: Checkpoint) -> None:
         )
 
 
+def runs_on_tensorflow(checkpoint: Checkpoint) -> bool:
+    """transformers' TensorFlow weights do not: they are read into the PyTorch model."""
+    return checkpoint.library in ("keras", "tensorflow")
+
+
 def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> Original:
-    """Runs in a child process, which is forked afterwards."""
-    if checkpoint.library not in ("keras", "tensorflow"):
+    """Runs in a child process, which is forked afterwards if it holds a PyTorch model."""
+    if not runs_on_tensorflow(checkpoint):
         from onnxproof.sources.pytorch.threads import stay_forkable
 
         stay_forkable()

@@ -11,8 +11,17 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord, FileRecord, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.exporter.graph_cache import GraphCache
-from onnxproof.exporter.request import Request, Traced, prepare_tracer, trace_part, write_part
+from onnxproof.exporter.request import (
+    Request,
+    Traced,
+    convert_part,
+    prepare_tracer,
+    trace_part,
+    write_converted_part,
+    write_part,
+)
 from onnxproof.runtimes.layout import find_layout
+from onnxproof.sources.load import runs_on_tensorflow
 from onnxproof.sources.original import random_weights_error
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
@@ -55,10 +64,12 @@ class Attempts:
         self._original, self._root, self._graphs = original, root, graphs
         self._options, self._progress = options, progress
         self._tracers = [original.new_host()]
+        self._converts = runs_on_tensorflow(original.checkpoint)
         # Only a verification can show that a shortcut was sound.
-        self._takes_shortcuts = options.verify and not options.full_trace
+        self._takes_shortcuts = options.verify and not options.full_trace and not self._converts
         self._cache = GraphCache.of_user() if options.cache and self._takes_shortcuts else None
-        self._fingerprint = self._tracers[0].submit(prepare_tracer, self._cache and self._cache.knows)
+        if not self._converts:
+            self._fingerprint = self._tracers[0].submit(prepare_tracer, self._cache and self._cache.knows)
         self.checker = Checker(original, check, progress)
 
     def best(self, signature: Signature) -> Attempt:
@@ -116,12 +127,14 @@ class Attempts:
         self._progress("Tracing")
         if self._original.runs_here and self._options.verify:  # tracing sets flags of the whole process
             self.checker.prepare(request.signature)
+        trace = convert_part if self._converts else trace_part
         tracing = [
-            tracer.submit(trace_part, request, part) for tracer, part in zip(self._tracers, request.parts, strict=False)
+            tracer.submit(trace, request, part) for tracer, part in zip(self._tracers, request.parts, strict=False)
         ]
         if self._options.verify:
             self.checker.prepare(request.signature)
         advice = "Its code may branch on data, which torch.export cannot follow; --verbose shows the whole error."
+        advice = "--verbose shows the whole error." if self._converts else advice
         with explained(f"Exporting {self._original.checkpoint.source}", advice, _TraceError):
             return [future.result() for future in tracing]
 
@@ -130,7 +143,8 @@ class Attempts:
         source, signature = self._original.checkpoint.source, request.signature
         jobs = zip(self._tracers, request.parts, traced, strict=False)
         with explained(f"Writing the export of {source}", kind=_WriteError):
-            writing = [tracer.submit(write_part, part, each, self._graphs) for tracer, part, each in jobs]
+            write = write_converted_part if self._converts else write_part
+            writing = [tracer.submit(write, part, each, self._graphs) for tracer, part, each in jobs]
             wait(writing)
             written = set().union(*(future.result() for future in writing))
         if random := sorted(written.intersection(self._original.description.unloaded)):
@@ -142,7 +156,7 @@ class Attempts:
             outcome = self.checker.check(find_layout(self._root), signature) if self._options.verify else _UNVERIFIED
         repeated = tuple(stack for each in traced for stack in each.repeated)
         record = ExportRecord(
-            route="repeated_layers" if repeated else "full_trace",
+            route="tf2onnx" if self._converts else "repeated_layers" if repeated else "full_trace",
             repeated=repeated,
             opset=request.opset,
             dynamic_axes=tuple(signature.dynamic_axes),

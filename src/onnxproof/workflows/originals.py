@@ -4,20 +4,20 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.processes.hosts import Child, Host, ThisProcess, child_with_head_start
+from onnxproof.core.processes.hosts import Child, Host, ThisProcess, child_with_head_start, drop_head_start
 from onnxproof.core.processes.messages import OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import fetch
 from onnxproof.onnx_originals.original import OnnxOriginal, read_original
-from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, require_loadable
+from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, require_loadable, runs_on_tensorflow
 from onnxproof.sources.original import Description, Original, describe
 from onnxproof.sources.readable_folder import readable_folder
 
@@ -60,6 +60,8 @@ class OpenOriginal:
         return isinstance(self._loaded, ThisProcess)
 
     def new_host(self) -> Host[Original]:
+        if runs_on_tensorflow(self.checkpoint):  # its threads do not survive a fork, so the stages take turns
+            return self._loaded
         with explained(f"Loading {self.checkpoint.source}"):
             return self._stack.enter_context(self._loaded.clone())
 
@@ -70,7 +72,12 @@ class OpenOriginal:
     @cached_property
     def description(self) -> Description:
         with explained(f"Running {self.checkpoint.source}"):
-            return self.reference.call(describe)
+            description = self.reference.call(describe)
+        if self.checkpoint.framework == "tf" and not runs_on_tensorflow(self.checkpoint):
+            how = f"converted from {self.checkpoint.weights[0]}"
+            note = f"The reference was the PyTorch model, {how}. TensorFlow itself was not run."
+            return replace(description, reference=f"{description.reference}, {how}", notes=(*description.notes, note))
+        return description
 
 
 @contextmanager
@@ -86,6 +93,8 @@ def open_original(
         if checkpoint.framework == "onnx":
             loaded = Child(OnnxOriginal, checkpoint, options.shapes, shapes or {})
         elif isinstance(model, str | os.PathLike):
+            if runs_on_tensorflow(checkpoint):
+                drop_head_start()
             loaded = child_with_head_start(load_original, checkpoint, options, readable_folder(checkpoint, scratch))
         else:
             loaded = ThisProcess(adopt_loaded(model, checkpoint, options))

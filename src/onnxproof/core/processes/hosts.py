@@ -228,6 +228,13 @@ def head_start(module: str) -> Iterator[None]:
             _waiting.set(None)
 
 
+def drop_head_start() -> None:
+    """Stop the waiting child, whose imports have turned out to be the wrong ones."""
+    if child := _waiting.get():
+        _waiting.set(None)
+        child.close()
+
+
 def child_with_head_start(factory: Callable[..., Held], *arguments: object) -> Child[Held]:
     child = _waiting.get()
     if child is None:

@@ -22,16 +22,21 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
         model_class = class_for_task(config, checkpoint.task, trust)
-        model, outcome = model_class.from_pretrained(
-            folder,
-            dtype=torch.float32,
-            variant=checkpoint.variant,
-            use_safetensors=checkpoint.weights[0].endswith(".safetensors"),
-            weights_only=True,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-            **({"trust_remote_code": trust} if model_class.__name__.startswith("Auto") else {}),
-        )
+        if checkpoint.framework == "tf":
+            from onnxproof.sources.hf.tf_weights import load_from_h5
+
+            model, outcome = load_from_h5(model_class, config, checkpoint, folder, trust)
+        else:
+            model, outcome = model_class.from_pretrained(
+                folder,
+                dtype=torch.float32,
+                variant=checkpoint.variant,
+                use_safetensors=checkpoint.weights[0].endswith(".safetensors"),
+                weights_only=True,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+                **({"trust_remote_code": trust} if model_class.__name__.startswith("Auto") else {}),
+            )
     except (OnnxproofError, MemoryError):
         raise
     except Exception as error:

@@ -1,0 +1,1 @@
+"""From a TensorFlow original to a graph, through tf2onnx."""

@@ -1,0 +1,50 @@
+"""Gives a converted graph the original's names for its inputs and outputs, and names for their axes."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from onnxproof.core.graph_walk import all_graphs
+from onnxproof.core.signature import Signature
+
+
+def give_names(graph: onnx.GraphProto, signature: Signature, output_axes: Mapping[str, Sequence[int | str]]) -> None:
+    inputs = {f"input_{index}": spec.name for index, spec in enumerate(signature.inputs)}
+    outputs = {f"output_{index}": output.name for index, output in enumerate(signature.outputs)}
+    _rename(graph, inputs | outputs)
+    graph.output.sort(key=lambda value: list(outputs.values()).index(value.name))
+    for each in all_graphs(graph):
+        for value in (*each.input, *each.output, *each.value_info):
+            for dimension in value.type.tensor_type.shape.dim:
+                dimension.ClearField("dim_param")
+    for value in graph.input:
+        for dimension, axis in zip(value.type.tensor_type.shape.dim, signature.input(value.name).shape, strict=True):
+            if axis in signature.dynamic_axes:
+                dimension.dim_param = str(axis)
+    for value in graph.output:
+        _name_output_axes(value, output_axes[value.name])
+    graph.name, graph.doc_string = "main_graph", ""
+
+
+def _rename(graph: onnx.GraphProto, new: Mapping[str, str]) -> None:
+    """All at once, since one tensor's new name may be another's old one."""
+    for each in all_graphs(graph):
+        for value in (*each.input, *each.output, *each.value_info):
+            value.name = new.get(value.name, value.name)
+        for tensor in each.initializer:
+            tensor.name = new.get(tensor.name, tensor.name)
+        for node in each.node:
+            node.input[:] = [new.get(name, name) for name in node.input]
+            node.output[:] = [new.get(name, name) for name in node.output]
+
+
+def _name_output_axes(value: onnx.ValueInfoProto, axes: Sequence[int | str]) -> None:
+    """A size that stayed the same in a few runs may yet change, so only those that TensorFlow fixes are fixed."""
+    shape = value.type.tensor_type.shape
+    if len(shape.dim) != len(axes):
+        del shape.dim[:]
+        shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in axes)
+    shape.SetInParent()
+    for index, (dimension, axis) in enumerate(zip(shape.dim, axes, strict=True)):
+        if not dimension.HasField("dim_value"):
+            dimension.dim_param = axis if isinstance(axis, str) else f"{value.name}_axis_{index}"

@@ -1,0 +1,107 @@
+"""What a network's inputs are: their roles, their values, and names for their open axes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import isclose
+
+import numpy as np
+import tensorflow as tf
+
+from onnxproof.cases.trials import Trials
+from onnxproof.core.signature import AxisKind, Input, Vocabulary
+from onnxproof.sources.tensorflow.network import Network, Port
+from onnxproof.sources.tensorflow.saved_model import all_nodes
+
+BATCH, LENGTH = "batch_size", "sequence_length"
+_SIDES = ("depth", "height", "width")
+_CHANNELS = (1, 3, 4)
+_LARGEST_ID = 1 << 24  # the last whole number that float32 tells from the next
+_PIXEL_SCALES = (255, 127.5)
+
+
+def declared_inputs(network: Network) -> tuple[Input, ...]:
+    """The first input with an axis of some meaning gets its plain name, and later ones put their own name before it."""
+    has_pictures = any(map(_is_picture, network.ports))
+    takes_bytes = has_pictures and _rescales_pixels(network)
+    inputs: list[Input] = []
+    taken: set[str] = set()
+    for port in network.ports:
+        shape: list[int | str] = []
+        for size, meaning in zip(port.shape, _meanings(port), strict=True):
+            shared = meaning not in taken or (meaning == BATCH and network.has_one_batch_axis)
+            shape.append(size if size is not None else meaning if shared else f"{port.name}_{meaning}")
+        taken.update(map(str, shape))
+        kind = np.dtype(port.dtype).kind
+        # Ranges that nearly every model accepts; trials widen those that do not start at 0.
+        spec = Input(port.name, port.dtype, "values", tuple(shape), *{"f": (0.1, 1.0), "b": (0, 1)}.get(kind, (1, 1)))
+        if _is_picture(port):
+            spec = replace(spec, role="pixels")
+            spec = replace(spec, low=0, high=255) if takes_bytes or port.dtype == "uint8" else spec
+        elif port.name.endswith("mask"):
+            spec = replace(spec, role="mask", low=0, high=1) if len(shape) == 2 else spec
+        inputs.append(spec)
+    return tuple(inputs)
+
+
+def kind_of(axis: str, inputs: Sequence[Input] = ()) -> AxisKind:
+    return "batch" if axis.endswith(BATCH) else "side" if axis.endswith(_SIDES) else "length"
+
+
+def with_id_ranges(trials: Trials, sizes: Mapping[str, int], table_sizes: Sequence[int]) -> Iterator[Input]:
+    """An input that picks from a table is refused beyond its end, whatever its type: Keras ids are often floats."""
+    for spec in trials.template.inputs:
+        has_ids = spec.role == "values" and spec.dtype != "bool"
+        count = _id_count(trials, sizes, spec, table_sizes) if has_ids else None
+        if count is None:
+            yield spec
+        elif len(spec.shape) == 2 and spec.name.endswith(("type_ids", "segment_ids")):
+            yield replace(spec, role="segments", low=0, high=count - 1)
+        elif len(spec.shape) > 1:
+            yield replace(spec, role="tokens", vocabulary=Vocabulary(count))
+        else:
+            yield replace(spec, low=0, high=count - 1)
+
+
+def _id_count(trials: Trials, sizes: Mapping[str, int], spec: Input, table_sizes: Sequence[int]) -> int | None:
+    def accepts(value: int) -> bool:
+        inputs = [replace(each, low=value, high=value) if each is spec else each for each in trials.template.inputs]
+        return trials.result(sizes, inputs) is not None
+
+    limits = np.finfo(spec.dtype) if np.dtype(spec.dtype).kind == "f" else np.iinfo(spec.dtype)
+    accepted, refused = 0, min(int(limits.max), _LARGEST_ID)
+    if accepts(refused):
+        return None
+    while refused - accepted > 1:
+        likely = [value for size in table_sizes for value in (size - 1, size) if accepted < value < refused]
+        value = likely[len(likely) // 2] if likely else (accepted + refused) // 2
+        accepted, refused = (value, refused) if accepts(value) else (accepted, value)
+    return refused
+
+
+def _is_picture(port: Port) -> bool:
+    has_channels = len(port.shape) == 4 and (port.shape[3] in _CHANNELS or port.shape[1] in _CHANNELS)
+    return has_channels and port.dtype.startswith(("float", "uint8"))
+
+
+def _meanings(port: Port) -> list[str]:
+    rank = len(port.shape)
+    if rank == 4 and port.shape[1] in _CHANNELS and port.shape[3] not in _CHANNELS:
+        return [BATCH, "num_channels", "height", "width"]
+    if rank in (4, 5):
+        return [BATCH, *_SIDES[5 - rank :], "num_channels"]
+    return [BATCH, LENGTH, "feature_size", *(f"axis_{index}" for index in range(3, rank))][:rank]
+
+
+def _rescales_pixels(network: Network) -> bool:
+    """Whether the model divides by 255 or by half of it, and so takes pictures as they are stored."""
+    function, specs = network.as_function(port.shape for port in network.ports)
+    nodes = all_nodes(function.get_concrete_function(*specs).graph.as_graph_def())
+    divisors = {node.input[1].partition(":")[0] for node in nodes if node.op == "RealDiv"}
+    for node in (node for node in nodes if node.op == "Const"):
+        tensor = node.attr["value"].tensor
+        if not tensor.tensor_shape.dim and tf.as_dtype(tensor.dtype).is_floating:
+            value = float(tf.make_ndarray(tensor))
+            for scale in _PIXEL_SCALES:
+                if isclose(value, scale if node.name in divisors else 1 / scale, rel_tol=1e-3):
+                    return True
+    return False

@@ -1,0 +1,90 @@
+"""A TensorFlow model of any format, as a function from named tensors to named tensors."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from onnxproof.core.errors import OnnxproofError
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Network:
+    """`call` takes one tensor for each port. `epsilon` is that of the narrowest type in which it computes."""
+
+    description: str
+    ports: tuple[Port, ...]
+    call: Callable[[Sequence[Any]], dict[str, Any]]
+    variables: Sequence[Any]
+    has_one_batch_axis: bool
+    epsilon: float = float(np.finfo(np.float32).eps)
+
+    def as_function(self, shapes: Iterable[Sequence[int | None]]) -> tuple[Any, list[Any]]:
+        """A traced function and its specs. Its tensors are numbered, since TensorFlow allows few names."""
+        specs = [
+            tf.TensorSpec(shape, port.dtype, name=f"input_{index}")
+            for index, (port, shape) in enumerate(zip(self.ports, shapes, strict=True))
+        ]
+
+        def numbered(*tensors: Any) -> dict[str, Any]:
+            return {f"output_{index}": value for index, value in enumerate(self.call(tensors).values())}
+
+        # AutoGraph is slow and leaves files behind, and only a layer that branches on a tensor needs it.
+        function = tf.function(numbered, autograph=False)
+        try:
+            function.get_concrete_function(*specs)
+        except tf.errors.OperatorNotAllowedInGraphError:
+            function = tf.function(numbered)
+        return function, specs
+
+
+def read_port(source: str, name: str, dtype: Any, shape: Any) -> Port:
+    dtype, shape = tf.as_dtype(dtype), tf.TensorShape(shape)
+    if not _is_number(dtype):
+        raise OnnxproofError(
+            f"{source} takes {name} as {dtype.name}, and onnxproof can make only booleans, integers and floats. "
+            "Save the model without its text or file preprocessing."
+        )
+    if shape.rank is None:
+        raise OnnxproofError(f"{source} does not say how many axes {name} has. Save it with a shape for each input.")
+    return Port(name.removesuffix(":0"), dtype.name, tuple(shape.as_list()))
+
+
+def named_results(source: str, result: Any, names: Sequence[str], ports: Sequence[Port]) -> dict[str, Any]:
+    """A dictionary's keys name its tensors, and `names` any others. No name is used twice, or for an input."""
+    leaves = list(_leaves(result, ()))
+    in_order = len(names) == len(leaves) and not isinstance(result, Mapping)
+    named: dict[str, Any] = {}
+    for index, (path, value) in enumerate(leaves):
+        words = path if path and isinstance(path[0], str) else ("output", *path)
+        name = names[index] if in_order else "_".join(map(str, words))
+        while name in named or any(name == port.name for port in ports):
+            name += f"_{index}" if name in named else "_output"
+        if not isinstance(value, tf.Tensor) or not _is_number(value.dtype):
+            raise OnnxproofError(
+                f"{source} gives {name}, which is not a dense tensor of numbers and cannot be compared. "
+                "Save the model with plain tensors as outputs."
+            )
+        named[name] = value
+    return named
+
+
+def _leaves(value: Any, path: tuple[int | str, ...]) -> Iterator[tuple[tuple[int | str, ...], Any]]:
+    if isinstance(value, Mapping | list | tuple):
+        for key, inner in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(inner, (*path, key))
+    elif value is not None:
+        yield path, tf.convert_to_tensor(value) if hasattr(value, "assign") else value
+
+
+def _is_number(dtype: Any) -> bool:
+    return bool(dtype.is_bool or dtype.is_integer or dtype in (tf.float16, tf.float32, tf.float64))

@@ -1,0 +1,63 @@
+"""A SavedModel's serving signature as a network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.sources.tensorflow.network import Network, named_results, read_port
+
+_SERVING_TAG, _SERVING_SIGNATURE = "serve", "serving_default"
+_REACHING_OUTSIDE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "ReadFile", "WriteFile", "MatchingFiles")
+
+
+def operator_reaching_outside(folder: Path) -> str | None:
+    """An operator that calls Python or touches files, which loading alone could run."""
+    path = folder / "saved_model.pb"
+    try:
+        saved = SavedModel.FromString(path.read_bytes())
+    except DecodeError as error:
+        raise OnnxproofError(f"{path} is damaged, or is not a SavedModel. Copy or download it again.") from error
+    nodes = (node for each in saved.meta_graphs for node in all_nodes(each.graph_def))
+    return next((f"the operator {node.op}" for node in nodes if node.op in _REACHING_OUTSIDE), None)
+
+
+def all_nodes(graph_def: Any) -> list[Any]:
+    return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
+
+
+def load_saved_model(folder: Path, source: str) -> Network:
+    try:
+        loaded = tf.saved_model.load(str(folder), tags=[_SERVING_TAG])
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise OnnxproofError(
+            f"TensorFlow {tf.__version__} cannot load {source}: {first_line(error, 200).rstrip('.')}. "
+            "Check that saved_model.pb and its variables folder are complete."
+        ) from error
+    key = _signature_key(list(loaded.signatures), source)
+    signature = loaded.signatures[key]
+    specs = sorted(signature.structured_input_signature[1].items())
+    ports = tuple(read_port(source, name, spec.dtype, spec.shape) for name, spec in specs)
+
+    def call(tensors: Sequence[Any]) -> dict[str, Any]:
+        # Through `loaded`, which must stay alive: a signature holds its variables only weakly.
+        result = loaded.signatures[key](**{name: tensor for (name, _), tensor in zip(specs, tensors, strict=True)})
+        return named_results(source, dict(sorted(result.items())), (), ports)
+
+    description = f"the signature {key} on TensorFlow {tf.__version__}"
+    return Network(description, ports, call, list(signature.variables), has_one_batch_axis=False)
+
+
+def _signature_key(keys: list[str], source: str) -> str:
+    if _SERVING_SIGNATURE in keys:
+        return _SERVING_SIGNATURE
+    if len(keys) == 1:
+        return keys[0]
+    found = f"several signatures ({', '.join(keys)}) and no {_SERVING_SIGNATURE}" if keys else "no signature"
+    raise OnnxproofError(f"{source} has {found}. Save it again with tf.saved_model.save(..., signatures=function).")
