@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: demo test lint test-slow bench-allclose bench-faults
+.PHONY: bench demo test lint test-slow bench-allclose bench-faults
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
@@ -25,6 +25,9 @@ bench-allclose: .venv/installed
 bench-faults: .venv/installed .peers/optimum/installed
 	$(BIN)/python -m benchmarks.faults --write
 
+bench: .venv/installed-dev .peers/optimum/installed
+	$(BIN)/python -m benchmarks.speed
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
@@ -37,10 +40,11 @@ $(BIN)/pip:
 	touch $@ .venv/installed
 
 # optimum-onnx needs an older transformers than we do, so it lives apart.
-.peers/optimum/installed:
+# With our PyTorch, so that a benchmark compares the exporters and not two builds of it.
+.peers/optimum/installed: | .venv/installed
 	$(PYTHON) -m venv .peers/optimum
-	.peers/optimum/bin/pip install "torch==2.13.0" "optimum-onnx[onnxruntime]==0.1.0" \
-		accelerate pillow sentencepiece onnxscript
+	.peers/optimum/bin/pip install "optimum-onnx[onnxruntime]==0.1.0" accelerate pillow sentencepiece onnxscript timm \
+		$$($(BIN)/pip freeze | grep -E '^torch(vision)?==')
 	touch $@
 
 CONSUMED := build/consumers

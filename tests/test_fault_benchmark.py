@@ -9,7 +9,7 @@ from faults.ground_truth import MislabelledError, confirm_correct
 from faults.models import MODELS
 from faults.planted import FAULTS
 from faults.subjects import Kind, Threshold
-from faults.trials import Trial, is_located, is_right, run_trials
+from faults.trials import Trial, has_exact_threshold, is_located, is_right, replays_rightly, run_trials
 from faults.workspace import Workspace
 
 QUICK = [
@@ -32,7 +32,11 @@ def workspace(tmp_path_factory):
 @pytest.mark.parametrize("name", QUICK)
 def test_the_verdict_is_right(name, workspace):
     (trial,) = run_trials(SUBJECTS[name], workspace, seeds=[0])
-    assert is_right(SUBJECTS[name], trial), trial
+    subject = SUBJECTS[name]
+    assert is_right(subject, trial), trial
+    assert not getattr(subject, "module", None) or is_located(subject, trial), trial
+    assert not getattr(subject, "threshold", None) or has_exact_threshold(subject, trial), trial
+    assert not trial.replays or replays_rightly(trial), trial
 
 
 def test_the_catalogue_has_its_promised_breadth():
@@ -83,7 +87,7 @@ def test_a_subject_scores_only_if_every_seed_is_right():
 
     assert "| Faults caught | 1 of 2 | 1 of 2 |" in summary
     assert "| Correct exports passed | 0 of 1 | n/a |" in summary
-    assert "module" not in summary
+    assert "| The first finding names the module or its parent | 0 of 2 |" in summary
 
 
 @pytest.mark.parametrize(

@@ -52,10 +52,15 @@ def main() -> int:
     for result in results:
         for trial in result.wrong_trials:
             print(f"{result.subject.name}, seed {trial.seed}: {trial.verdict}. {trial.reason}")
+    promises_kept = True
+    for what, outcomes in scores.diagnosis(results).items():
+        if missed := [name for name, kept in outcomes.items() if not kept]:
+            print(f"{what}: not for {', '.join(missed)}.")
+            promises_kept &= what == scores.LOCATED and len(missed) <= 0.1 * len(outcomes)
     if options.write:
         command = f"{parser.prog} {shlex.join(sys.argv[1:])}"
         scores.write_between_markers(DOCUMENT, scores.page(results, options.seeds, command))
-    return int(any(result.wrong_trials for result in results))
+    return int(any(result.wrong_trials for result in results) or not promises_kept)
 
 
 def _record(result: scores.Result) -> dict[str, Any]:

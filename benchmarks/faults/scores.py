@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -10,9 +10,10 @@ from pathlib import Path
 from .models import MODELS
 from .peer import PeerErrors
 from .subjects import Export, Fault, Kind, Subject
-from .trials import Trial, is_located, is_right
+from .trials import Trial, has_exact_threshold, is_located, is_right, replays_rightly
 
 BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
+LOCATED = "The first finding names the module or its parent"
 _ONLY_A_WARNING = {"AtolError", "OutputMatchError"}  # `optimum-cli export onnx` logs these and exits with 0
 
 
@@ -41,11 +42,22 @@ def summary(results: Sequence[Result]) -> str:
         lines.append(
             f"Of Optimum's {len(caught)} catches, {warned} are warnings. It catches {sometimes} more with some seeds."
         )
-    if any(trial.module for result in faults for trial in result.trials):
-        local = [result for result in faults if result.subject.module]
-        located = _share(local, lambda result: all(is_located(result.subject, trial) for trial in result.trials))
-        lines.append(f"The first finding names the module or its parent for {located} faults planted in one module.")
-    return "\n".join(lines).rstrip()
+    rows = [(what, _share(outcomes.values(), bool)) for what, outcomes in diagnosis(results).items()]
+    return "\n".join([*lines, "", _table(("Diagnosis, with the first seed", "onnxproof"), rows)])
+
+
+def diagnosis(results: Sequence[Result]) -> dict[str, dict[str, bool]]:
+    """For each promise, the faults that it applies to, and whether it was kept."""
+    first = [(result.subject, result.trials[0]) for result in _of(Fault, results)]
+    return {
+        LOCATED: {fault.name: is_located(fault, trial) for fault, trial in first if fault.module},
+        "The threshold is found exactly": {
+            fault.name: has_exact_threshold(fault, trial) for fault, trial in first if fault.threshold
+        },
+        "Saved cases fail again, and pass on the clean graph": {
+            fault.name: replays_rightly(trial) for fault, trial in first if trial.replays
+        },
+    }
 
 
 def page(results: Sequence[Result], seeds: Sequence[int], command: str) -> str:
@@ -94,7 +106,7 @@ def _seeds_right(result: Result) -> tuple[str, str]:
     return _share(result.trials, lambda trial: is_right(result.subject, trial)), _share(result.optimum_right, bool)
 
 
-def _share(items: Sequence, counts: Callable[..., bool]) -> str:
+def _share(items: Collection, counts: Callable[..., bool]) -> str:
     return f"{sum(map(counts, items))} of {len(items)}" if items else "n/a"
 
 

@@ -1,9 +1,14 @@
 """Puts one subject before `onnxproof.verify`."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnxproof
+from onnxproof.core.progress import silent
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.workflows.replay import replay_cases
 
 from . import models
 from .ground_truth import confirm_correct, confirm_fault
@@ -20,6 +25,8 @@ class Trial:
     reason: str
     finding: str | None = None
     module: str | None = None
+    condition: str | None = None
+    replays: tuple[str, ...] = ()  # the verdicts of the saved cases on this graph, and on the clean one
 
 
 def is_right(subject: Subject, trial: Trial) -> bool:
@@ -30,21 +37,44 @@ def is_located(fault: Fault, trial: Trial) -> bool:
     return bool(fault.module and trial.module) and trial.module in (fault.module, fault.module.rpartition(".")[0])
 
 
+def has_exact_threshold(fault: Fault, trial: Trial) -> bool:
+    assert fault.threshold
+    last_good = fault.threshold.last_good
+    return f"agrees up to {fault.threshold.axis} {last_good}, differs from {last_good + 1}" in str(trial.condition)
+
+
+def replays_rightly(trial: Trial) -> bool:
+    return trial.replays == ("fail", "pass")
+
+
 def run_trials(subject: Subject, workspace: Workspace, seeds: Sequence[int]) -> list[Trial]:
     workspace.build(subject)
     if isinstance(subject, Fault):
         confirm_fault(subject, workspace.folder(subject), workspace.folder(subject.clean))
     else:
         confirm_correct(subject, workspace.folder(subject))
-    return [_verify(subject, workspace, seed) for seed in seeds]
+    return [_verify(subject, workspace, seed, in_depth=seed == seeds[0]) for seed in seeds]
 
 
-def _verify(subject: Subject, workspace: Workspace, seed: int) -> Trial:
-    model = models.as_users_give_it(subject.model)
+def _verify(subject: Subject, workspace: Workspace, seed: int, in_depth: bool) -> Trial:
+    """`in_depth`, a failure is also diagnosed, saved and replayed. That changes no verdict, so one seed does."""
+    model, folder = models.as_users_give_it(subject.model), workspace.folder(subject)
+    with tempfile.TemporaryDirectory() as scratch:
+        saved = Path(scratch, "cases") if in_depth and isinstance(subject, Fault) else None
+        try:
+            report = onnxproof.verify(model, folder, seed=seed, diagnose=in_depth, save_cases=saved, **subject.options)
+        except onnxproof.OnnxproofError as error:
+            return Trial(seed, "refused", str(error))
+        if not report.findings:
+            return Trial(seed, report.verdict, report.reason)
+        first = report.findings[0]
+        graphs = (folder, workspace.folder(subject.clean)) if saved and isinstance(subject, Fault) else ()
+        replays = tuple(_replay(saved, graph) for graph in graphs if saved and saved.exists())
+    return Trial(seed, report.verdict, report.reason, first.kind, first.module, first.condition, replays)
+
+
+def _replay(cases: Path, graph: Path) -> str:
     try:
-        report = onnxproof.verify(model, workspace.folder(subject), seed=seed, **subject.options)
+        return replay_cases(cases, str(graph), CheckOptions(), silent).verdict
     except onnxproof.OnnxproofError as error:
-        return Trial(seed, "refused", str(error))
-    if not report.findings:
-        return Trial(seed, report.verdict, report.reason)
-    return Trial(seed, report.verdict, report.reason, report.findings[0].kind, report.findings[0].module)
+        return f"refused: {error}"

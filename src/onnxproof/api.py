@@ -17,6 +17,7 @@ from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
 from onnxproof.runtimes.choices import RunOptions
 from onnxproof.verifier.settings import CheckOptions
+from onnxproof.views.command import command_from_call
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.workflows.export import export_model
 from onnxproof.workflows.originals import detect_model
@@ -67,7 +68,9 @@ def export(
     seed: int = 0,
     budget: float | None = None,
     thorough: bool = False,
+    diagnose: bool = True,
     report: PathLike | Sequence[PathLike] = (),
+    save_cases: PathLike | None = None,
     shapes: Mapping[str, int] | None = None,
     pad_token_id: int | None = None,
     framework: str | None = None,
@@ -84,6 +87,7 @@ def export(
     `output.failed`. `inputs` are samples that become extra cases, and `config` adds its generators' cases and its
     tolerances. The other options are those of `onnxproof export`.
     """
+    command = command_from_call(export, locals())
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
     files, samples = _files_and_samples(inputs)
     additions = Additions.read(config, samples)
@@ -93,9 +97,19 @@ def export(
     options = ExportOptions(opset, dynamic_axes, monolith, layout, overwrite, verify, full_trace, cache)
     run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device)
     given = GivenInputs(files, input_shapes or (), val_range or ())
-    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, run, given, complete=additions.complete)
+    check = CheckOptions(
+        Tolerances.parse(atol, rtol),
+        seed,
+        budget,
+        thorough,
+        run,
+        given,
+        diagnose=diagnose,
+        complete=additions.complete,
+        save_cases=None if save_cases is None else Path(save_cases),
+    )
     paths = check_report_paths(report)
-    result = export_model(model, Path(output), options, load, check, silent)
+    result = export_model(model, Path(output), options, load, check, silent).model_copy(update={"command": command})
     write_reports(result, paths)
     result.raise_for_verdict()
     return result
@@ -119,7 +133,9 @@ def verify(
     seed: int = 0,
     budget: float | None = None,
     thorough: bool = False,
+    diagnose: bool = True,
     report: PathLike | Sequence[PathLike] = (),
+    save_cases: PathLike | None = None,
     shapes: Mapping[str, int] | None = None,
     pad_token_id: int | None = None,
     framework: str | None = None,
@@ -134,15 +150,26 @@ def verify(
 
     `inputs` and `config` are as for `export`. The other options are those of `onnxproof verify`.
     """
+    command = command_from_call(verify, locals())
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
     files, samples = _files_and_samples(inputs)
     additions = Additions.read(config, samples)
     load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
     run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device, name_map or ())
     given = GivenInputs(files, input_shapes or (), val_range or ())
-    check = CheckOptions(Tolerances.parse(atol, rtol), seed, budget, thorough, run, given, complete=additions.complete)
+    check = CheckOptions(
+        Tolerances.parse(atol, rtol),
+        seed,
+        budget,
+        thorough,
+        run,
+        given,
+        diagnose=diagnose,
+        complete=additions.complete,
+        save_cases=None if save_cases is None else Path(save_cases),
+    )
     paths = check_report_paths(report)
-    result = verify_model(model, onnx, load, check, silent)
+    result = verify_model(model, onnx, load, check, silent).model_copy(update={"command": command})
     write_reports(result, paths)
     return result
 

@@ -19,7 +19,7 @@ def test_float64_and_perturbed_runs_differ_from_the_plain_one_by_rounding_alone(
     case = build_case(original.describe().signature, Probe("any"), seed=0)
 
     plain, precise, perturbed = (
-        [*steps][0]["logits"]
+        next(steps)["logits"]
         for steps in (original.run(case), original.run_precisely(case), original.run_perturbed(case, 1))
     )
 

@@ -11,12 +11,6 @@ from ..subjects import Kind, fault, file_fault
 
 @file_fault("bert", Kind.OPTIMISER)
 def optimiser_approximates_gelu(path: Path) -> None:
-    graph = Graph(path)
-    for layer in range(2):  # the optimiser recognises GELU only if its factor of a half comes last
-        module = f"bert.encoder.layer.{layer}.intermediate.intermediate_act_fn"
-        inner, outer = graph.node(f"{module}/Mul"), graph.node(f"{module}/Mul_1")
-        inner.input[0], outer.input[0] = outer.input[0], inner.input[0]
-    graph.save()
     optimise(path, {"optimization.enable_gelu_approximation": "1"})
 
 

@@ -34,9 +34,7 @@ Thorough = Annotated[
 ]
 Reports = Annotated[
     list[Path] | None,
-    typer.Option(
-        "--report", metavar="PATH", help="Write the report to this .json file. Repeatable.", rich_help_panel=_CHECK
-    ),
+    _checking("PATH", "Write the report as .html, .xml (JUnit), .md or .json. Repeatable.", "--report"),
 ]
 PadTokenId = Annotated[
     int | None,
@@ -63,6 +61,13 @@ Device = Annotated[str | None, _checking("NAME", "cpu, cuda or cuda:N, for ONNX 
 NameMap = Annotated[
     list[str] | None, _checking("ONNX_NAME=NAME", "Bind a tensor to the original's. Repeatable.", "--map")
 ]
+SaveCases = Annotated[
+    Path | None, _checking("DIR", "Save the cases and their limits, for onnxproof replay.", "--save-cases")
+]
+NoDiagnose = Annotated[
+    bool,
+    typer.Option("--no-diagnose", help="On a failure, do not look for its place and cause.", rich_help_panel=_CHECK),
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show libraries' messages and tracebacks.")]
 
 BatchSize = Annotated[int | None, _size("batch_size", "Rows. Default: 2.")]
@@ -74,7 +79,7 @@ NumChannels = Annotated[int | None, _size("num_channels", "If the config does no
 FeatureSize = Annotated[int | None, _size("feature_size", "Mel bins, if the config does not say. Default: 80.")]
 NbMaxFrames = Annotated[int | None, _size("nb_max_frames", "Audio frames, if the model takes any number.")]
 AudioSequenceLength = Annotated[int | None, _size("audio_sequence_length", "Audio samples. Default: 16000.")]
-# Optimum's, for inputs that no supported task has. They are accepted so that its command lines run unchanged.
-PointBatchSize = Annotated[int | None, _size("point_batch_size", "", hidden=True)]
-NbPointsPerImage = Annotated[int | None, _size("nb_points_per_image", "", hidden=True)]
+PointBatchSize = Annotated[int | None, _size("point_batch_size", "Masks asked of each picture. Default: 3.")]
+NbPointsPerImage = Annotated[int | None, _size("nb_points_per_image", "Points that prompt each mask. Default: 2.")]
+# Optimum's, for an input that no supported task has. It is accepted so that its command lines run unchanged.
 VisualSeqLength = Annotated[int | None, _size("visual_seq_length", "", hidden=True)]

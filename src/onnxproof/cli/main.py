@@ -16,6 +16,7 @@ import typer
 from onnxproof.cli.compare import compare
 from onnxproof.cli.detect import detect
 from onnxproof.cli.export import export
+from onnxproof.cli.replay import replay
 from onnxproof.cli.spreading import spread_values
 from onnxproof.cli.verify import verify
 from onnxproof.core.errors import OnnxproofError, first_line
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (export, verify, detect, compare):
+for command in (export, verify, detect, compare, replay):
     app.command()(command)
 
 

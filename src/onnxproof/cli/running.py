@@ -1,6 +1,9 @@
-"""What `export` and `verify` do around their workflow: read the shared options, show progress, print, and exit."""
+"""What the commands that judge do around their workflow: read the shared options, show progress, print, and exit."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
@@ -14,6 +17,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import EXIT_CODES, Report
 from onnxproof.runtimes.choices import RunOptions
 from onnxproof.verifier.settings import CheckOptions
+from onnxproof.views.command import command_from_arguments
 from onnxproof.views.console import stdout_console
 from onnxproof.views.progress import shown_progress
 from onnxproof.views.report_files import check_report_paths, write_reports
@@ -34,11 +38,24 @@ def run_and_exit(
     run = RunOptions(flags["runtime"] or (), flags["provider"], flags["device"], flags.get("name_map") or ())
     given = GivenInputs(flags["inputs"] or (), flags["input_shapes"] or (), flags["val_range"] or ())
     tolerances = Tolerances.parse(flags["atol"], flags["rtol"])
-    check = CheckOptions(tolerances, flags["seed"], flags["budget"], flags["thorough"], run, given)
-    paths = check_report_paths(flags["report"] or ())
-    show_child_output.set(flags["verbose"])
-    with shown_progress(plain=flags["verbose"]) as progress:
-        report = workflow(load, check, progress)
+    check = CheckOptions(
+        tolerances,
+        flags["seed"],
+        flags["budget"],
+        flags["thorough"],
+        run,
+        given,
+        diagnose=not flags["no_diagnose"],
+        save_cases=flags["save_cases"],
+    )
+    report_and_exit(partial(workflow, load, check), flags["report"] or (), flags["verbose"])
+
+
+def report_and_exit(workflow: Callable[[Progress], Report], reports: Sequence[Path], verbose: bool) -> NoReturn:
+    paths = check_report_paths(reports)
+    show_child_output.set(verbose)
+    with shown_progress(plain=verbose) as progress:
+        report = workflow(progress)
     print_report(report, stdout_console(_PIPED_WIDTH))
-    write_reports(report, paths)
+    write_reports(report.model_copy(update={"command": command_from_arguments(sys.argv[1:])}), paths)
     raise typer.Exit(EXIT_CODES[report.verdict])

@@ -80,7 +80,7 @@ def validate_model_outputs(
     # As specified, the outputs that both sides have are judged before they are counted.
     if shared := [port.name for port in graph.outputs if port.name in given and port.name in expected]:
         tolerances = with_output_tolerances(tolerances, config, shared)
-        options = CheckOptions(tolerances, cases=(Case(DUMMY_CASE, sample),), only_given_cases=True)
+        options = CheckOptions(tolerances, cases=(Case(DUMMY_CASE, sample),), only_given_cases=True, diagnose=False)
         outcome = _check(original, checkpoint, layout, _narrowed(signature, shared), options)
         if fault is None or outcome.verdict == "fail":
             return conclude(outcome)

@@ -9,7 +9,7 @@ from onnxscript import BOOL, FLOAT
 from onnxscript import opset18 as op
 
 _LOWEST = float(np.finfo(np.float32).min)
-_FIRST_OPSET_WITH_ATTENTION = 23
+_FIRST_OPSET_WITH_GELU, _FIRST_OPSET_WITH_ATTENTION = 20, 23
 
 
 def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any, Callable[..., Any]]:
@@ -18,6 +18,12 @@ def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any,
     calls = program.graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default)
     if opset < _FIRST_OPSET_WITH_ATTENTION and calls and all(map(_is_plain_attention, calls)):
         table[aten.scaled_dot_product_attention.default] = _attention
+    gelus = program.graph.find_nodes(op="call_function", target=aten.gelu.default)
+    exact = (
+        call.kwargs.get("approximate", "none") == "none" and call.meta["val"].dtype == torch.float32 for call in gelus
+    )
+    if opset < _FIRST_OPSET_WITH_GELU and all(exact):
+        table[aten.gelu.default] = _gelu
     return table
 
 
@@ -54,6 +60,12 @@ def _attention(
         bias, seen = op.Max(mask, lowest), op.GreaterOrEqual(mask, lowest)
     attends = op.ReduceMax(op.Cast(seen, to=FLOAT.dtype), op.Constant(value_ints=[-1]))
     return op.Mul(op.MatMul(op.Softmax(op.Add(scores, bias), axis=-1), value), attends)
+
+
+def _gelu(x: FLOAT, approximate: str = "none") -> Any:
+    """In the order of operations that ONNX Runtime recognises and fuses."""
+    root, one, half = (op.Constant(value_float=value) for value in (2**0.5, 1.0, 0.5))
+    return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, root)), one)), half)
 
 
 def _weight_norm(direction: FLOAT, length: FLOAT, dim: int = 0) -> Any:

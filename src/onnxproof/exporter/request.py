@@ -6,9 +6,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from onnxproof.core.signature import Signature
+from onnxproof.core.signature import Decoding, Signature
 
 if TYPE_CHECKING:
+    from onnxproof.core.case import Case
+    from onnxproof.core.spool import Spooled
+    from onnxproof.runtimes.candidate import Route
     from onnxproof.sources.pytorch.original import TorchOriginal
     from onnxproof.sources.tensorflow.original import TensorFlowOriginal
 
@@ -49,6 +52,17 @@ def write_part(original: "TorchOriginal", part: Part, traced: Traced, folder: Pa
     from onnxproof.exporter.files import write_files
 
     return write_files(original.for_export().module, part, traced, folder)
+
+
+def run_latest_capture(
+    original: "TorchOriginal", route: "Route", decoding: Decoding | None, case: "Case", spool: Path
+) -> "Spooled | None":
+    """None unless this process traced the whole model as one graph."""
+    if not hasattr(original, "for_export"):
+        return None
+    from onnxproof.exporter.captured_runs import run_captured
+
+    return run_captured(original.for_export().latest_capture, route, decoding, case, spool)
 
 
 def prepare_tracer(original: "TorchOriginal", is_cached: Callable[[str], bool] | None) -> str | None:

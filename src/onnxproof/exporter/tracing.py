@@ -45,6 +45,7 @@ def _trace(
     root = original.module
     with shortened(root, stacks), traceable(root), torch.no_grad():
         captured = capture(root, _unit(original, request.signature, part))
+    original.latest_capture = captured if part == "model" and not stacks else None
     model = translate(captured, root, request.opset)
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     merge_tied(model.graph, root)

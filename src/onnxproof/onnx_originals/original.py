@@ -58,7 +58,7 @@ class OnnxOriginal:
         bound = bind_candidate(layout, self._graphs, declared)
         if not bound.runnable:
             raise OnnxproofError(f"The original is unusable: {bound.findings[0].message} Give a complete export.")
-        self._declared, self._route = bound.signature, bound.routes[0]
+        self._declared, self.route = bound.signature, bound.routes[0]
         if declared.decoding:  # a candidate may have a cache where the original runs the whole sequence again
             self._declared = replace(self._declared, decoding=declared.decoding)
 
@@ -70,7 +70,7 @@ class OnnxOriginal:
         signature = replace(
             with_axes(trials, usual, open_axes, kind_of), outputs=self._outputs(trials.result(usual) or {}, usual)
         )
-        usages = [self._usages[graph.path] for graph in (self._route.encoder, self._route.first) if graph]
+        usages = [self._usages[graph.path] for graph in (self.route.encoder, self.route.first) if graph]
         tables = {size for usage in usages for size in usage.position_tables()}
         signature = with_limits(with_work(signature, usages, self._side), trials, tables, self._side)
         notes = [
@@ -78,7 +78,7 @@ class OnnxOriginal:
             for name, axis in signature.axes.items()
             if name in open_axes and not axis.dynamic
         ]
-        reference = f"{self._route.name} on ONNX Runtime's CPU provider, with optimisation off"
+        reference = f"{self.route.name} on ONNX Runtime's CPU provider, with optimisation off"
         return Description(signature, reference, tuple(notes))
 
     def run(self, case: Case) -> Iterator[Arrays]:
@@ -108,7 +108,7 @@ class OnnxOriginal:
     def _plain(self) -> Pipeline:
         pipeline = Pipeline(self._declared.decoding, partial(OnnxRuntimeSession, optimised=False))
         try:
-            pipeline.open(self._route)
+            pipeline.open(self.route)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise OnnxproofError(
                 f"ONNX Runtime cannot load the original, {self._source}: {first_line(error).rstrip('.')}. "
@@ -120,7 +120,7 @@ class OnnxOriginal:
     def _perturbed(self) -> Pipeline:
         pipeline = Pipeline(self._declared.decoding, open_perturbed)
         try:
-            pipeline.open(self._route)
+            pipeline.open(self.route)
         except Exception as error:  # without noise, every limit would be too tight
             raise OnnxproofError(
                 f"The rounding noise of {self._source} cannot be measured: {first_line(error).rstrip('.')}. "

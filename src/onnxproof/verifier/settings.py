@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
@@ -26,7 +27,9 @@ class CheckOptions:
     given: GivenInputs = field(default_factory=GivenInputs)
     cases: tuple[Case, ...] = ()
     only_given_cases: bool = False
+    diagnose: bool = True
     complete: Callable[["CheckOptions", Signature], "CheckOptions"] | None = None
+    save_cases: Path | None = None
 
     def __post_init__(self) -> None:
         if self.seed < 0:

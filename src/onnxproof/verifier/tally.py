@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onnxproof.core.case import Case
-from onnxproof.core.report import ERRORS, CaseResult, Finding, Measurement, Status, Untested, Verdict
+from onnxproof.core.report import ERRORS, CaseResult, Finding, Measurement, ModuleError, Status, Untested, Verdict
 from onnxproof.core.signature import Signature
 from onnxproof.verifier.judge import Judgement
 
@@ -19,6 +19,7 @@ class Outcome:
     cases: tuple[CaseResult, ...] = ()
     untested: tuple[Untested, ...] = ()
     notes: tuple[str, ...] = ()
+    depth: tuple[ModuleError, ...] = ()
 
 
 @dataclass

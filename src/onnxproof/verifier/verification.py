@@ -15,26 +15,28 @@ from onnxproof.runtimes.session import UnsupportedError
 from onnxproof.runtimes.suspects import active_dropouts
 from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
 from onnxproof.verifier.exchanges import exchanged
-from onnxproof.verifier.judge import NOISE_MULTIPLE, Judge, Judgement
+from onnxproof.verifier.judge import Judge, Judgement
 from onnxproof.verifier.pairing import pair_up
-from onnxproof.verifier.reference import FLOAT32_EPSILON, RejectedError
+from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE, RejectedError
 from onnxproof.verifier.runtime_plan import affordable
-from onnxproof.verifier.suite import Suite
 from onnxproof.verifier.tally import Outcome, Tally
+from onnxproof.verifier.workload import Workload
 
 _MOST_DEATHS = 3  # each costs a restart of the runtime
 _SAME_RESULT = NOISE_MULTIPLE * FLOAT32_EPSILON  # threads may add in another order from run to run
 
 
 class Verification:
-    def __init__(self, suite: Suite, candidate: Candidate, runs: Sequence[CandidateRuns], progress: Progress) -> None:
+    def __init__(
+        self, suite: Workload, candidate: Candidate, runs: Sequence[CandidateRuns], progress: Progress
+    ) -> None:
         """`runs` has one entry for each runtime. They take turns, so that only one holds the weights."""
         self._suite, self._candidate, self._all_runs, self._progress = suite, candidate, runs, progress
         self._runs = runs[0]
         self._passed_on: list[str] = []
         self._cut_short: set[str] = set()
         self._reference, self._signature = suite.reference, suite.signature
-        self._judge = Judge(suite.reference, suite.options.tolerances)
+        self.judge = Judge(suite.reference, suite.options.tolerances)
         self._tally = Tally(self._signature, list(candidate.untested), list(candidate.notes))
         self._original_is_random = False
 
@@ -58,7 +60,9 @@ class Verification:
         self._suite.add_suspects(self._candidate.graphs)
         self._check_that_the_original_repeats()
         cases = [
-            case for case in self._suite.cases if case.name not in self._suite.may_be_rejected or self._accepts(case)
+            case
+            for case in self._suite.cases
+            if case.name not in self._suite.may_be_rejected or self._reference.accepts(case)
         ]
         for runs in self._all_runs:
             self._turn_to(runs)
@@ -130,19 +134,12 @@ class Verification:
         message = f"{message.rstrip('.')}. The same graph agrees on {' and '.join(self._passed_on)}."
         return finding.model_copy(update={"message": message, "stage": "runtime"})
 
-    def _accepts(self, case: Case) -> bool:
-        try:
-            self._reference.result(case)
-        except RejectedError:
-            return False
-        return True
-
     def _run_route(self, route: Route, cases: list[Case], index: int) -> None:
         deaths, repeated = 0, None
         activity = "Checking" if len(self._all_runs) == 1 else f"Checking on {self._runs.runtime.label}"
         for done, (case, actual) in enumerate(zip(cases, self._runs.run(route, cases), strict=True)):
             self._progress(activity, index * len(cases) + done, len(cases) * len(self._candidate.routes))
-            if isinstance(actual, UnsupportedError) and self._accepts(case):
+            if isinstance(actual, UnsupportedError) and self._reference.accepts(case):
                 why = f"{self._runs.runtime.label} lacks an operator that {route.name} needs: {actual}"
                 self._leave_untested(f"{case.name} and the {len(cases) - done - 1} cases after it", why)
                 return
@@ -178,7 +175,7 @@ class Verification:
             self._add_finding(Finding(kind="crash", message=message, case=case.name, route=route.name))
         else:
             for output in self._signature.outputs:
-                judgement = self._judge.judge(case, output, route.name, actual)
+                judgement = self.judge.judge(case, output, route.name, actual)
                 about_values = judgement.measurement is not None
                 if self._original_is_random and about_values:
                     judgement = replace(judgement, measurement=None, finding=None, doubt="the original is random")
@@ -186,7 +183,7 @@ class Verification:
 
     def _check_that_the_original_repeats(self) -> None:
         suite = self._suite
-        if not (self._accepts(suite.repeated) and self._accepts(suite.repetition)):
+        if not (self._reference.accepts(suite.repeated) and self._reference.accepts(suite.repetition)):
             return
         changes = self._reference.differences(suite.repeated, self._reference.result(suite.repetition))
         if changing := [name for name, change in changes.items() if not change <= _SAME_RESULT]:
@@ -223,23 +220,14 @@ class Verification:
         """A graph may drop an input that the original ignores. If cases failed, see whether it does."""
         failed = {name for finding in self._tally.findings() for name in finding.cases}
         for name in self._candidate.dropped_inputs:
-            case = next((case for case in self._suite.cases if case.name in failed and self._matters(name, case)), None)
+            case = next(
+                (case for case in self._suite.cases if case.name in failed and self._reference.needs(case, name)), None
+            )
             if case:
                 message = f"The graph has no input {name}, which changes the original's result in the case {case.name}."
                 self._tally.add_finding(Finding(kind="input_count", message=message, case=case.name))
             elif not failed:
                 self._tally.notes.append(f"The graph has no input {name}, and agrees without it.")
-
-    def _matters(self, name: str, case: Case) -> bool:
-        inputs = {key: array for key, array in case.inputs.items() if key != name}
-        without = replace(case, name=f"{case.name} without {name}", inputs=inputs)
-        if not self._accepts(without):
-            return True
-        changes = self._reference.differences(case, self._reference.result(without))
-        return any(
-            changes.get(each.name, 0) > NOISE_MULTIPLE * self._reference.noise_floor(each)
-            for each in self._signature.outputs
-        )
 
     def _explained(self, findings: list[Finding]) -> list[Finding]:
         if not findings or findings[0].kind not in ("tolerance", "shape", "crash", "not_finite"):

@@ -5,21 +5,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxproof.cases.probes import USUAL
+from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord, FileRecord, Untested
 from onnxproof.core.signature import Signature
+from onnxproof.core.spool import Spooled
 from onnxproof.exporter.graph_cache import GraphCache
 from onnxproof.exporter.request import (
     Request,
     Traced,
     convert_part,
     prepare_tracer,
+    run_latest_capture,
     trace_part,
     write_converted_part,
     write_part,
 )
+from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.layout import find_layout
 from onnxproof.sources.load import runs_on_tensorflow
 from onnxproof.sources.original import random_weights_error
@@ -117,11 +121,10 @@ class Attempts:
             return None
         self.checker.prepare(request.signature)
         try:
-            attempt = self._write_and_check(request, found)
+            attempt = self._write_and_check(request, found, cached=True)
         except _WriteError:
             return None
-        record = attempt.record.model_copy(update={"route": "cached_graph"})
-        return None if attempt.outcome.verdict == "fail" else replace(attempt, record=record)
+        return None if attempt.outcome.verdict == "fail" else attempt
 
     def _trace(self, request: Request) -> list[Traced]:
         self._progress("Tracing")
@@ -138,7 +141,7 @@ class Attempts:
         with explained(f"Exporting {self._original.checkpoint.source}", advice, _TraceError):
             return [future.result() for future in tracing]
 
-    def _write_and_check(self, request: Request, traced: list[Traced]) -> Attempt:
+    def _write_and_check(self, request: Request, traced: list[Traced], cached: bool = False) -> Attempt:
         self._progress("Writing")
         source, signature = self._original.checkpoint.source, request.signature
         jobs = zip(self._tracers, request.parts, traced, strict=False)
@@ -151,12 +154,19 @@ class Attempts:
             raise random_weights_error(source, signature.task, random)
         if self._options.layout == "hub":
             complete_for_transformers_js(self._root)
+        repeated = tuple(stack for each in traced for stack in each.repeated)
+
+        def run_captured(route: Route, case: Case) -> Spooled | None:
+            return self._tracers[0].call(run_latest_capture, route, signature.decoding, case, self._original.scratch)
+
         with ThreadPoolExecutor(1) as background:
             hashed = background.submit(file_records, self._root, files_in(self._root))
-            outcome = self.checker.check(find_layout(self._root), signature) if self._options.verify else _UNVERIFIED
-        repeated = tuple(stack for each in traced for stack in each.repeated)
+            outcome = _UNVERIFIED
+            if self._options.verify:
+                outcome = self.checker.check(find_layout(self._root), signature, not (cached or repeated), run_captured)
+        route = "cached_graph" if cached else "repeated_layers" if repeated else "full_trace"
         record = ExportRecord(
-            route="tf2onnx" if self._converts else "repeated_layers" if repeated else "full_trace",
+            route="tf2onnx" if self._converts else route,
             repeated=repeated,
             opset=request.opset,
             dynamic_axes=tuple(signature.dynamic_axes),

@@ -7,6 +7,7 @@ from onnxproof.core.errors import GraphError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ERRORS, Finding, Untested
 from onnxproof.core.signature import Signature
+from onnxproof.diagnosis.diagnose import Failure, RunCaptured, diagnose
 from onnxproof.runtimes.candidate import bind_candidate
 from onnxproof.runtimes.graph_file import read_graph
 from onnxproof.runtimes.layout import Layout
@@ -26,6 +27,8 @@ class Checker:
     def __init__(self, original: OpenOriginal, options: CheckOptions, progress: Progress) -> None:
         self._original, self._options, self._progress = original, options, progress
         self.suite: Suite | None = None
+        self.names = options.run.names
+        self.asked: tuple[Layout, Signature] | None = None  # of the last check
         options.tolerances.check_names([output.name for output in original.description.signature.outputs])
 
     def prepare(self, signature: Signature) -> Suite:
@@ -37,7 +40,11 @@ class Checker:
                 )
         return self.suite
 
-    def check(self, layout: Layout, signature: Signature) -> Outcome:
+    def check(
+        self, layout: Layout, signature: Signature, final: bool = True, run_captured: RunCaptured | None = None
+    ) -> Outcome:
+        """Only a `final` failure is diagnosed: another is followed by a second attempt."""
+        self.asked = layout, signature
         try:
             graphs = [read_graph(path) for path in layout.paths]
         except GraphError as error:
@@ -51,7 +58,13 @@ class Checker:
                 for runtime in choose_runtimes(self._options.run)
             ]
             runs[0].preload(candidate.routes[0])
-            outcome = Verification(self.prepare(candidate.signature), candidate, runs, self._progress).run()
+            suite = self.prepare(candidate.signature)
+            verification = Verification(suite, candidate, runs, self._progress)
+            outcome = verification.run()
+            if outcome.verdict == "fail" and final and self._options.diagnose:
+                outcome = diagnose(
+                    Failure(outcome, suite, candidate, verification.judge, runs, run_captured), self._progress
+                )
         return replace(outcome, notes=(*self._original.description.notes, *outcome.notes))
 
 

@@ -27,6 +27,7 @@ class TorchOriginal(ABC):
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
+        self.latest_capture: object = None  # the exporter keeps its program here, for a diagnosis
         self._memos: dict[str, EncoderMemo[object]] = defaultdict(EncoderMemo)
 
     @abstractmethod
@@ -76,6 +77,11 @@ class TorchOriginal(ABC):
 
     def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
         return self._run(case, perturbed(self.module, draw), EncoderMemo())
+
+    def run_apart(self, case: Case, arithmetic: AbstractContextManager[object], precise: bool) -> None:
+        """For the sake of hooks, which may change what is computed: no result of it is remembered."""
+        for _ in self._run(case, arithmetic, EncoderMemo(), np.float64 if precise else np.float32):
+            pass
 
     def _run(
         self,

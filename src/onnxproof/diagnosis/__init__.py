@@ -1,0 +1,1 @@
+"""Where a fault is, at which stage it arose, and the smallest input that shows it."""

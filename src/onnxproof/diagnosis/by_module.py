@@ -1,0 +1,102 @@
+"""Names the first module of a PyTorch original whose own error is beyond its noise. It runs in that one's process."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import isfinite
+
+import onnx
+
+from onnxproof.core.case import Case
+from onnxproof.core.graph_walk import names_read
+from onnxproof.core.report import ModuleError
+from onnxproof.diagnosis.changed_weights import describe_change, weights_read
+from onnxproof.diagnosis.forced_runs import ForcedRuns, Point
+from onnxproof.diagnosis.place import Place, node_names
+from onnxproof.diagnosis.recording import Call, Recording
+from onnxproof.diagnosis.scopes import find_borders, owners
+from onnxproof.runtimes.graph_file import read_graph
+from onnxproof.sources.pytorch.original import TorchOriginal
+from onnxproof.verifier.judge import NOISE_MULTIPLE
+from onnxproof.verifier.reference import FLOAT32_EPSILON
+
+_CLEARLY_BEYOND = 2  # an error just over its limit is blamed only if no other is further over
+_GROSS, _NEGLIGIBLE = 1e-3, 3e-5
+
+
+def locate_module(original: TorchOriginal, case: Case, recording: Recording) -> Place:
+    modules = {name for name, _ in original.module.named_modules()}
+    graphs = {id(call.graph): call.graph for call in recording.calls}
+    node_owners = {key: owners(graph.node, modules) for key, graph in graphs.items()}
+    borders = {key: find_borders(graph, node_owners[key]) for key, graph in graphs.items()}
+    runs = ForcedRuns(original, case)
+    points = _without_mispairings(runs.pair(recording, [borders[id(call.graph)] for call in recording.calls]))
+    if not any(point.module for point in points.values()):
+        return Place("No node of the graph could be aligned with a module of the original, so none is named.")
+    runs.measure_own_errors(points)
+    depth = tuple(_depth(points))
+    beyond = [point for point in points.values() if not point.own_error <= _limit(point)]
+    if not beyond:
+        return Place("No module that could be aligned has an error of its own beyond its noise.", depth=depth)
+    culprit = next((each for each in beyond if each.own_error > _CLEARLY_BEYOND * _limit(each)), beyond[0])
+    call = culprit.call
+    sound = {point.value for point in points.values() if point.call is call} - {culprit.value}
+    owner_of = dict(zip((node.output[0] for node in call.graph.node), node_owners[id(call.graph)], strict=True))
+    behind = call.nodes_behind(culprit.value, sound)
+    nodes = [node for node in behind if owner_of[node.output[0]] == culprit.module] or behind
+    subject = "Its own error" if culprit.module else "The top module's own error, outside all its children,"
+    cause = f"{subject} is {culprit.own_error:.1e}, where rounding explains {_limit(culprit):.1e}."
+    change = changed_weight(original, culprit.module, call, behind)
+    return Place(f"{change} {cause}" if change else cause, culprit.module or None, node_names(nodes), depth)
+
+
+def changed_weight(original: TorchOriginal, module: str, call: Call, nodes: list[onnx.NodeProto]) -> str | None:
+    owner = original.module.get_submodule(module)
+    tensors = (*owner.named_parameters(module, recurse=False), *owner.named_buffers(module, recurse=False))
+    own = {name: tensor.detach().numpy() for name, tensor in tensors if tensor.is_floating_point()}
+    return describe_change(own, weights_read(read_graph(call.path), nodes))
+
+
+def _limit(point: Point) -> float:
+    return NOISE_MULTIPLE * max(point.noise if isfinite(point.noise) else 0.0, FLOAT32_EPSILON)
+
+
+def _without_mispairings(points: dict[int, Point]) -> dict[int, Point]:
+    """An exporter may move work across a module's border, as when it folds a batch norm into a convolution.
+
+    The value there is then far from the original's, and yet all that is computed from it agrees.
+    """
+    errors: dict[tuple[int, str], list[tuple[int, float]]] = defaultdict(list)
+    for number, point in points.items():
+        errors[id(point.call), point.value].append((number, point.error))
+
+    def is_mispaired(number: int, point: Point) -> bool:
+        if any(later > number and error < _NEGLIGIBLE for later, error in errors[id(point.call), point.value]):
+            return True
+        reached, following = {point.value}, []
+        for node in point.call.graph.node:
+            if node.op_type not in ("Shape", "Size") and not reached.isdisjoint(names_read(node)):
+                for name in node.output:
+                    if paired := errors.get((id(point.call), name)):
+                        following.append(min(error for _, error in paired))
+                    else:
+                        reached.add(name)
+        return bool(following) and max(following) < min(_NEGLIGIBLE, point.error * _GROSS)
+
+    kept, past_the_fault = {}, False
+    for number, point in points.items():
+        if past_the_fault or point.error < _GROSS or not is_mispaired(number, point):
+            kept[number] = point
+            past_the_fault |= not point.error < _GROSS
+    return kept
+
+
+def _depth(points: dict[int, Point]) -> Iterator[ModuleError]:
+    """Each module's worst point, in the order in which the modules finish."""
+    worst: dict[str, Point] = {}
+    for point in points.values():
+        earlier = worst.pop(point.module, point)
+        worst[point.module] = max(point, earlier, key=lambda each: each.own_error / _limit(each))
+    for module, point in worst.items():
+        if module:
+            error, own_error = (value if isfinite(value) else None for value in (point.error, point.own_error))
+            yield ModuleError(module=module, error=error, own_error=own_error, limit=_limit(point))
