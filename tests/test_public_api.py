@@ -12,7 +12,7 @@ ERRORS = """AtolError GraphError InconclusiveError MinimumVersionError NumberOfI
     NumberOfOutputsMatchError OnnxproofError OutputMatchError ShapeError""".split()  # noqa: SIM905
 CLASSES = "Checkpoint Comparison DummyInputGenerator ExporterConfig NormalizedConfig OnnxConfig Report TasksManager"
 FINDING = "task framework library_name revision subfolder cache_dir token trust_remote_code"
-CHECKING = f"{FINDING} config inputs atol rtol seed budget thorough report shapes pad_token_id"
+CHECKING = f"{FINDING} config inputs atol rtol seed budget thorough report save_cases shapes pad_token_id"
 # Each function's positional parameters, and the keywords that it must go on taking.
 FUNCTIONS = {
     "assert_allclose": ("actual desired rtol atol equal_nan err_msg verbose", "strict"),

@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict
 from onnxproof.core import errors
 
 REPORT_NAME = "onnxproof.json"
+MANIFEST_NAME = "onnxproof-cases.json"  # of a folder of saved cases
+FAILING_CASES = "failing_cases"  # such a folder, inside a failed export
 
 Verdict = Literal["pass", "unverified", "fail", "inconclusive"]
 Stage = Literal["capture", "translation", "optimization", "runtime"]
@@ -165,6 +167,7 @@ class Report(Record):
     files: tuple[FileRecord, ...] = ()
     options: dict[str, Any] = {}
     environment: dict[str, Any] = {}
+    command: str | None = None
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

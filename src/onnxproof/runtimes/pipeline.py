@@ -94,9 +94,14 @@ class Pipeline:
         return results if route.later else results | {"logits": results["logits"][:, span.start :]}
 
     def _call(self, graph: BoundGraph, inputs: Mapping[str, Array]) -> Arrays:
-        feeds = {port.name: _fed(graph, name, inputs) for name, port in graph.inputs.items()}
+        feeds = feeds_for(graph, inputs)
         results = self._sessions[graph.path].run([port.name for port in graph.outputs.values()], feeds)
         return dict(zip(graph.outputs, results, strict=True))
+
+
+def feeds_for(graph: BoundGraph, inputs: Mapping[str, Array]) -> Arrays:
+    """Under the graph's own names, and in its own types."""
+    return {port.name: _fed(graph, name, inputs) for name, port in graph.inputs.items()}
 
 
 def _fed(graph: BoundGraph, name: str, inputs: Mapping[str, Array]) -> Array:

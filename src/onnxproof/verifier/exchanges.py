@@ -9,12 +9,12 @@ from onnxproof.core.case import Case
 from onnxproof.core.signature import Output
 from onnxproof.core.spool import Spooled
 from onnxproof.verifier.pairing import pair_up
-from onnxproof.verifier.reference import Reference
+from onnxproof.verifier.reference import Expectations
 
 _CLOSE = 1e-3
 
 
-def exchanged(reference: Reference, case: Case, run: Callable[[Case], Spooled | None]) -> str | None:
+def exchanged(reference: Expectations, case: Case, run: Callable[[Case], Spooled | None]) -> str | None:
     """A sentence that names the two, if changing them back mends `case`."""
     outputs, desired = reference.signature.outputs, reference.result(case)
 

@@ -14,11 +14,9 @@ from onnxproof.core.report import Finding, Kind, Measurement
 from onnxproof.core.signature import Output
 from onnxproof.core.spool import Spooled
 from onnxproof.verifier.pairing import pair_up
-from onnxproof.verifier.reference import Reference
+from onnxproof.verifier.reference import NOISE_MULTIPLE, Expectations
 from onnxproof.verifier.task_metrics import task_metrics
 
-# Correct exports of published models reach about 5 times the noise, and the subtlest faults start near 15.
-NOISE_MULTIPLE = 16
 LARGEST_USEFUL_NOISE = 1e-2
 _CONFIRMATIONS = 2
 _BEYOND_DOUBT = 4
@@ -51,7 +49,7 @@ class _Subject:
 
 
 class Judge:
-    def __init__(self, reference: Reference, tolerances: Tolerances) -> None:
+    def __init__(self, reference: Expectations, tolerances: Tolerances) -> None:
         self._reference, self._tolerances = reference, tolerances
         self._confirmed_limits: dict[str, list[float]] = {}
 

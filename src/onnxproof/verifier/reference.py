@@ -1,7 +1,9 @@
 """The original's side of a verification: its results, and how much rounding alone moves them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -18,6 +20,8 @@ from onnxproof.sources import original
 from onnxproof.verifier.pairing import pair_up
 
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+# Correct exports of published models reach about 5 times the noise, and the subtlest faults start near 15.
+NOISE_MULTIPLE = 16
 _PERTURBED_DRAWS = 3
 
 
@@ -25,7 +29,47 @@ class RejectedError(Exception):
     """The original does not accept this case, so it does not count."""
 
 
-class Reference:
+class Expectations(ABC):
+    """What graphs are held against: a running original, or what was saved of one."""
+
+    signature: Signature
+
+    @abstractmethod
+    def result(self, case: Case) -> Spooled:
+        """Raises RejectedError if the original does not accept the case."""
+
+    @abstractmethod
+    def noise_floor(self, output: Output) -> float:
+        """The noise that any case is allowed."""
+
+    @abstractmethod
+    def noise_estimates(self, case: Case, output: Output) -> Iterator[float]:
+        """At least one, and each no smaller than the one before."""
+
+    @abstractmethod
+    def needs(self, case: Case, name: str) -> bool:
+        """Whether the original's result is known to change without that input."""
+
+    def accepts(self, case: Case) -> bool:
+        try:
+            self.result(case)
+        except RejectedError:
+            return False
+        return True
+
+    def differences(self, case: Case, other: Spooled) -> dict[str, float]:
+        """How far another run of the original is from its plain run of `case`, for each output that can say."""
+        found = {}
+        for output in self.signature.outputs:
+            pairs = pair_up(self.signature, case, output, other, self.result(case))
+            if any(pair.actual.shape != pair.desired.shape for pair in pairs):
+                found[output.name] = float("inf")
+            elif pairs and not (measured := distance(pairs)).desired_has_nan and measured.scale:
+                found[output.name] = measured.error
+        return found
+
+
+class Reference(Expectations):
     """Work is submitted early and collected late, so that the original runs beside the tracer and the runtime."""
 
     def __init__(self, host: Host[original.Original], signature: Signature, spool: Path) -> None:
@@ -63,6 +107,16 @@ class Reference:
             noise = max(noise, self._measure(case, attempt).get(output.name, 0.0))
             yield noise
 
+    def needs(self, case: Case, name: str) -> bool:
+        inputs = {key: array for key, array in case.inputs.items() if key != name}
+        without = replace(case, name=f"{case.name} without {name}", inputs=inputs)
+        if not self.accepts(without):
+            return True
+        changes = self.differences(case, self.result(without))
+        return any(
+            changes.get(each.name, 0) > NOISE_MULTIPLE * self.noise_floor(each) for each in self.signature.outputs
+        )
+
     def _submit_noise_run(self, case: Case, attempt: int) -> Future[Spooled]:
         if attempt == 0:
             return self.host.submit(original.run_precisely, case, self.spool)
@@ -79,17 +133,6 @@ class Reference:
             except RejectedError:
                 self._noise[key] = {}
         return self._noise[key]
-
-    def differences(self, case: Case, other: Spooled) -> dict[str, float]:
-        """How far another run of the original is from its plain run of `case`, for each output that can say."""
-        found = {}
-        for output in self.signature.outputs:
-            pairs = pair_up(self.signature, case, output, other, self.result(case))
-            if any(pair.actual.shape != pair.desired.shape for pair in pairs):
-                found[output.name] = float("inf")
-            elif pairs and not (measured := distance(pairs)).desired_has_nan and measured.scale:
-                found[output.name] = measured.error
-        return found
 
 
 def _collect(future: Future[Spooled]) -> Spooled:

@@ -3,12 +3,12 @@
 from onnxproof.core.case import Case
 from onnxproof.core.report import Untested
 from onnxproof.runtimes.registry import Runtime
-from onnxproof.verifier.suite import Suite
+from onnxproof.verifier.workload import Workload
 
 _MOST_NAMES_SHOWN = 8
 
 
-def affordable(suite: Suite, cases: list[Case], runtime: Runtime) -> tuple[list[Case], list[Untested]]:
+def affordable(suite: Workload, cases: list[Case], runtime: Runtime) -> tuple[list[Case], list[Untested]]:
     """The essential cases and the user's own always run. Of the others, those that the graph singles out come first."""
     if runtime.slowness == 1 or suite.options.thorough:
         return cases, []

@@ -1,10 +1,14 @@
 """A report for the terminal: a short table, what was not tested, and the verdict last, where the eye lands."""
 
+import shlex
+from pathlib import Path
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from onnxproof.core.report import Report
+from onnxproof.core.report import MANIFEST_NAME, Report
+from onnxproof.views import facts
 from onnxproof.views.summary import output_rows
 from onnxproof.views.text import printable
 
@@ -16,13 +20,13 @@ def print_report(report: Report, console: Console) -> None:
     def line(text: str, style: str = "") -> None:
         console.print(Text(printable(text), style), soft_wrap=True)
 
-    line(f"{report.model.source} ({report.model.library}, {report.model.task or report.model.framework})", "bold")
+    line(f"{report.model.source} ({facts.kind_of_model(report)})", "bold")
     if table := _table(report):
         console.print()
         console.print(table, crop=False)
     findings = [finding.message for finding in report.findings[1 : _MOST_FINDINGS + 1]]
     sections = {
-        "Not tested": [f"{each.what}: {each.why}" for each in report.untested],
+        "Not tested": [f"{facts.shortened(each.what)}: {each.why}" for each in report.untested],
         "Notes": list(report.notes),
         "Other findings": findings,
     }
@@ -32,11 +36,20 @@ def print_report(report: Report, console: Console) -> None:
             line(f"{title}:", "bold")
         for entry in entries:
             line(f"  - {entry}")
+    if diagnosis := facts.diagnosis(report.findings[0]) if report.findings else {}:
+        console.print()
+        line("Diagnosis:", "bold")
+        width = max(map(len, diagnosis))
+        for label, text in diagnosis.items():
+            line(f"  {label:<{width}}  {text}")
     console.print()
     verdict = Text(report.verdict.upper(), f"bold {_COLOURS[report.verdict]}")
     console.print(Text.assemble(verdict, ": ", printable(report.reason)), soft_wrap=True)
     if report.export and report.folder:
         line(f"The files and the report are in {report.folder}")
+        for path in (Path(report.folder, record.path) for record in report.files):
+            if path.name == MANIFEST_NAME:
+                line(f"To rerun the failing cases: onnxproof replay {shlex.quote(str(path.parent))}")
 
 
 def _table(report: Report) -> Table | None:

@@ -8,16 +8,18 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.progress import Progress
-from onnxproof.core.report import Report
+from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
 from onnxproof.runtimes.readiness import require_ready
+from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.sources.original import complete_side_files
 from onnxproof.verifier.settings import CheckOptions
-from onnxproof.workflows.attempts import Attempts
+from onnxproof.workflows.attempts import Attempt, Attempts
 from onnxproof.workflows.originals import explained, obtain, open_original
-from onnxproof.workflows.publishing import Destination
-from onnxproof.workflows.reporting import make_report, recorded_options
+from onnxproof.workflows.publishing import Destination, files_in
+from onnxproof.workflows.reporting import file_records, make_report, recorded_options
+from onnxproof.workflows.saving import Checked, save_all, save_failing
 from onnxproof.workflows.side_files import copy_side_files
 
 
@@ -32,10 +34,16 @@ def export_model(
             "--inputs, --input-shapes and --val-range are for the verification, which --no-verify turns off. "
             "Drop either."
         )
+    if check.save_cases and not options.verify:
+        raise OnnxproofError(
+            "--save-cases saves the cases of the verification, which --no-verify turns off. Drop either."
+        )
     check.given.read()
     graph_folder = names.HUB_GRAPH_FOLDER if options.layout == "hub" else ""
     with Destination(output, options.overwrite) as destination:
         destination.require_no_conflict(graph_folder)
+        if check.save_cases:
+            require_replaceable(check.save_cases)
         checkpoint = obtain(model, load, progress)
         destination.require_room(_weights_size(checkpoint))
         copy_side_files(checkpoint, destination.staging)
@@ -50,9 +58,21 @@ def export_model(
             destination.require_no_conflict(graph_folder)
             attempt = attempts.best(_signature_asked(original.description.signature, load, options))
             recorded = recorded_options(check, attempts.checker.suite)
+            moving = destination.staging, destination.folder_for(attempt.outcome.verdict)
+            checked = Checked(attempts.checker, checkpoint, attempt.outcome, moving)
+            if check.save_cases:
+                save_all(check.save_cases, {"": checked}, progress)
+            if attempt.outcome.verdict == "fail":
+                attempt = _with_failing_cases(attempt, checked, destination.staging, progress)
         reference = original.description.reference
         fields = {"files": attempt.files, "export": attempt.record, "options": recorded}
         return destination.publish(make_report(attempt.outcome, checkpoint, reference, **fields))
+
+
+def _with_failing_cases(attempt: Attempt, checked: Checked, root: Path, progress: Progress) -> Attempt:
+    if trouble := save_failing(checked, root, progress):
+        return replace(attempt, outcome=replace(attempt.outcome, notes=(*attempt.outcome.notes, trouble)))
+    return replace(attempt, files=(*attempt.files, *file_records(root, files_in(root / FAILING_CASES))))
 
 
 def _refuse_contradictions(load: LoadOptions, options: ExportOptions) -> None:

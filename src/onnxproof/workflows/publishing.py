@@ -14,7 +14,8 @@ from typing import Self
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.report import REPORT_NAME, Report
+from onnxproof.core.report import REPORT_NAME, Report, Verdict
+from onnxproof.views.json_report import json_text
 from onnxproof.workflows.reporting import sha256
 
 
@@ -67,13 +68,16 @@ class Destination:
                 "to replace it, or give another OUTPUT."
             )
 
+    def folder_for(self, verdict: Verdict) -> Path:
+        return self.output if verdict in ("pass", "unverified") else self._failed_folder()
+
     def publish(self, report: Report) -> Report:
         """Returns the report, with the folder that it is in."""
-        target = self.output if report.verdict in ("pass", "unverified") else self._failed_folder()
+        target = self.folder_for(report.verdict)
         report = report.model_copy(update={"folder": str(target)})
         # A folder is shared and moved, so its own report does not say where it once was.
-        text = report.model_copy(update={"folder": None}).model_dump_json(indent=1)
-        (self.staging / REPORT_NAME).write_text(text + "\n", encoding="utf-8")
+        text = json_text(report.model_copy(update={"folder": None}))
+        (self.staging / REPORT_NAME).write_text(text, encoding="utf-8")
         target.parent.mkdir(parents=True, exist_ok=True)
         stale = _written_by_us(target) if self._overwrite or target != self.output else set()
         with _uninterrupted():
@@ -84,6 +88,9 @@ class Destination:
             for path in stale - set(staged):
                 if target != self.output or ".onnx" in path.name:  # an old graph would mislead clients
                     (target / path).unlink()
+                    with suppress(OSError):  # ONNX's tools would take an emptied folder for a case
+                        if len(path.parts) > 1:
+                            (target / path.parent).rmdir()
             for path in staged:
                 if self._would_replace(path, target) or not (target / path).exists():
                     (target / path).parent.mkdir(parents=True, exist_ok=True)

@@ -29,7 +29,7 @@ def make_report(outcome: Outcome, checkpoint: Checkpoint, reference: str | None,
         commit=checkpoint.commit,
         reference=reference,
     )
-    return Report(**vars(outcome), model=subject, environment=_environment(), **fields)
+    return Report(**vars(outcome), model=subject, environment=environment(), **fields)
 
 
 def recorded_options(options: CheckOptions, suite: Suite | None) -> dict[str, Any]:
@@ -83,6 +83,6 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _environment() -> dict[str, Any]:
+def environment() -> dict[str, Any]:
     packages = {name: found for name in _PACKAGES if (found := _version(name))}
     return {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine(), **packages}

@@ -12,11 +12,13 @@ from onnxproof.core.report import Report
 from onnxproof.runtimes.graph_file import read_graph
 from onnxproof.runtimes.name_map import read_name_map
 from onnxproof.runtimes.readiness import require_ready
+from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.checking import Checker, invalid
 from onnxproof.workflows.graphs import obtain_graphs
 from onnxproof.workflows.originals import detect_unless_invalid, obtain, open_original
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
+from onnxproof.workflows.saving import Checked, save_all
 
 
 def verify_model(
@@ -24,12 +26,15 @@ def verify_model(
 ) -> Report:
     check.given.read()
     require_ready(check.run)
+    if check.save_cases:
+        require_replaceable(check.save_cases)
     layout = obtain_graphs(model, onnx, load.hub, progress)
     try:
         graphs = [read_graph(path) for path in layout.paths]
     except GraphError as error:
         files = file_records(layout.root, layout.paths)
-        outcome = replace(invalid(error), notes=layout.notes)
+        unsaved = ["No cases were saved, since the graph cannot be read."] if check.save_cases else []
+        outcome = replace(invalid(error), notes=(*layout.notes, *unsaved))
         return make_report(outcome, detect_unless_invalid(model, load), None, files=files, folder=str(layout.root))
     read_name_map(check.run.names, graphs)  # a mistyped name should not cost the loading of the model
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
@@ -43,6 +48,8 @@ def verify_model(
         )
         checker = Checker(original, check, progress)
         outcome = checker.check(layout, original.description.signature)
+        if check.save_cases:
+            save_all(check.save_cases, {"": Checked(checker, checkpoint, outcome)}, progress)
         return make_report(
             outcome,
             checkpoint,
