@@ -6,8 +6,17 @@ from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Report
+from onnxproof.views.html_report import html_text
+from onnxproof.views.json_report import json_text
+from onnxproof.views.junit import junit_text
+from onnxproof.views.markdown import markdown_text
 
-_FORMATS: dict[str, Callable[[Report], str]] = {".json": lambda report: report.model_dump_json(indent=1) + "\n"}
+_FORMATS: dict[str, Callable[[Report], str]] = {
+    ".json": json_text,
+    ".html": html_text,
+    ".xml": junit_text,
+    ".md": markdown_text,
+}
 
 
 def check_report_paths(given: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[Path]:
@@ -16,7 +25,7 @@ def check_report_paths(given: str | os.PathLike[str] | Sequence[str | os.PathLik
     for path in paths:
         if path.suffix.lower() not in _FORMATS:
             raise OnnxproofError(
-                f"Cannot tell the format of the report {path}. End its name with {', '.join(_FORMATS)}."
+                f"Cannot tell the format of the report {path}. End its name with one of {', '.join(_FORMATS)}."
             )
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
