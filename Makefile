@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: bench demo test lint test-slow bench-allclose bench-faults
+.PHONY: bench demo test lint test-slow test-browser report-picture bench-allclose bench-faults
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile $(if $(CI),-m 'not slow')
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check
@@ -18,6 +18,12 @@ lint: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
+
+test-browser: .venv/installed-dev
+	$(BIN)/pytest -m browser
+
+report-picture: demo
+	$(BIN)/python benchmarks/report_picture.py $(DEMO_MODEL) build/demo
 
 bench-allclose: .venv/installed
 	$(BIN)/python benchmarks/allclose.py

@@ -1,0 +1,104 @@
+"""JSON, JUnit and Markdown, as their readers parse them."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from markdown_it import MarkdownIt
+from support.sample_reports import AWKWARD_TEXTS, CULPRIT, case, diagnosed_failure, measurement, report, report_full_of
+
+from onnxproof import OnnxproofError, Report
+from onnxproof.views.junit import junit_text
+from onnxproof.views.markdown import markdown_text
+from onnxproof.views.report_files import check_report_paths, write_reports
+from onnxproof.views.text import printable
+
+
+def junit_results(result):
+    tests = ElementTree.fromstring(junit_text(result).encode()).iter("testcase")
+    return {test.get("name"): test[0].tag.replace("system-out", "passed") for test in tests}
+
+
+def parsed_markdown(result):
+    return MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown_text(result))
+
+
+@pytest.mark.parametrize("result", [diagnosed_failure(), report("unverified"), report_full_of("".join(AWKWARD_TEXTS))])
+def test_the_extension_picks_the_format(result, tmp_path):
+    starts = {"r.json": "{", "r.HTML": "<!doctype html>", "new/r.xml": "<?xml", "r.md": "## ONNX verification: "}
+    write_reports(result, check_report_paths([tmp_path / name for name in starts]))
+    for name, start in starts.items():
+        assert (tmp_path / name).read_text(encoding="utf-8").startswith(start)
+
+
+def test_an_unknown_extension_is_refused_with_the_known_ones():
+    with pytest.raises(OnnxproofError, match=r"\.json, \.html, \.xml, \.md"):
+        check_report_paths("report.pdf")
+
+
+@pytest.mark.parametrize("text", AWKWARD_TEXTS, ids=ascii)
+def test_json_reads_back_whatever_the_text(text, tmp_path):
+    write_reports(report_full_of(text), [tmp_path / "r.json"])
+    assert Report.load(tmp_path / "r.json") == report_full_of(text.encode(errors="backslashreplace").decode())
+
+
+def test_json_has_no_bare_nan(tmp_path):
+    write_reports(report(depth=[{"module": "m", "error": float("nan")}]), [tmp_path / "r.json"])
+    assert json.loads((tmp_path / "r.json").read_text())["depth"][0]["error"] is None
+
+
+@pytest.mark.parametrize(
+    ("verdict", "expected"),
+    [("pass", "passed"), ("fail", "failure"), ("inconclusive", "error"), ("unverified", "skipped")],
+)
+def test_junit_shows_the_verdict_though_every_case_agrees(verdict, expected):
+    result = report(verdict, cases=[case("usual", measurement(0.1))])
+    assert junit_results(result) == {"verdict": expected, "usual": "passed"}
+
+
+def test_junit_has_a_test_for_each_case_and_counts_them():
+    statuses = ("agreed", "differed", "crashed", "rejected", "no_evidence")
+    result = report(
+        "fail",
+        cases=[case(status, status=status) for status in statuses],
+        untested=[{"what": "long inputs", "why": "too costly"}],
+        findings=[{"kind": "frozen_axis", "message": "batch_size is fixed."}],
+    )
+    assert list(junit_results(result).values()) == ["failure", "passed", "failure", "failure", *["skipped"] * 3]
+    suite = ElementTree.fromstring(junit_text(result).encode())[0]
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["7", "3", "0", "3"]
+    assert "frozen_axis: batch_size is fixed." in suite.find("testcase/failure").text
+
+
+@pytest.mark.parametrize("text", AWKWARD_TEXTS, ids=ascii)
+def test_junit_keeps_text_as_text(text):
+    root = ElementTree.fromstring(junit_text(report_full_of(text)).encode())
+    plain = ElementTree.fromstring(junit_text(report_full_of("plain")).encode())
+    assert [each.tag for each in root.iter()] == [each.tag for each in plain.iter()]
+    assert root.find(".//failure").get("message") == printable(text).replace("\uffff", r"\uffff")
+
+
+@pytest.mark.parametrize("text", AWKWARD_TEXTS, ids=ascii)
+def test_markdown_keeps_text_as_text(text):
+    def structure(tokens):
+        inline = [child.type for token in tokens for child in token.children or ()]
+        return [token.type for token in tokens], [kind for kind in inline if kind not in ("text", "code_inline")]
+
+    def lines(tokens):
+        return ["".join(each.content for each in token.children or [token]) for token in tokens]
+
+    tokens, plain = parsed_markdown(report_full_of(text)), parsed_markdown(report_full_of("SAMPLE"))
+    assert structure(tokens) == structure(plain)
+    assert lines(tokens) == [line.replace("SAMPLE", printable(text)) for line in lines(plain)]
+
+
+def test_markdown_puts_what_github_would_link_into_code():
+    text = markdown_text(report(notes=["see https://example.invalid or @someone in #12"]))
+    assert "- see `https://example.invalid` or `@someone` in `#12`" in text
+
+
+@pytest.mark.parametrize("render", [junit_text, markdown_text])
+def test_the_diagnosis_and_the_command_are_told(render):
+    text = render(diagnosed_failure())
+    for part in (f"Where: {CULPRIT}", "Stage: translation", "When: differs from", "onnxproof verify acme/model out"):
+        assert part in text
