@@ -12,7 +12,7 @@ from onnxproof.compat.configs import ExporterConfig
 from onnxproof.compat.samples import Samples
 from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions
+from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions, ModuleOptions
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
 from onnxproof.runtimes.choices import RunOptions
@@ -21,9 +21,11 @@ from onnxproof.views.command import command_from_call
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.workflows.export import export_model
 from onnxproof.workflows.originals import detect_model
+from onnxproof.workflows.plain_modules import is_plain
 from onnxproof.workflows.verify import verify_model
 
 PathLike = str | os.PathLike[str]
+DynamicAxes = Mapping[str, Mapping[int, str]]
 
 
 def detect(
@@ -49,9 +51,9 @@ def export(
     *,
     task: str | None = None,
     config: ExporterConfig | None = None,
-    inputs: Samples | PathLike | Sequence[PathLike] | None = None,
+    inputs: object = None,
     opset: int = DEFAULT_OPSET,
-    dynamic_axes: bool = True,
+    dynamic_axes: bool | DynamicAxes = True,
     monolith: bool = False,
     layout: Literal["optimum", "hub"] = "optimum",
     overwrite: bool = False,
@@ -85,16 +87,18 @@ def export(
 
     Raises if the verdict is `fail` or `inconclusive`; the error's `report` has the evidence, and the files stay in
     `output.failed`. `inputs` are samples that become extra cases, and `config` adds its generators' cases and its
-    tolerances. The other options are those of `onnxproof export`.
+    tolerances. A plain PyTorch module needs `inputs`, and its `dynamic_axes` may be stated, as in
+    `{"x": {0: "batch_size"}}`. The other options are those of `onnxproof export`.
     """
     command = command_from_call(export, locals())
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
     files, samples = _files_and_samples(inputs)
+    samples, module = _for_cases_or_module(model, samples, dynamic_axes)
     additions = Additions.read(config, samples)
-    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
+    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id, module)
     if additions.samples and not verify:
         raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
-    options = ExportOptions(opset, dynamic_axes, monolith, layout, overwrite, verify, full_trace, cache)
+    options = ExportOptions(opset, dynamic_axes is not False, monolith, layout, overwrite, verify, full_trace, cache)
     run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device)
     given = GivenInputs(files, input_shapes or (), val_range or ())
     check = CheckOptions(
@@ -105,7 +109,7 @@ def export(
         run,
         given,
         diagnose=diagnose,
-        complete=additions.complete,
+        complete=additions.completion,
         save_cases=None if save_cases is None else Path(save_cases),
     )
     paths = check_report_paths(report)
@@ -120,9 +124,10 @@ def verify(
     onnx: PathLike,
     *,
     name_map: Mapping[str, str] | None = None,
+    dynamic_axes: DynamicAxes | None = None,
     task: str | None = None,
     config: ExporterConfig | None = None,
-    inputs: Samples | PathLike | Sequence[PathLike] | None = None,
+    inputs: object = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     val_range: Mapping[str, tuple[float, float]] | None = None,
     runtime: str | Sequence[str] = (),
@@ -148,13 +153,14 @@ def verify(
 ) -> Report:
     """Hold an ONNX file or folder against `model`. Returns whatever the verdict: the report is true only for a pass.
 
-    `inputs` and `config` are as for `export`. The other options are those of `onnxproof verify`.
+    `inputs`, `dynamic_axes` and `config` are as for `export`. The other options are those of `onnxproof verify`.
     """
     command = command_from_call(verify, locals())
     hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
     files, samples = _files_and_samples(inputs)
+    samples, module = _for_cases_or_module(model, samples, dynamic_axes)
     additions = Additions.read(config, samples)
-    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id)
+    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id, module)
     run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device, name_map or ())
     given = GivenInputs(files, input_shapes or (), val_range or ())
     check = CheckOptions(
@@ -165,13 +171,27 @@ def verify(
         run,
         given,
         diagnose=diagnose,
-        complete=additions.complete,
+        complete=additions.completion,
         save_cases=None if save_cases is None else Path(save_cases),
     )
     paths = check_report_paths(report)
     result = verify_model(model, onnx, load, check, silent).model_copy(update={"command": command})
     write_reports(result, paths)
     return result
+
+
+def _for_cases_or_module(
+    model: object, samples: Samples | None, dynamic_axes: object
+) -> tuple[Samples | None, ModuleOptions]:
+    """A plain module's samples say how it is called. Any other model's are just more cases."""
+    stated = None if isinstance(dynamic_axes, bool) else dynamic_axes
+    if is_plain(model):
+        return None, ModuleOptions(samples, stated)
+    if stated is not None:
+        raise OnnxproofError(
+            "dynamic_axes names axes only for a plain PyTorch module: this model has its own. Drop it."
+        )
+    return samples, ModuleOptions()
 
 
 def _files_and_samples(inputs: Any) -> tuple[list[PathLike], Samples | None]:

@@ -68,7 +68,7 @@ def _masks(
 def _values(spec: Input, probe: Probe, shape: tuple[int, ...], mask: Array, generator: np.random.Generator) -> Array:
     match spec.role:
         case "mask":
-            return mask
+            return np.where(mask, spec.high, spec.low)
         case "tokens":
             return _tokens(spec, probe, mask, generator)
         case "positions":

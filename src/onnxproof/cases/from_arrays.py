@@ -60,5 +60,5 @@ def _check_values(name: str, spec: Input, array: Array) -> None:
         converted = array.astype(dtype, copy=False)
     if (np.isinf(converted) != np.isinf(array) if dtype.kind == "f" else converted != array).any():
         raise OnnxproofError(f"{spec.name} in {name} has values that do not fit {spec.dtype}, which the model takes.")
-    if spec.role == "mask" and not array.any():
+    if spec.role == "mask" and spec.high and not array.any():
         raise OnnxproofError(f"{spec.name} in {name} is all zeros, which leaves nothing to compare. Mark tokens by 1.")

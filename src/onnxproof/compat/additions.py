@@ -1,6 +1,6 @@
 """What `config=` and `inputs=` add to an export or a verification."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from onnxproof.cases.from_arrays import sample_case
@@ -39,7 +39,11 @@ class Additions:
             raise OnnxproofError(f"task is {asked}, and the config was made for {configured}. Drop either.")
         return asked
 
-    def complete(self, options: CheckOptions, signature: Signature) -> CheckOptions:
+    @property
+    def completion(self) -> Callable[[CheckOptions, Signature], CheckOptions] | None:
+        return self._complete if self.config is not None or self.samples else None
+
+    def _complete(self, options: CheckOptions, signature: Signature) -> CheckOptions:
         cases = [sample_case(signature, name, arrays, options.seed) for name, arrays in self.samples.items()]
         if self.config is None:
             return replace(options, cases=(*options.cases, *cases))

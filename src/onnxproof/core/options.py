@@ -1,11 +1,12 @@
 """What the user asked for, as small records that travel between the stages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.samples import ArraySample
 
 SHAPE_NAMES = (
     "batch_size",
@@ -26,6 +27,16 @@ _OLDEST_OPSET, _NEWEST_OPSET = 14, 25
 
 
 @dataclass(frozen=True)
+class ModuleOptions:
+    """What a plain PyTorch module does not say about itself. The first two are as the caller gave them."""
+
+    inputs: object = None
+    dynamic_axes: object = None
+    file_samples: Sequence[ArraySample] = ()
+    graph_shapes: Mapping[str, tuple[int | str | None, ...]] = field(default_factory=dict)  # when verifying
+
+
+@dataclass(frozen=True)
 class LoadOptions:
     """How the original is found and loaded. `task` is as the user spelled it, with any `-with-past`."""
 
@@ -35,6 +46,8 @@ class LoadOptions:
     task: str | None = None
     shapes: Mapping[str, int] = field(default_factory=dict)
     pad_token_id: int | None = None
+    module: ModuleOptions = field(default_factory=ModuleOptions)
+    part: str | None = None  # which network of a pipeline
 
     def __post_init__(self) -> None:
         for name, size in self.shapes.items():

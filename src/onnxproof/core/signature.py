@@ -61,7 +61,7 @@ class Vocabulary:
 
 @dataclass(frozen=True)
 class Input:
-    """One input. `low` and `high` bound its values, both included."""
+    """One input. `low` and `high` bound its values, both included. A mask pads with `low` and keeps with `high`."""
 
     name: str
     dtype: str
@@ -78,6 +78,7 @@ class Output:
     name: str
     mask: str | None = None  # the input that says which of its rows are padding
     optional: bool = False  # not part of the task, so a graph may lack it
+    suffices: bool = False  # another exporter's graph may give this one alone
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from onnxproof.detection.framework import WeightsNotFoundError, canonical_framew
 from onnxproof.detection.library import FRAMEWORK_OF_LIBRARY, canonical_library, library_of
 from onnxproof.detection.listing import Listing
 from onnxproof.detection.locate import locate
+from onnxproof.detection.plain import detect_plain, plain_file
 from onnxproof.detection.task import task_of
 from onnxproof.detection.weights import choose_weights
 
@@ -28,6 +29,8 @@ def detect_checkpoint(
     given_library = canonical_library(library) if library else None
     given_task = canonical_task(task) if task and task.strip().lower() != "auto" else None
 
+    if named := plain_file(model):
+        return detect_plain(os.fspath(model), named)
     listing = locate(model, hub)
     found_framework, framework_reason = _framework(listing, given_framework, given_library)
     found_library, library_reason = (given_library, _GIVEN) if given_library else library_of(listing, found_framework)

@@ -7,31 +7,38 @@ from pathlib import Path
 from onnxproof.core.checkpoint import Checkpoint, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
+from onnxproof.detection.adapter import ADAPTER_CONFIG, base_options, detect_base, require_mergeable, task_without_type
 from onnxproof.detection.custom_code import required_code, required_stage
 from onnxproof.detection.file_names import is_shard, standard_name
 from onnxproof.detection.framework import no_weights_error
 from onnxproof.detection.integrity import check_side_file, check_weights_file
 from onnxproof.detection.library import part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, joined, names_in, some_of
+from onnxproof.detection.pipelines import INDEX_FILE, networks_of
+from onnxproof.detection.plain import plain_file
 from onnxproof.detection.side_files import side_file_names
 
 
 def fetch(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> Checkpoint:
     """The checkpoint with `folder` set and its files checked. A loaded model has no files, and comes back as it is."""
     if checkpoint.location is None or checkpoint.commit is None:
-        if checkpoint.folder is not None:
-            _gather(checkpoint, checkpoint.folder, hub, download=lambda files: None)
+        if checkpoint.folder is not None and not plain_file(checkpoint.source):
+            return _gather(checkpoint, checkpoint.folder, hub, progress, download=lambda files: None)
         return checkpoint
 
     from onnxproof.detection.hub import Snapshot
 
     snapshot = Snapshot(checkpoint.location, checkpoint.commit, hub)
-    _gather(checkpoint, snapshot.folder, hub, download=lambda files: snapshot.download(files, progress))
+    fetched = _gather(
+        checkpoint, snapshot.folder, hub, progress, download=lambda files: snapshot.download(files, progress)
+    )
     snapshot.remember_revision()
-    return replace(checkpoint, folder=snapshot.folder)
+    return fetched
 
 
-def _gather(checkpoint: Checkpoint, folder: Path, hub: HubOptions, download: Callable[[list[str]], None]) -> None:
+def _gather(
+    checkpoint: Checkpoint, folder: Path, hub: HubOptions, progress: Progress, download: Callable[[list[str]], None]
+) -> Checkpoint:
     """Cheapest first: the names, then the small files, and only then the weights."""
 
     def path_of(file: str) -> Path:
@@ -41,6 +48,8 @@ def _gather(checkpoint: Checkpoint, folder: Path, hub: HubOptions, download: Cal
     listing = Listing(_name(checkpoint), checkpoint.files, path_of, (), location=checkpoint.location)
     _require_weights(checkpoint, listing)
     _require_config(checkpoint, listing)
+    if checkpoint.library == "diffusers":
+        _require_networks(checkpoint, listing)
     if checkpoint.framework != "onnx" and not hub.trust_remote_code:
         _refuse_custom_code(listing, checkpoint.library)
     small = [*side_file_names(listing), *_shard_indexes(checkpoint, listing)]
@@ -51,6 +60,18 @@ def _gather(checkpoint: Checkpoint, folder: Path, hub: HubOptions, download: Cal
     for file in checkpoint.weights:
         check_weights_file(path_of(file))
     download(_external_data(checkpoint))
+    fetched = replace(checkpoint, folder=folder)
+    return _with_base(fetched, listing, folder, hub, progress) if checkpoint.is_adapter else fetched
+
+
+def _with_base(adapter: Checkpoint, listing: Listing, folder: Path, hub: HubOptions, progress: Progress) -> Checkpoint:
+    base = fetch(detect_base(listing, folder, hub), base_options(hub), progress)
+    task = adapter.task or task_without_type(listing, base)
+    if task is None:
+        raise OnnxproofError(
+            f"The adapter {listing.name} has no task_type, nor does its base tell. Give it with --task."
+        )
+    return replace(adapter, base=base, task=task)
 
 
 def _name(checkpoint: Checkpoint) -> str:
@@ -77,18 +98,25 @@ def _require_weights(checkpoint: Checkpoint, listing: Listing) -> None:
 def _require_config(checkpoint: Checkpoint, listing: Listing) -> None:
     if checkpoint.library in ("keras", "tensorflow", "onnx"):
         return
-    if checkpoint.weights[0].startswith("adapter_model"):
-        base = listing.config("adapter_config.json").get("base_model_name_or_path") or "another model"
-        raise OnnxproofError(
-            f"{listing.name} has only a PEFT adapter for {base} ({checkpoint.weights[0]}). "
-            "Merge it with peft's merge_and_unload(), save the result, and give that folder."
-        )
+    if checkpoint.is_adapter:
+        require_mergeable(listing.name, listing.config(ADAPTER_CONFIG))
+        return
     describing = {"diffusers": "model_index.json", "sentence_transformers": "modules.json"}.get(checkpoint.library)
     if "config.json" not in listing.files and describing not in listing.files:
         raise OnnxproofError(
             f"{listing.name} has weights but no config.json, so the architecture is unknown. "
             "Copy the model's config.json there, or save the model with save_pretrained()."
         )
+
+
+def _require_networks(checkpoint: Checkpoint, listing: Listing) -> None:
+    for part in (network.component for network in networks_of(listing.config(INDEX_FILE), listing.name)):
+        has_weights = any(file.startswith(f"{part}/") for file in checkpoint.weights)
+        if not has_weights or joined(part, "config.json") not in listing.files:
+            raise OnnxproofError(
+                f"{listing.name} lacks the {'config.json' if has_weights else 'weights'} of {part}, which its "
+                f"{INDEX_FILE} names. Copy or download the whole pipeline again."
+            )
 
 
 def _refuse_custom_code(listing: Listing, library: Library) -> None:

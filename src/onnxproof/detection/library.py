@@ -7,6 +7,7 @@ from onnxproof.core.checkpoint import Framework, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json
 from onnxproof.detection.listing import Listing, clean_subfolder, names_in, subfolders
+from onnxproof.detection.pipelines import SAFETY_CHECKER
 
 LIBRARIES: tuple[Library, ...] = get_args(Library)
 # The libraries that leave no doubt about the framework.
@@ -67,7 +68,8 @@ def part_folders(listing: Listing, library: Library) -> list[str]:
     present = subfolders(listing.files)
     if library == "diffusers" and "model_index.json" in listing.files:
         index = listing.config("model_index.json")
-        return [folder for folder in present if isinstance(index.get(folder), list)] or present
+        named_parts = [folder for folder in present if isinstance(index.get(folder), list)] or present
+        return [folder for folder in named_parts if folder != SAFETY_CHECKER]
     if library == "sentence_transformers":
         named = {clean_subfolder(str(module.get("path", ""))) for module in sentence_modules(listing)}
         return ["", *(folder for folder in present if folder.partition("/")[0] in named)]

@@ -7,6 +7,7 @@ from onnxproof.core.tasks import SYNONYMS, TASKS
 from onnxproof.detection.architectures import task_of_class
 from onnxproof.detection.library import sentence_marker
 from onnxproof.detection.listing import Listing
+from onnxproof.detection.pipelines import pipeline_task
 
 _ADAPTER_TASKS = {
     "CAUSAL_LM": "text-generation",
@@ -33,7 +34,11 @@ def _from_files(listing: Listing, library: Library) -> tuple[str | None, str]:
     if library in ("keras", "tensorflow"):
         return None, "a Keras model or SavedModel does not record one"
     if "model_index.json" in listing.files:
-        return None, f"none fits the pipeline {listing.config('model_index.json').get('_class_name', '')}".rstrip()
+        index = listing.config("model_index.json")
+        pipeline = str(index.get("_class_name", ""))
+        if task := pipeline_task(pipeline, index):
+            return task, f"model_index.json describes a {pipeline or 'pipeline'}"
+        return None, f"none fits the pipeline {pipeline}".rstrip()
     config = listing.config()
     if library == "timm" or ("pretrained_cfg" in config and "architectures" not in config):
         if config.get("num_classes") == 0:
@@ -42,11 +47,11 @@ def _from_files(listing: Listing, library: Library) -> tuple[str | None, str]:
     if _embeds_sentences(listing):
         # Their config.json often still names the head of the model that they were trained from.
         return "feature-extraction", "a sentence-transformers model gives embeddings"
+    kind = str(listing.config("adapter_config.json").get("task_type"))
+    if kind in _ADAPTER_TASKS:  # a config.json beside it is often the base's
+        return _ADAPTER_TASKS[kind], f"adapter_config.json has the task type {kind}"
     if "config.json" in listing.files:
         return _from_config(config)
-    kind = str(listing.config("adapter_config.json").get("task_type"))
-    if kind in _ADAPTER_TASKS:
-        return _ADAPTER_TASKS[kind], f"adapter_config.json has the task type {kind}"
     return None, "there is no config.json"
 
 

@@ -11,8 +11,9 @@ from typing import Any
 from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, Library
 from onnxproof.core.errors import MissingExtraError, OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.tasks import canonical_task
-from onnxproof.sources.loaded_tasks import transformers_task
+from onnxproof.core.tasks import TASKS, canonical_task
+from onnxproof.detection.pipelines import pipeline_task
+from onnxproof.sources.loaded_tasks import adapted_task, timm_task, transformers_task
 from onnxproof.sources.original import Original
 
 
@@ -28,10 +29,17 @@ class _Source:
 
 _SOURCES: dict[tuple[str, str], _Source] = {
     ("transformers", "pt"): _Source("hf.loading", needs_task=True),
+    ("sentence_transformers", "pt"): _Source(
+        "sentence.loading", "sentence-transformers", ("sentence_transformers",), needs_task=True
+    ),
+    ("timm", "pt"): _Source("timm_models.loading", "timm", ("timm",)),
     ("transformers", "tf"): _Source("hf.loading", "h5py", ("h5py",), needs_task=True),
     ("keras", "tf"): _Source("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx", "h5py")),
     ("tensorflow", "tf"): _Source("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx")),
+    ("diffusers", "pt"): _Source("diffusion.loading", "diffusers", ("diffusers",)),
+    ("torch", "pt"): _Source("plain.loading"),
 }
+_ADAPTERS = _Source("adapters.loading", "peft", ("peft",))
 
 
 @dataclass(frozen=True)
@@ -45,12 +53,25 @@ class _Loaded:
     task_of: Callable[[Any], str | None] = lambda _: None
 
 
+_ANY_CLASS = "class"
 # The first row that fits wins, so a class comes before those that it derives from.
 _LOADED = (
+    _Loaded("peft", "PeftModel", "transformers", task_of=adapted_task),
+    _Loaded("sentence_transformers", "CrossEncoder", "sentence_transformers", task_of=lambda _: "text-classification"),
+    _Loaded("sentence_transformers", _ANY_CLASS, "sentence_transformers", task_of=lambda _: "feature-extraction"),
     _Loaded("transformers", "PreTrainedModel", "transformers", task_of=transformers_task),
+    _Loaded("timm", _ANY_CLASS, "timm", task_of=timm_task),
     _Loaded("keras", "Model", "keras", "tf"),
     _Loaded("tf_keras", "Model", "keras", "tf"),
-)  # fmt: skip
+    _Loaded(
+        "diffusers",
+        "DiffusionPipeline",
+        "diffusers",
+        task_of=lambda each: pipeline_task(type(each).__name__, each.config),
+    ),
+    _Loaded("torch", "ExportedProgram", "torch"),
+    _Loaded("torch", "Module", "torch"),
+)
 
 
 def require_loadable(checkpoint: Checkpoint) -> None:
@@ -68,7 +89,13 @@ def require_loadable(checkpoint: Checkpoint) -> None:
         )
     if not all(map(find_spec, source.packages)):
         raise MissingExtraError.of(source.extra, f"{checkpoint.source}, a {checkpoint.library} model,")
-    if source.needs_task and checkpoint.task is None:
+    if checkpoint.is_adapter and not all(map(find_spec, _ADAPTERS.packages)):
+        raise MissingExtraError.of(_ADAPTERS.extra, f"{checkpoint.source}, a PEFT adapter,")
+    if checkpoint.task not in (None, *TASKS) and checkpoint.library != "diffusers":
+        raise OnnxproofError(
+            f"{checkpoint.task} is a task of diffusion pipelines, and {checkpoint.source} is none. Leave out --task."
+        )
+    if source.needs_task and checkpoint.task is None and not checkpoint.is_adapter:  # its base may yet tell
         raise OnnxproofError(
             f"The task of {checkpoint.source} cannot be inferred. Specify it with --task (task= in Python), "
             "such as --task feature-extraction."
@@ -86,18 +113,19 @@ def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) ->
         from onnxproof.sources.pytorch.threads import stay_forkable
 
         stay_forkable()
-    original: Original = _module(checkpoint).load_checkpoint(checkpoint, options, folder)
+    original: Original = _module(checkpoint, checkpoint.is_adapter).load_checkpoint(checkpoint, options, folder)
     return original
 
 
-def _module(checkpoint: Checkpoint) -> ModuleType:
-    return import_module(f"{__package__}.{_SOURCES[checkpoint.library, checkpoint.framework].module}")
+def _module(checkpoint: Checkpoint, is_adapter: bool) -> ModuleType:
+    source = _ADAPTERS if is_adapter else _SOURCES[checkpoint.library, checkpoint.framework]
+    return import_module(f"{__package__}.{source.module}")
 
 
 def detect_loaded(model: object, task: str | None) -> Checkpoint:
     """What a model object is."""
     name = type(model).__name__
-    lineage = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+    lineage = _lineage(model)
     kind = next((kind for kind in _LOADED if (kind.package, kind.base_class) in lineage), None)
     if kind is None:
         libraries = ", ".join(dict.fromkeys(kind.package for kind in _LOADED))
@@ -118,7 +146,13 @@ def detect_loaded(model: object, task: str | None) -> Checkpoint:
     )
 
 
+def _lineage(model: object) -> set[tuple[str, str]]:
+    bases = type(model).__mro__
+    return {(base.__module__.partition(".")[0], name) for base in bases for name in (base.__name__, _ANY_CLASS)}
+
+
 def adopt_loaded(model: object, checkpoint: Checkpoint, options: LoadOptions) -> Original:
     """An original made from the caller's model, which is itself never changed."""
-    original: Original = _module(checkpoint).adopt_model(model, checkpoint, options)
+    is_adapter = ("peft", "PeftModel") in _lineage(model)
+    original: Original = _module(checkpoint, is_adapter).adopt_model(model, checkpoint, options)
     return original

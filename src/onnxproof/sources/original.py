@@ -7,6 +7,7 @@ from typing import Protocol
 
 from onnxproof.core.case import Array, Arrays, Case, Runner
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.report import Untested
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Signature
 from onnxproof.core.spool import Spooled
@@ -22,6 +23,8 @@ class Description:
     reference: str
     notes: tuple[str, ...] = ()
     unloaded: tuple[str, ...] = ()
+    samples: tuple[Case, ...] = ()  # from which the signature was learnt
+    untested: tuple[Untested, ...] = ()
 
 
 class Original(Runner, Protocol):

@@ -65,7 +65,8 @@ class Checker:
                 outcome = diagnose(
                     Failure(outcome, suite, candidate, verification.judge, runs, run_captured), self._progress
                 )
-        return replace(outcome, notes=(*self._original.description.notes, *outcome.notes))
+        known = self._original.description
+        return replace(outcome, notes=(*known.notes, *outcome.notes), untested=(*known.untested, *outcome.untested))
 
 
 def invalid(error: GraphError) -> Outcome:

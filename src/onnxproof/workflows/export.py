@@ -17,6 +17,8 @@ from onnxproof.sources.original import complete_side_files
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.attempts import Attempt, Attempts
 from onnxproof.workflows.originals import explained, obtain, open_original
+from onnxproof.workflows.pipelines import Pipeline
+from onnxproof.workflows.plain_modules import with_known_inputs, with_samples_as_cases
 from onnxproof.workflows.publishing import Destination, files_in
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 from onnxproof.workflows.saving import Checked, save_all, save_failing
@@ -46,10 +48,17 @@ def export_model(
             require_replaceable(check.save_cases)
         checkpoint = obtain(model, load, progress)
         destination.require_room(_weights_size(checkpoint))
+        if checkpoint.library == "diffusers":
+            return Pipeline(model, checkpoint, load, check, progress).export(destination, options)
+        if checkpoint.library == "torch":  # its graph depends on constants and code that no fingerprint sees
+            options = replace(options, cache=False)
+        load = with_known_inputs(load, checkpoint, check)
         copy_side_files(checkpoint, destination.staging)
         destination.require_no_conflict(graph_folder)
         progress("Loading the model")
         with open_original(model, checkpoint, load) as original:
+            if checkpoint.library == "torch":
+                check = with_samples_as_cases(check, original.description, one_shape=not options.dynamic_axes)
             attempts = Attempts(
                 original, destination.staging, destination.staging / graph_folder, options, check, progress
             )
@@ -84,6 +93,7 @@ def _refuse_contradictions(load: LoadOptions, options: ExportOptions) -> None:
 
 
 def _weights_size(checkpoint: Checkpoint) -> int:
+    checkpoint = checkpoint.base or checkpoint
     return sum((checkpoint.folder / name).stat().st_size for name in checkpoint.weights) if checkpoint.folder else 0
 
 

@@ -4,7 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from onnxproof.core.errors import GraphError
+from onnxproof.core.errors import GraphError, OnnxproofError
 from onnxproof.core.graph_names import TASK_KEY
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import Progress
@@ -16,7 +16,9 @@ from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.checking import Checker, invalid
 from onnxproof.workflows.graphs import obtain_graphs
-from onnxproof.workflows.originals import detect_unless_invalid, obtain, open_original
+from onnxproof.workflows.originals import detect_model, detect_unless_invalid, obtain, open_original
+from onnxproof.workflows.pipelines import Pipeline, pipeline_folder
+from onnxproof.workflows.plain_modules import with_known_inputs, with_samples_as_cases
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 from onnxproof.workflows.saving import Checked, save_all
 
@@ -28,6 +30,8 @@ def verify_model(
     require_ready(check.run)
     if check.save_cases:
         require_replaceable(check.save_cases)
+    if (root := pipeline_folder(onnx)) and detect_model(model, load).library == "diffusers":
+        return Pipeline(model, obtain(model, load, progress), load, check, progress).verify(root)
     layout = obtain_graphs(model, onnx, load.hub, progress)
     try:
         graphs = [read_graph(path) for path in layout.paths]
@@ -40,12 +44,19 @@ def verify_model(
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
         load = replace(load, task=graphs[0].metadata.get(TASK_KEY))
     checkpoint = obtain(model, load, progress, onnx_too=True)
+    if checkpoint.library == "diffusers":
+        raise OnnxproofError(
+            f"{checkpoint.source} is a pipeline of several networks, and {os.fspath(onnx)} is not. Give the folder "
+            "of the whole export, on this machine: the one that holds model_index.json."
+        )
+    load = with_known_inputs(load, checkpoint, check, graphs)
     progress("Loading the model")
     shapes = check.given.read().shapes
     with open_original(model, checkpoint, load, shapes) as original, ThreadPoolExecutor(1) as background:
         hashed = background.submit(
             file_records, layout.root, [path for g in graphs for path in (g.path, *g.data_files)]
         )
+        check = with_samples_as_cases(check, original.description)
         checker = Checker(original, check, progress)
         outcome = checker.check(layout, original.description.signature)
         if check.save_cases:

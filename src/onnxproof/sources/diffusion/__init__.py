@@ -1,0 +1,1 @@
+"""The networks of diffusers pipelines. Each is an original of its own."""

@@ -1,0 +1,92 @@
+"""What the networks of a pipeline have in common."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+from torch.utils.flop_counter import FlopCounterMode
+
+from onnxproof.cases.build import build_case
+from onnxproof.cases.probes import Probe
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
+from onnxproof.detection.pipelines import Network
+from onnxproof.sources.original import Description
+from onnxproof.sources.pytorch.original import TorchOriginal
+from onnxproof.sources.pytorch.work import call_work
+
+LATENT_REACH = 4.0  # latents are about normal
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A network's place in its pipeline. `configs` are those of all components, by name."""
+
+    network: Network
+    source: str
+    task: str | None
+    shapes: Mapping[str, int]
+    configs: Mapping[str, Mapping[str, Any]]
+
+    @property
+    def latent_scale(self) -> int:
+        """Pixels to a latent, along one side."""
+        return 1 << (len(self.configs.get("vae", {}).get("block_out_channels", [0])) - 1)
+
+    @property
+    def prompt_length(self) -> int:
+        usual = self.configs.get("text_encoder", {}).get("max_position_embeddings", 77)
+        return self.shapes.get("sequence_length", usual)
+
+    def batch(self) -> dict[str, Axis]:
+        return {"batch_size": Axis("batch", self.shapes.get("batch_size", 2))}
+
+    def sides(self, prefix: str, side: Axis, wider: int, scale: int) -> dict[str, Axis]:
+        """Small and not square. `scale` is the pixels of the picture to one of these."""
+        denoiser = self.configs.get("unet") or self.configs.get("transformer") or {}
+        made_for = denoiser.get("sample_size") or 64
+        pair = made_for if isinstance(made_for, list | tuple) else (made_for, made_for)
+        axes = {}
+        for name, size, latents in zip(("height", "width"), (side.size, wider), pair, strict=True):
+            pixels = self.shapes.get(name, latents * self.latent_scale)
+            native = pixels // scale
+            if pixels % scale or not side.admits(native):
+                raise OnnxproofError(
+                    f"The {self.network.name} of {self.source} cannot take a picture {name} of {pixels}. Give "
+                    f"--{name} as a multiple of {scale * side.multiple}, from {scale * side.minimum}"
+                    f"{f' to {scale * side.maximum}' if side.maximum else ''}."
+                )
+            landmark = Landmark(native, "limit", "sample_size")
+            axes[prefix + name] = replace(side, size=side.nearest(size), native=native, landmarks=(landmark,))
+        return axes
+
+
+class NetworkOriginal(TorchOriginal):
+    def __init__(self, model: Any, setting: Setting) -> None:
+        super().__init__(model)
+        self.model, self.setting = model, setting
+
+    @abstractmethod
+    def interface(self) -> tuple[list[Input], dict[str, Axis]]:
+        """The inputs, in Optimum's order, and their axes."""
+
+    def inspect(self) -> Description:
+        network = self.setting.network
+        inputs, axes = self.interface()
+        signature = Signature(self.setting.task, tuple(inputs), (), axes)
+        try:
+            with FlopCounterMode(display=False) as counter:
+                results = self.try_inputs(build_case(signature, Probe("trial"), seed=0).inputs)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise OnnxproofError(
+                f"The {network.name} of {self.setting.source} does not run on the usual inputs "
+                f"({', '.join(spec.name for spec in inputs)}): {first_line(error).rstrip('.')}. "
+                "Export that network by itself, as a PyTorch module with samples."
+            ) from error
+        outputs, work = tuple(map(Output, results)), counter.get_total_flops()
+        signature = replace(signature, outputs=outputs, work=work, call_work=call_work(self.module))
+        return Description(signature, f"{network.class_name} of {network.library} {version(network.library)}")

@@ -1,0 +1,55 @@
+"""A pipeline's text encoder, called as pipelines call it: without an attention mask."""
+
+from dataclasses import replace
+from typing import Any
+
+from onnxproof.core.case import Arrays
+from onnxproof.core.samples import RawBatch
+from onnxproof.core.signature import Axis, Input, Vocabulary
+from onnxproof.sources.diffusion.network import NetworkOriginal, Setting
+from onnxproof.sources.hf.text_axis import text_axis
+from onnxproof.sources.pytorch.original import Tensors
+
+_OUTPUTS = {
+    "CLIPTextModel": ("last_hidden_state", "pooler_output"),
+    "CLIPTextModelWithProjection": ("text_embeds", "last_hidden_state"),
+    "T5EncoderModel": ("last_hidden_state",),
+}
+_USUAL_LENGTH = 16
+
+
+class TextEncoderOriginal(NetworkOriginal):
+    def __init__(self, model: Any, setting: Setting, tokenizer: Any) -> None:
+        super().__init__(model, setting)
+        self._tokenizer = tokenizer
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        network = self.setting.network
+        result = self.model(**inputs, output_hidden_states=network.gives_hidden_states, return_dict=True)
+        layers = result.hidden_states if network.gives_hidden_states else ()
+        outputs = {name: result[name] for name in _OUTPUTS[network.class_name]}
+        return outputs | {f"hidden_states.{index}": state for index, state in enumerate(layers)}
+
+    def interface(self) -> tuple[list[Input], dict[str, Axis]]:
+        length = text_axis(self.model, self.model.config, _USUAL_LENGTH)
+        # T5 has no limit, and its pipelines give it 256 tokens.
+        native = self.setting.prompt_length if length.maximum else 256
+        tokens = Input("input_ids", "int64", "tokens", ("batch_size", "sequence_length"), vocabulary=self._vocabulary())
+        return [tokens], self.setting.batch() | {"sequence_length": replace(length, native=length.nearest(native))}
+
+    def _vocabulary(self) -> Vocabulary:
+        size = self.model.config.vocab_size
+
+        def ids(*roles: str) -> tuple[int, ...]:
+            found = (getattr(self._tokenizer or self.model.config, f"{role}_token_id", None) for role in roles)
+            return tuple(each for each in found if isinstance(each, int) and 0 <= each < size)
+
+        return Vocabulary(size, (*ids("pad"), 0)[0], ids("bos"), ids("eos"), ids("pad", "bos", "eos"))
+
+    def preprocess(self, batch: RawBatch) -> Arrays | None:
+        """Padded to the full length, since CLIP pools at the first end token and not at the last position."""
+        if self._tokenizer is None or not batch.texts or batch.text_pairs:
+            return None
+        length = self.describe().signature.native_sizes["sequence_length"]
+        padding = {"padding": "max_length", "max_length": length, "truncation": True}
+        return {"input_ids": self._tokenizer(list(batch.texts), return_tensors="np", **padding)["input_ids"]}

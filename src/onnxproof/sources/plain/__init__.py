@@ -1,0 +1,1 @@
+"""PyTorch modules of no library, whose interface is learnt from samples."""
