@@ -24,7 +24,12 @@ from onnxproof.detection.detect import detect_checkpoint
         ("DetrForSegmentation", "image-segmentation"),
         ("RoFormerModel", "feature-extraction"),
         ("T5EncoderModel", "feature-extraction"),
-        ("WavLMForXVector", None),
+        ("WavLMForXVector", "audio-xvector"),
+        ("SamModel", "mask-generation"),
+        ("LayoutLMForQuestionAnswering", "document-question-answering"),
+        ("ViltForQuestionAnswering", "visual-question-answering"),
+        ("PatchTSTForPrediction", "time-series-forecasting"),
+        ("BertForNextSentencePrediction", None),
         ("MusicgenForConditionalGeneration", None),
     ],
 )

@@ -13,7 +13,7 @@ from onnxproof.compat.standard_axes import Axes, output_axes, usual_inputs
 from onnxproof.compat.standard_inputs import StandardInputGenerator
 from onnxproof.compat.versions import is_at_least
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.tasks import SYNONYMS, TASKS, WITH_PAST
+from onnxproof.core.tasks import COMMON_TASKS, SYNONYMS, WITH_PAST
 
 DEFAULT_ATOL = 1e-5
 
@@ -31,7 +31,7 @@ class ExporterConfig(ABC):
     MIN_TORCH_VERSION: Version | str = Version("2.11")
     MIN_TRANSFORMERS_VERSION: Version | str = Version("5.0")
     _TASK_TO_COMMON_OUTPUTS: ClassVar[dict[str, list[str]]] = {
-        name: list(task.outputs) for name, task in TASKS.items() if name != "image-to-text"
+        name: list(task.outputs) for name, task in COMMON_TASKS.items()
     }
 
     def __init__(

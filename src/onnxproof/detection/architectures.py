@@ -5,17 +5,26 @@ from typing import Any
 
 _HEADS = {
     "AudioClassification": "audio-classification",
+    "AudioFrameClassification": "audio-frame-classification",
+    "AudioXVector": "audio-xvector",
     "CTC": "automatic-speech-recognition",
     "CausalLM": "text-generation",
     "DepthEstimation": "depth-estimation",
+    "DocumentQuestionAnswering": "document-question-answering",
     "ImageClassification": "image-classification",
     "ImageSegmentation": "image-segmentation",
+    "ImageSuperResolution": "image-to-image",
     "ImageTextRetrieval": "zero-shot-image-classification",
     "ImageTextToText": "image-to-text",
+    "ImageToImage": "image-to-image",
     "InstanceSegmentation": "image-segmentation",
+    "MaskGeneration": "mask-generation",
+    "MaskedImageModeling": "masked-im",
     "MaskedLM": "fill-mask",
     "MultipleChoice": "multiple-choice",
     "ObjectDetection": "object-detection",
+    "PoseEstimation": "keypoint-detection",
+    "Prediction": "time-series-forecasting",
     "QuestionAnswering": "question-answering",
     "Segmentation": "image-segmentation",
     "SemanticSegmentation": "semantic-segmentation",
@@ -25,10 +34,13 @@ _HEADS = {
     "SpeechSeq2Seq": "automatic-speech-recognition",
     "SpeechToText": "automatic-speech-recognition",
     "TextToText": "text2text-generation",
+    "TimeSeriesPrediction": "time-series-forecasting",
     "TokenClassification": "token-classification",
     "UniversalSegmentation": "image-segmentation",
     "Vision2Seq": "image-to-text",
     "VisionText2Text": "image-to-text",
+    "VisualQuestionAnswering": "visual-question-answering",
+    "XVector": "audio-xvector",
     "ZeroShotImageClassification": "zero-shot-image-classification",
     "ZeroShotObjectDetection": "zero-shot-object-detection",
 }
@@ -50,6 +62,7 @@ _SOUND_MAKERS = re.compile(
     r"^(Csm|Dia|ClvpModel|VibeVoice|Pop2Piano)For|Musicgen|HiggsAudio|T[tT][sS]|^(Vits|Bark)Model"
 )
 _AUDIO_TYPES = re.compile(r"wav2vec|wavlm|hubert|sew|unispeech|audio", re.IGNORECASE)
+_PROMPTED_SEGMENTERS = re.compile(r"(Sam|Sam2|SamHQ|Sam3Tracker|EdgeTam)Model")
 _TEXT_PROMPTED_DETECTORS = re.compile(r"owl|grounding|omdet", re.IGNORECASE)
 
 
@@ -60,6 +73,8 @@ def task_of_class(name: str, config: dict[str, Any]) -> str | None:
         return _CLASSES[name]
     if _SOUND_MAKERS.search(name):
         return None
+    if _PROMPTED_SEGMENTERS.fullmatch(name):
+        return "mask-generation"
     if name == "XLMWithLMHeadModel":
         return "text-generation" if config.get("causal") else "fill-mask"
     if name.endswith(("LMHeadModel", "WithLMHead")):
@@ -82,6 +97,10 @@ def _task_of_head(head: str, name: str, config: dict[str, Any]) -> str | None:
         return "audio-classification"
     if task == "object-detection" and (_TEXT_PROMPTED_DETECTORS.search(name) or "text_config" in config):
         return "zero-shot-object-detection"
+    if task == "question-answering" and name.startswith("LayoutLM"):
+        return "document-question-answering"
+    if task == "question-answering" and name.startswith(("Vilt", "Blip")):
+        return "visual-question-answering"
     if task == "text-generation" and name.startswith(("Git", "Fuyu")):  # they caption pictures
         return "image-to-text"
     return task

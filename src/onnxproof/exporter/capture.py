@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 import torch
 import torch.fx.experimental._config
+from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 from torch.utils._sympy.functions import Mod, PythonMod
 
 from onnxproof.exporter.units import Unit
@@ -49,19 +50,11 @@ class _Wrapper(torch.nn.Module):
 
 
 def capture(root: torch.nn.Module, unit: Unit) -> Captured:
-    output_names: list[str] = []
-    dynamic = tuple(
-        {index: torch.export.Dim.AUTO for index, axis in enumerate(unit.axes[name]) if axis} for name in unit.examples
-    )
-    # Otherwise the tracer assumes that no dynamic size is ever 0 or 1.
-    with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        program = torch.export.export(
-            _Wrapper(root, unit, output_names),
-            tuple(unit.examples.values()),
-            dynamic_shapes=(dynamic,),
-            strict=False,
-            prefer_deferred_runtime_asserts_over_guards=True,
-        )
+    try:
+        program, output_names = _export(root, unit, any_size=True)
+    except (ValueError, ConstraintViolationError):
+        # Allowing for sizes of 1 can make the tracer's algebra contradict itself. The verification tries them anyway.
+        program, output_names = _export(root, unit, any_size=False)
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     given = [values[str(name)].shape for name in program.graph_signature.user_inputs]
     results = [values[str(name)].shape for name in program.graph_signature.user_outputs]
@@ -76,6 +69,23 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
         for name, shape in zip(output_names, results, strict=False)
     }
     return Captured(program, inputs, outputs, _bounds(program, [size for shape in given for size in shape]))
+
+
+def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.export.ExportedProgram, list[str]]:
+    """Without `any_size`, the tracer assumes that no dynamic size is ever 0 or 1."""
+    output_names: list[str] = []
+    dynamic = tuple(
+        {index: torch.export.Dim.AUTO for index, axis in enumerate(unit.axes[name]) if axis} for name in unit.examples
+    )
+    with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=any_size):  # type: ignore[attr-defined]
+        program = torch.export.export(
+            _Wrapper(root, unit, output_names),
+            tuple(unit.examples.values()),
+            dynamic_shapes=(dynamic,),
+            strict=False,
+            prefer_deferred_runtime_asserts_over_guards=True,
+        )
+    return program, output_names
 
 
 def _expression(size: Any) -> Any:

@@ -2,31 +2,42 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 
+from onnxproof.exporter.experts import dense_forward
+from onnxproof.exporter.pooling import adaptive_average
 from onnxproof.sources.pytorch.state import restored_afterwards
+
+_POOLED_AXES = {torch.nn.AdaptiveAvgPool1d: 1, torch.nn.AdaptiveAvgPool2d: 2}
 
 
 @contextmanager
 def traceable(root: torch.nn.Module) -> Iterator[None]:
-    with restored_afterwards(root), ExitStack() as stack:
+    with restored_afterwards(root):
         for module in root.modules():
             if any(kind in str(getattr(module, "rope_type", "")) for kind in ("dynamic", "longrope")):
                 module.forward = partial(_stateless_rotary, module)
-        _batch_experts(root, stack)
+            elif forward := dense_forward(module):
+                module.forward = partial(forward, module)
+            elif axes := _POOLED_AXES.get(type(module)):
+                module.forward = partial(adaptive_average, module, axes)
+            elif type(module).__name__ == "ViltEmbeddings":
+                module.visual_embed = partial(_patches_in_order, module)  # type: ignore[assignment]
         yield
 
 
-def _batch_experts(root: Any, stack: ExitStack) -> None:
-    """The default loops over the experts that were chosen, which depends on the data."""
-    current = getattr(getattr(root, "config", None), "_experts_implementation", None)
-    if current and any(hasattr(module, "num_experts") and hasattr(module, "down_proj") for module in root.modules()):
-        root.set_experts_implementation("batched_mm")
-        stack.callback(root.set_experts_implementation, current)
+def _patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object, max_image_length: int) -> Any:
+    """ViLT shuffles a picture's patches, which no answer depends on. The graph takes no mask, so all are in use."""
+    patches, side = module.patch_embeddings(pixel_values), module.config.image_size // module.config.patch_size
+    table = module.position_embeddings[:, 1:].transpose(1, 2).reshape(1, -1, side, side)
+    patches = patches + torch.nn.functional.interpolate(table, patches.shape[2:], mode="bilinear", align_corners=True)
+    first = (module.cls_token + module.position_embeddings[:, :1]).expand(patches.shape[0], -1, -1)
+    tokens = torch.cat([first, patches.flatten(2).transpose(1, 2)], dim=1)
+    return tokens, torch.ones(tokens.shape[:2], dtype=torch.long), None
 
 
 class _WithAttributes:

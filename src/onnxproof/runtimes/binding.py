@@ -9,7 +9,7 @@ from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Finding, Kind
 from onnxproof.core.signature import Input
-from onnxproof.core.tasks import TASKS
+from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.detection.listing import some_of
 from onnxproof.runtimes.aliases import usual_name
 from onnxproof.runtimes.fillers import FILLED_IN
@@ -51,6 +51,7 @@ class Expected:
     optional_outputs: Sequence[str] = ()
     cached: bool = False
     synonyms: Mapping[str, str] = field(default_factory=dict)
+    sufficient_outputs: Sequence[str] = ()  # any one of them will do, from another exporter
 
     @property
     def input_names(self) -> list[str]:
@@ -73,6 +74,8 @@ def bind(graph: GraphFile, expected: Expected, name_map: Mapping[str, str]) -> B
     outputs = match_ports(graph, graph.outputs, gives, name_map)
     _refuse_displaced_input(inputs)
     if not graph.is_ours:
+        if given := [name for name in expected.sufficient_outputs if name in outputs.bound]:
+            expected = replace(expected, outputs=given)
         _bind_sole(inputs, expected.input_names)
         _bind_sole(outputs, expected.outputs)
         _refuse_to_guess(graph, inputs, outputs, expected)
@@ -171,7 +174,9 @@ def _map_hint(matching: Matching, missing: Sequence[str]) -> str:
 def _task_hint(given: Sequence[str], wanted: Sequence[str]) -> str:
     usual = {usual_name(name) for name in given}
     tasks = [
-        name for name, task in TASKS.items() if set(task.outputs) <= usual and not set(task.outputs) <= set(wanted)
+        name
+        for name, task in COMMON_TASKS.items()
+        if set(task.outputs) <= usual and not set(task.outputs) <= set(wanted)
     ]
     if not tasks:
         return ""

@@ -20,6 +20,9 @@ def class_for_task(config: Any, task: str, trust_remote_code: bool) -> Any:
     for name in TASKS[task].auto_classes:
         if (trust_remote_code and name in remote) or config.model_type in _class_names(name):
             return getattr(transformers, name)
+    by_name = type(config).__name__.removesuffix("Config") + (TASKS[task].head or "")
+    if TASKS[task].head and hasattr(transformers, by_name):
+        return getattr(transformers, by_name)
     possible = [other for other in TASKS if any(config.model_type in names for names in _mappings(other))]
     nearest = get_close_matches(task, possible, n=len(possible), cutoff=0) if possible else []
     advice = f"Give --task with one of: {', '.join(nearest)}." if nearest else "It has none for any other task either."
@@ -32,5 +35,7 @@ def _mappings(task: str) -> Iterator[dict[str, Any]]:
 
 def _class_names(auto_class: str) -> dict[str, Any]:
     """Model type to class name. The mapping itself would import every model that it is asked about."""
+    if not hasattr(transformers, auto_class):  # it came with a later release
+        return {}
     names: dict[str, Any] = getattr(transformers, auto_class)._model_mapping._model_mapping
     return names

@@ -12,7 +12,8 @@ from onnxproof.core.encoder_memo import EncoderMemo
 from onnxproof.core.graph_names import DECODER_TOKENS, ENCODER_RESULT
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
-from onnxproof.sources.hf.inputs import InputMaker, Interface, forward_parameters
+from onnxproof.sources.hf.inputs import InputMaker, forward_parameters
+from onnxproof.sources.hf.interface import Interface
 from onnxproof.sources.hf.original import TransformersOriginal
 from onnxproof.sources.pytorch.original import Tensors
 

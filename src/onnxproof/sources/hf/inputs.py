@@ -2,27 +2,19 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from onnxproof.cases.built_in import landscape, vowels
-from onnxproof.core.signature import Axis, Input, Landmark, Vocabulary
+from onnxproof.core.signature import Axis, Input, Vocabulary
+from onnxproof.sources.hf.interface import Interface, batch_axis
+from onnxproof.sources.hf.picture_inputs import pictures, points
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.quirks import quirk_of
+from onnxproof.sources.hf.sound_inputs import SOUND_INPUTS, sounds
 from onnxproof.sources.hf.text_axis import has_offset_positions, text_axis
 
-_USUAL_BATCH, _USUAL_LENGTH, _USUAL_CHOICES, _USUAL_SIDE, _USUAL_SAMPLES = 2, 16, 4, 224, 16_000
-
-
-@dataclass(frozen=True)
-class Interface:
-    inputs: tuple[Input, ...] = ()
-    axes: Mapping[str, Axis] = field(default_factory=dict)
-
-    def __add__(self, other: "Interface") -> "Interface":
-        return Interface(self.inputs + other.inputs, {**self.axes, **other.axes})
+_USUAL_LENGTH, _USUAL_CHOICES = 16, 4
+_ASKS_ABOUT_A_PICTURE = ("document-question-answering", "visual-question-answering")
 
 
 class InputMaker:
@@ -44,8 +36,12 @@ class InputMaker:
                 text += Interface(axes={"text_batch_size": queries})
             yield from (text + image for image in self._images(image_batch))
             return
+        if both and self._task in _ASKS_ABOUT_A_PICTURE:
+            text = self._text(self._model, self._text_config(), "batch_size", "sequence_length")
+            yield from (text + image for image in self._images("batch_size"))
+            return
         for main in self._main_inputs(self._model, "sequence_length"):
-            yield main
+            yield main + points(main, self._shapes) if self._task == "mask-generation" else main
             if both and self._model.main_input_name == "input_ids":
                 yield from (main + image for image in self._images("batch_size"))
             if "decoder_input_ids" in self._parameters:
@@ -66,18 +62,28 @@ class InputMaker:
     def _main_inputs(self, network: Any, length_name: str) -> Iterator[Interface]:
         name = getattr(network, "main_input_name", self._model.main_input_name)
         if name not in self._parameters:
-            known = ("input_ids", "pixel_values", "input_values", "input_features")
+            known = ("input_ids", "pixel_values", "input_values", "input_features", "past_values")
             name = next((each for each in known if each in self._parameters), name)
         if name == "pixel_values":
             yield from self._images("batch_size")
-        elif name in ("input_values", "input_features", "inputs"):
-            yield from self._sounds(name, length_name)
+        elif name in SOUND_INPUTS:
+            yield from sounds(self._config, self._processors, self._shapes, name, length_name)
+        elif name == "past_values" and hasattr(self._config, "context_length"):
+            yield self._series()
         elif name == "input_ids":
             config = network.config if network is not self._model and hasattr(network, "config") else self._config
             yield self._text(network, config.get_text_config(encoder=True), "batch_size", length_name)
 
     def _batch(self) -> Axis:
-        return Axis("batch", self._shapes.get("batch_size", _USUAL_BATCH))
+        return batch_axis(self._shapes)
+
+    def _images(self, batch: str) -> Iterator[Interface]:
+        return pictures(self._config, self._processors, self._shapes, batch)
+
+    def _series(self) -> Interface:
+        channels = getattr(self._config, "num_input_channels", None)
+        shape = ("batch_size", self._config.context_length, *([channels] if channels else []))
+        return Interface((Input("past_values", "float32", "values", shape, -3, 3),), {"batch_size": self._batch()})
 
     def _text_config(self) -> Any:
         return self._config.get_text_config()
@@ -132,67 +138,6 @@ class InputMaker:
         tokens = Input("decoder_input_ids", "int64", "tokens", shape, vocabulary=Vocabulary(size, prefix=(start,)))
         return Interface((tokens,), {"decoder_sequence_length": length})
 
-    def _images(self, batch: str) -> Iterator[Interface]:
-        """Free sizes, at ever coarser steps; then the one size that the model was made for."""
-        config = next(
-            (
-                part
-                for name in ("vision_config", "encoder", "backbone_config")
-                if (part := getattr(self._config, name, None))
-            ),
-            self._config,
-        )
-        processor = self._processors.images
-        sample = self._processors.encode_pictures((landscape(),))["pixel_values"] if processor else None
-        declared = _pair(getattr(self._config, "image_size", None)) or _pair(getattr(config, "image_size", None))
-        natives = dict.fromkeys(filter(None, (declared, None if sample is None else sample.shape[-2:])))
-        channels = getattr(config, "num_channels", None) or self._shapes.get("num_channels", 3)
-        shape = (batch, channels, "height", "width")
-        pixels = Input("pixel_values", "float32", "pixels", shape, *_pixel_range(processor))
-
-        def interface(height: Axis, width: Axis) -> Interface:
-            return Interface((pixels,), {batch: self._batch(), "height": height, "width": width})
-
-        base = min(_USUAL_SIDE, *(min(native) for native in natives)) if natives else _USUAL_SIDE
-        made_for = next(iter(natives), (base, base))
-        patch = (_pair(getattr(config, "patch_size", None)) or (1,))[0]
-        landmarks = tuple(Landmark(native[0], "limit", "image_size") for native in natives if native[0] == native[1])
-        for step in sorted({1, patch, 32, 64}):
-            least = max(min(32, base // 2), patch)
-            side = Axis("side", base, minimum=least, multiple=step, landmarks=landmarks)
-            # Not square and not the native size, where models take shortcuts; odd, unless the step forbids it.
-            height = self._shapes.get("height") or side.nearest(max(base * 2 // 3 | 1, 2 * patch + 1))
-            width = self._shapes.get("width") or side.nearest(max(base * 6 // 7 | 1, height + max(patch, 2)))
-            trial = replace(side, minimum=min(least, height, width))
-            if trial.admits(height) and trial.admits(width):
-                tall = replace(trial, size=height, native=self._shapes.get("height", made_for[0]))
-                yield interface(tall, replace(trial, size=width, native=self._shapes.get("width", made_for[1])))
-        for height, width in natives:
-            yield interface(Axis("side", height, dynamic=False), Axis("side", width, dynamic=False))
-
-    def _sounds(self, name: str, length: str) -> Iterator[Interface]:
-        config = getattr(self._config, "encoder", None) or getattr(self._config, "encoder_config", self._config)
-        batch = {"batch_size": self._batch()}
-        sample = self._processors.encode_sounds((vowels(),)).get(name) if self._processors.audio else None
-        if (sample is None and name != "input_features") or (sample is not None and sample.ndim == 2):
-            samples = Axis("length", self._shapes.get("audio_sequence_length", _USUAL_SAMPLES))
-            peak = 4.0 if getattr(self._processors.audio, "do_normalize", True) else 1.0
-            wave = Input(name, "float32", "waveform", ("batch_size", length), -peak, peak)
-            yield Interface((wave,), batch | {length: samples})
-        low, high = (float(sample.min()), float(sample.max())) if sample is not None else (-1.5, 1.5)
-        width_fields = ("num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel", "feature_size")
-        width = next(filter(None, (getattr(config, each, None) for each in width_fields)), None)
-        width = width or self._shapes.get("feature_size", 80)
-        frames = Axis("length", self._shapes.get("nb_max_frames", 200))
-        shapes: list[tuple[int | str, ...]] = [(length, width), (width, length)]
-        if hasattr(config, "max_source_positions") and hasattr(config, "num_mel_bins"):
-            shapes.insert(0, (width, 2 * config.max_source_positions))
-        if isinstance(getattr(config, "max_length", None), int):
-            shapes.append((config.max_length, width))
-        for shape in (*shapes, *([sample.shape[1:]] if sample is not None else [])):
-            features = Input(name, "float32", "values", ("batch_size", *shape), low, high)
-            yield Interface((features,), batch | ({length: frames} if length in shape else {}))
-
 
 def forward_parameters(model: Any) -> set[str]:
     """A subclass may take `**kwargs` and hand them on, so look further up until the names appear."""
@@ -218,20 +163,3 @@ def _frame(tokenizer: Any) -> tuple[list[int | None], list[int | None]]:
         return [tokenizer.cls_token_id], [tokenizer.sep_token_id]
     start = next((index for index in range(len(whole)) if bare and whole[index : index + len(bare)] == bare), None)
     return ([], []) if start is None else (whole[:start], whole[start + len(bare) :])
-
-
-def _pair(value: object) -> tuple[int, int] | None:
-    if isinstance(value, int):
-        return value, value
-    return (value[0], value[1]) if isinstance(value, list | tuple) and len(value) == 2 else None
-
-
-def _pixel_range(processor: Any) -> tuple[float, float]:
-    if processor is None:
-        return -2.5, 2.5  # what ImageNet's normalisation gives
-    ends = np.array([[0.0], [255.0]])
-    if getattr(processor, "do_rescale", False):
-        ends *= getattr(processor, "rescale_factor", 1 / 255)
-    if getattr(processor, "do_normalize", False) and getattr(processor, "image_std", None) is not None:
-        ends = (ends - np.asarray(processor.image_mean)) / np.asarray(processor.image_std)
-    return float(ends.min()), float(ends.max())

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -19,9 +19,12 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
-from onnxproof.sources.hf.inputs import InputMaker, Interface
+from onnxproof.sources.hf.inputs import InputMaker
+from onnxproof.sources.hf.interface import Interface
+from onnxproof.sources.hf.picture_inputs import POINT_AXES
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.side_files import complete_side_files
+from onnxproof.sources.hf.sound_inputs import SOUND_INPUTS
 from onnxproof.sources.original import Description, random_weights_error
 from onnxproof.sources.pytorch.missing_weights import needed_weights
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
@@ -52,6 +55,17 @@ class TransformersOriginal(TorchOriginal):
         self.model, self._loaded, self._processors = loaded.model, loaded, loaded.processors
         self._task = str(loaded.checkpoint.task)
         self._notes = self._settle_padding_token()
+
+    @property
+    def missing(self) -> frozenset[str]:
+        """The weights that the checkpoint lacks."""
+        return self._loaded.missing
+
+    def remade(self, module: torch.nn.Module, missing: frozenset[str]) -> Self:
+        """An original of the same kind around another root module."""
+        original = type(self)(replace(self._loaded, model=module, missing=missing))
+        original._notes = self._notes
+        return original
 
     def forward(self, inputs: Tensors) -> Tensors:
         uncached = {"use_cache": False} if getattr(self.model.config, "use_cache", False) else {}
@@ -89,7 +103,10 @@ class TransformersOriginal(TorchOriginal):
             raise OnnxproofError(
                 f"{self._loaded.checkpoint.source} gives no tensor for {self._task}. Try another --task."
             )
-        masks = [spec for spec in signature.inputs if spec.role == "mask"]
+        # Where a picture's patches follow the tokens, the mask no longer says which rows are padding.
+        rows = tuple(results[names[0]].shape)
+        trial = _trial(signature, {}).inputs
+        masks = [spec for spec in signature.inputs if spec.role == "mask" and trial[spec.name].shape == rows[:2]]
         decodes_other_tokens = any(spec.name == "decoder_input_ids" for spec in signature.inputs)
         mask = (
             masks[0].name if masks and task.per_token and not decodes_other_tokens and names == task.outputs else None
@@ -120,7 +137,7 @@ class TransformersOriginal(TorchOriginal):
 
     def _with_least_sizes(self, signature: Signature) -> Signature:
         """Convolutions over sound need some hundred samples. Bisect, since the sizes tried are small."""
-        audio = {axis for spec in signature.inputs if spec.role in ("waveform", "values") for axis in spec.shape}
+        audio = {axis for spec in signature.inputs if spec.name in SOUND_INPUTS for axis in spec.shape}
         axes = dict(signature.axes)
         for name, axis in signature.dynamic_axes.items():
             if name in audio and axis.kind == "length":
@@ -133,10 +150,10 @@ class TransformersOriginal(TorchOriginal):
 
     def _accepts(self, signature: Signature, axis: str, size: int) -> bool:
         try:
-            self.try_inputs(_trial(signature, {axis: size}).inputs)
+            results = self.try_inputs(_trial(signature, {axis: size}).inputs)
         except (RuntimeError, ValueError, IndexError):
             return False
-        return True
+        return not any(result.isnan().any() for result in results.values())  # such as the deviation of one frame
 
     def _with_work(self, signature: Signature, work: Counter[str]) -> Signature:
         """`work` was counted on one row. Where a model has two parts, each axis drives only its own."""
@@ -149,6 +166,8 @@ class TransformersOriginal(TorchOriginal):
             shares["decoder_sequence_length"] = decoder
         elif "text_batch_size" in signature.axes:
             shares = dict.fromkeys(signature.axes, 1 - text) | {"text_batch_size": text, "sequence_length": text}
+        elif POINT_AXES[0] in signature.axes:
+            shares = dict.fromkeys(POINT_AXES, sum(count for name, count in work.items() if "decoder" in name) / total)
         axes = {name: replace(axis, work_share=shares.get(name, 1.0)) for name, axis in signature.axes.items()}
         shared = replace(signature, axes=axes, work=1.0)
         of_one_row = replace(shared, axes={name: replace(axis, pair_work=0) for name, axis in axes.items()})
@@ -180,7 +199,7 @@ class TransformersOriginal(TorchOriginal):
             elif spec.role == "pixels":
                 usable = batch.pictures and self._processors.images
                 encoded = self._processors.encode_pictures(batch.pictures) if usable else None
-            elif spec.role in ("waveform", "values"):
+            elif spec.name in SOUND_INPUTS:
                 usable = batch.sounds and self._processors.audio
                 encoded = self._processors.encode_sounds(batch.sounds) if usable else None
             if encoded is None:

@@ -1,5 +1,6 @@
 """A checkpoint's tokenizer, image processor and feature extractor, each loaded when first needed."""
 
+import inspect
 import re
 from functools import cached_property
 from pathlib import Path
@@ -60,7 +61,11 @@ class Processors:
         return arrays
 
     def encode_pictures(self, pictures: tuple[Array, ...]) -> Arrays:
-        return _arrays(self.images([Image.fromarray(picture) for picture in pictures], return_tensors="pt"))
+        images = [Image.fromarray(picture) for picture in pictures]
+        # A pose estimator's processor cuts out the people that a detector found: here, the whole picture.
+        crops = "boxes" in inspect.signature(self.images.preprocess).parameters
+        boxes = {"boxes": [[[0, 0, *image.size]] for image in images]} if crops else {}
+        return _arrays(self.images(images, **boxes, return_tensors="pt"))
 
     def encode_sounds(self, sounds: tuple[Sound, ...]) -> Arrays:
         rate = self.audio.sampling_rate

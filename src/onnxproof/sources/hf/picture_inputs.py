@@ -1,0 +1,85 @@
+"""The inputs of models that see: pictures, and the prompts that go with them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxproof.cases.built_in import landscape
+from onnxproof.core.signature import Axis, Input, Landmark
+from onnxproof.sources.hf.interface import Interface, batch_axis
+from onnxproof.sources.hf.processors import Processors
+
+POINT_AXES = ("point_batch_size", "nb_points_per_image")
+_USUAL_SIDE, _USUAL_PROMPTS, _USUAL_POINTS = 224, 3, 2
+
+
+def pictures(whole: Any, processors: Processors, sizes: Mapping[str, int], batch: str) -> Iterator[Interface]:
+    """Free sizes, at ever coarser steps; then the one size that the model was made for."""
+    config = next(
+        (part for name in ("vision_config", "encoder", "backbone_config") if (part := getattr(whole, name, None))),
+        whole,
+    )
+    processor = processors.images
+    sample = processors.encode_pictures((landscape(),))["pixel_values"] if processor else None
+    fields = ((whole, "image_size"), (config, "image_size"), (config, "input_size"))
+    declared = next(filter(None, (_pair(getattr(part, name, None)) for part, name in fields)), None)
+    natives = dict.fromkeys(filter(None, (declared, None if sample is None else sample.shape[-2:])))
+    channels = getattr(config, "num_channels", None) or sizes.get("num_channels", 3)
+    shape = (batch, channels, "height", "width")
+    pixels = Input("pixel_values", "float32", "pixels", shape, *_pixel_range(processor))
+
+    def interface(height: Axis, width: Axis) -> Interface:
+        return Interface((pixels,), {batch: batch_axis(sizes), "height": height, "width": width})
+
+    base = min(_USUAL_SIDE, *(min(native) for native in natives)) if natives else _USUAL_SIDE
+    made_for = next(iter(natives), (base, base))
+    patch = (_pair(getattr(config, "patch_size", None)) or (1,))[0]
+    landmarks = tuple(Landmark(native[0], "limit", "image_size") for native in natives if native[0] == native[1])
+    for step in sorted({1, patch, 32, 64}):
+        least = max(min(32, base // 2), patch)
+        side = Axis("side", base, minimum=least, multiple=step, landmarks=landmarks)
+        # Not square and not the native size, where models take shortcuts; odd, unless the step forbids it.
+        height = sizes.get("height") or side.nearest(max(base * 2 // 3 | 1, 2 * patch + 1))
+        width = sizes.get("width") or side.nearest(max(base * 6 // 7 | 1, height + max(patch, 2)))
+        trial = replace(side, minimum=min(least, height, width))
+        if trial.admits(height) and trial.admits(width):
+            tall = replace(trial, size=height, native=sizes.get("height", made_for[0]))
+            yield interface(tall, replace(trial, size=width, native=sizes.get("width", made_for[1])))
+    for height, width in natives:
+        yield interface(Axis("side", height, dynamic=False), Axis("side", width, dynamic=False))
+
+
+def points(picture: Interface, sizes: Mapping[str, int]) -> Interface:
+    """Prompts for masks. A point's label is 1 on the object, 0 off it, and -1 for padding."""
+    prompts, each = POINT_AXES
+    side = min(axis.native or axis.size for axis in picture.axes.values() if axis.kind == "side")
+    shape = ("batch_size", *POINT_AXES)
+    return Interface(
+        (
+            Input("input_points", "float32", "values", (*shape, 2), 0, side - 1),
+            Input("input_labels", "int64", "values", shape, -1, 1),
+        ),
+        {
+            prompts: Axis("batch", sizes.get(prompts, _USUAL_PROMPTS)),
+            each: Axis("length", sizes.get(each, _USUAL_POINTS)),
+        },
+    )
+
+
+def _pair(value: object) -> tuple[int, int] | None:
+    if isinstance(value, int):
+        return value, value
+    return (value[0], value[1]) if isinstance(value, list | tuple) and len(value) == 2 else None
+
+
+def _pixel_range(processor: Any) -> tuple[float, float]:
+    if processor is None:
+        return -2.5, 2.5  # what ImageNet's normalisation gives
+    ends = np.array([[0.0], [255.0]])
+    if getattr(processor, "do_rescale", False):
+        ends *= getattr(processor, "rescale_factor", 1 / 255)
+    if getattr(processor, "do_normalize", False) and getattr(processor, "image_std", None) is not None:
+        ends = (ends - np.asarray(processor.image_mean)) / np.asarray(processor.image_std)
+    return float(ends.min()), float(ends.max())
