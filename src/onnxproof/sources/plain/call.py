@@ -11,11 +11,8 @@ from onnxproof.sources.plain.nesting import with_leaves
 from onnxproof.sources.pytorch.original import Tensors
 
 
-@dataclass(frozen=True)
-class Slot:
-    """The place of a tensor among the arguments."""
-
-    name: str
+class Slot(str):
+    """The name of a tensor, in its place among the arguments."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Call:
 
     def make(self, module: torch.nn.Module, inputs: Tensors) -> Any:
         def fill(name: str, leaf: Any) -> Any:
-            return inputs.get(leaf.name) if isinstance(leaf, Slot) else leaf
+            return inputs.get(leaf) if isinstance(leaf, Slot) else leaf
 
         filled = with_leaves("", self.arguments, fill)
         keywords = {name: value for name, value in filled.items() if name not in self.positional}
