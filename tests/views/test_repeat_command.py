@@ -63,7 +63,7 @@ def test_a_python_call_becomes_flags():
 
 @pytest.mark.parametrize("function", [onnxproof.export, onnxproof.verify])
 def test_every_keyword_has_its_flag(function):
-    changed = {"shapes": {"width": 8}, "config": None}
+    changed = {"shapes": {"width": 8}, "config": None, "dynamic_axes": False if function is onnxproof.export else None}
     for name, parameter in list(inspect.signature(function).parameters.items())[2:]:
         changed.setdefault(name, not parameter.default if isinstance(parameter.default, bool) else "x")
     used = {word for word in shlex.split(command_of(function, "m", "o", **changed)) if word.startswith("--")}
@@ -77,6 +77,7 @@ def test_every_keyword_has_its_flag(function):
         (object(), {}),
         ("m", {"inputs": {"x": [1, 2]}}),
         ("m", {"inputs": [{"x": np.ones(2)}]}),
+        ("m", {"dynamic_axes": {"x": [0]}}),
         ("m", {"config": object()}),
     ],
 )

@@ -9,6 +9,7 @@ from numbers import Real
 from onnxproof.views.text import printable
 
 _TOKEN_FLAG = "--token"
+_MAPPINGS_WITHOUT_A_FLAG = ("inputs", "dynamic_axes")
 
 
 class _InMemoryError(Exception):
@@ -54,7 +55,7 @@ def _flags(name: str, value: object) -> Iterator[str]:
     if isinstance(value, bool):
         yield f"--{flag}" if value else f"--no-{flag}"
     elif isinstance(value, Mapping):
-        if name == "inputs":
+        if name in _MAPPINGS_WITHOUT_A_FLAG:
             raise _InMemoryError
         separator = "=" if name == "name_map" else ":"
         for key, each in value.items():
