@@ -28,7 +28,7 @@ def photograph(page: Path) -> None:
     with open_tab() as tab:
         tab.show(page)
         picture = Image.open(io.BytesIO(tab.screenshot(down_to="#cases", scale=1.5)))
-    picture.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(PICTURE, optimize=True)
+    picture.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(PICTURE, optimize=True)
 
 
 def main() -> None:
