@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 import onnx
-import tf2onnx
+import tensorflow as tf
+from tf2onnx import tf_loader
+from tf2onnx.optimizer import optimize_graph
+from tf2onnx.tfonnx import process_tf_graph
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.exporter.request import Request, Traced
 from onnxproof.exporter.stamp import stamp
-from onnxproof.exporter.tensorflow.naming import give_names
+from onnxproof.exporter.tensorflow.axis_names import name_axes
 from onnxproof.sources.tensorflow.original import TensorFlowOriginal
 from onnxproof.sources.tensorflow.sizes import output_axes
 
@@ -31,11 +34,9 @@ def convert(original: TensorFlowOriginal, request: Request) -> Traced:
     sizes = {name: None if axis.dynamic else axis.size for name, axis in signature.axes.items()}
     shapes = [[sizes[axis] if isinstance(axis, str) else axis for axis in spec.shape] for spec in signature.inputs]
     try:
-        function, specs = original.network.as_function(shapes)
+        function = original.network.traced(shapes)
         with _collected_errors() as errors:
-            model, _ = tf2onnx.convert.from_function(
-                function, specs, opset=request.opset, custom_op_handlers={"Erfc": (_erfc, [])}
-            )
+            model = _converted(function, signature, request.opset)
     except MemoryError:
         raise
     except Exception as error:
@@ -44,7 +45,7 @@ def convert(original: TensorFlowOriginal, request: Request) -> Traced:
             "--verbose shows the whole error."
         ) from error
     _require_converted(model, errors, original.source, request.opset)
-    give_names(model.graph, signature, output_axes(signature, original.results))
+    name_axes(model.graph, signature, output_axes(signature, original.results))
     stamp(model, signature, bounds=[])
     return Traced(model.SerializeToString())
 
@@ -60,10 +61,31 @@ def write_model(traced: Traced, folder: Path) -> None:
     onnx.save_model(onnx.load_from_string(traced.graph), path, save_as_external_data=True, location=data.name)
 
 
+def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelProto:
+    """tf2onnx's own from_function would turn constants, such as a Normalization layer's mean, into inputs."""
+    inputs = {tensor.name: spec.name for tensor, spec in zip(function.inputs, signature.inputs, strict=False)}
+    outputs = {tensor.name: output.name for tensor, output in zip(function.outputs, signature.outputs, strict=True)}
+    with tf.device("/CPU:0"):
+        frozen = tf_loader.from_function(function, list(inputs), list(outputs))
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(frozen, name="")
+            converted = process_tf_graph(
+                graph,
+                continue_on_error=True,
+                opset=opset,
+                custom_op_handlers={"Erfc": (_erfc, [])},
+                input_names=list(inputs),
+                output_names=list(outputs),
+                tensors_to_rename=inputs | outputs,
+            )
+    model: onnx.ModelProto = optimize_graph(converted).make_model("", graph_name="main_graph")
+    return model
+
+
 def _require_within_limits(original: TensorFlowOriginal, opset: int) -> None:
     if opset > _NEWEST_OPSET:
         raise OnnxproofError(f"--opset is {opset}, and tf2onnx writes none above {_NEWEST_OPSET}. Leave it out.")
-    if 4 * sum(prod(map(int, each.shape)) for each in original.network.variables) > _MOST_WEIGHT_BYTES:
+    if 4 * sum(prod(map(int, each.shape)) for each in original.network.weights) > _MOST_WEIGHT_BYTES:
         raise OnnxproofError(
             f"{original.source} has over 2 GiB of weights, which one TensorFlow graph cannot hold. "
             "Convert it with tf2onnx's --large_model, and check the result with `onnxproof verify`."

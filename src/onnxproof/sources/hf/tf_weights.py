@@ -96,7 +96,7 @@ def _outside_spare_heads(model: Any, unexpected: Collection[str]) -> list[str]:
     def is_spare(name: str) -> bool:
         top = name.removeprefix(prefix).partition(".")[0]
         if name.startswith(prefix):
-            return top in ("pooler", "decoder") and top not in body
+            return top == "pooler" and top not in body
         return top not in body and name.rpartition(".")[0] not in modules.keys() - {""}
 
     return sorted(name for name in unexpected if not is_spare(name))

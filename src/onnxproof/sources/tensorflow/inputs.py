@@ -94,8 +94,7 @@ def _meanings(port: Port) -> list[str]:
 
 def _rescales_pixels(network: Network) -> bool:
     """Whether the model divides by 255 or by half of it, and so takes pictures as they are stored."""
-    function, specs = network.as_function(port.shape for port in network.ports)
-    nodes = all_nodes(function.get_concrete_function(*specs).graph.as_graph_def())
+    nodes = all_nodes(network.traced().graph.as_graph_def())
     divisors = {node.input[1].partition(":")[0] for node in nodes if node.op == "RealDiv"}
     for node in (node for node in nodes if node.op == "Const"):
         tensor = node.attr["value"].tensor

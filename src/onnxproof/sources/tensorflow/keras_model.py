@@ -1,6 +1,7 @@
 """A Keras 2 or Keras 3 model as a network."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -11,6 +12,7 @@ import tensorflow as tf
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
 from onnxproof.sources.tensorflow.keras_file import KerasFile
 from onnxproof.sources.tensorflow.network import Network, named_results, read_port
+from onnxproof.sources.tensorflow.perturbation import changed_variables
 
 _NARROWEST_FIRST = ("bfloat16", "float16", "float32")
 
@@ -48,15 +50,18 @@ def keras_network(model: Any, source: str) -> Network:
         result = model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
         return named_results(source, result, output_names, ports)
 
-    types = {layer.compute_dtype for layer in model._flatten_layers()}
+    layers = list(model._flatten_layers())
+    types = {layer.compute_dtype for layer in layers}
     narrowest = next((name for name in _NARROWEST_FIRST if name in types), "float32")
     return Network(
         f"{type(model).__name__} of Keras {keras.__version__} on TensorFlow {tf.__version__}, run eagerly",
         ports,
         call,
-        list(model.weights),
+        model.weights,
+        partial(changed_variables, call, model.weights),
         has_one_batch_axis=True,
         epsilon=float(ml_dtypes.finfo(tf.as_dtype(narrowest).as_numpy_dtype).eps),
+        eager_loops=sum(isinstance(layer, keras.layers.RNN) for layer in layers),
     )
 
 

@@ -1,13 +1,18 @@
 """A TensorFlow model of any format, as a function from named tensors to named tensors."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from onnxproof.core.case import Array
 from onnxproof.core.errors import OnnxproofError
+
+Call = Callable[[Sequence[Any]], dict[str, Any]]
+Change = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
@@ -19,32 +24,33 @@ class Port:
 
 @dataclass(frozen=True)
 class Network:
-    """`call` takes one tensor for each port. `epsilon` is that of the narrowest type in which it computes."""
+    """`call` takes one tensor for each port. `epsilon` is that of the narrowest type in which it computes.
+
+    `with_changed_weights` gives such a call for as long as each weight is replaced by a function of it.
+    """
 
     description: str
     ports: tuple[Port, ...]
-    call: Callable[[Sequence[Any]], dict[str, Any]]
-    variables: Sequence[Any]
+    call: Call
+    weights: Sequence[Any]
+    with_changed_weights: Callable[[Change], AbstractContextManager[Call]]
     has_one_batch_axis: bool
     epsilon: float = float(np.finfo(np.float32).eps)
+    eager_loops: int = 0  # recurrent layers, each of whose steps is a call from Python
 
-    def as_function(self, shapes: Iterable[Sequence[int | None]]) -> tuple[Any, list[Any]]:
-        """A traced function and its specs. Its tensors are numbered, since TensorFlow allows few names."""
-        specs = [
-            tf.TensorSpec(shape, port.dtype, name=f"input_{index}")
-            for index, (port, shape) in enumerate(zip(self.ports, shapes, strict=True))
-        ]
+    def traced(self, shapes: Iterable[Sequence[int | None]] | None = None) -> Any:
+        """A concrete function from one tensor for each port to a list of the outputs."""
+        shapes = (port.shape for port in self.ports) if shapes is None else shapes
+        specs = [tf.TensorSpec(shape, port.dtype) for port, shape in zip(self.ports, shapes, strict=True)]
 
-        def numbered(*tensors: Any) -> dict[str, Any]:
-            return {f"output_{index}": value for index, value in enumerate(self.call(tensors).values())}
+        def flat(*tensors: Any) -> list[Any]:
+            return list(self.call(tensors).values())
 
         # AutoGraph is slow and leaves files behind, and only a layer that branches on a tensor needs it.
-        function = tf.function(numbered, autograph=False)
         try:
-            function.get_concrete_function(*specs)
+            return tf.function(flat, autograph=False).get_concrete_function(*specs)
         except tf.errors.OperatorNotAllowedInGraphError:
-            function = tf.function(numbered)
-        return function, specs
+            return tf.function(flat).get_concrete_function(*specs)
 
 
 def read_port(source: str, name: str, dtype: Any, shape: Any) -> Port:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,8 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.original import Description
-from onnxproof.sources.tensorflow.network import Network
-from onnxproof.sources.tensorflow.perturbation import jittered, perturbed
+from onnxproof.sources.tensorflow.network import Call, Network
+from onnxproof.sources.tensorflow.perturbation import jittered
 from onnxproof.sources.tensorflow.sizes import find_signature
 
 
@@ -45,11 +45,11 @@ class TensorFlowOriginal:
         notes = [f"The original leaves {axis} open, but took no other size than {fixed[axis]}." for axis in fixed]
         return Description(signature, self.network.description, tuple(notes))
 
-    def results(self, case: Case) -> Arrays:
+    def results(self, case: Case, call: Call | None = None) -> Arrays:
         with tf.device("/CPU:0"):
             tensors = [tf.constant(case.inputs[port.name], port.dtype) for port in self.network.ports]
             try:
-                return {name: np.asarray(value) for name, value in self.network.call(tensors).items()}
+                return {name: np.asarray(value) for name, value in (call or self.network.call)(tensors).items()}
             except OnnxproofError as error:
                 self._unusable = error
                 raise
@@ -61,10 +61,10 @@ class TensorFlowOriginal:
         return self.run_perturbed(case, 0)
 
     def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
-        generator, epsilon = np.random.default_rng(draw), self.network.epsilon
-        inputs = {name: jittered(array, epsilon, generator) for name, array in case.inputs.items()}
-        with perturbed(self.network.variables, epsilon, generator):
-            results = self.results(replace(case, inputs=inputs))
+        jitter = partial(jittered, epsilon=self.network.epsilon, generator=np.random.default_rng(draw))
+        inputs = {name: jitter(array) for name, array in case.inputs.items()}
+        with self.network.with_changed_weights(jitter) as call:
+            results = self.results(replace(case, inputs=inputs), call)
         yield results
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
@@ -73,8 +73,8 @@ class TensorFlowOriginal:
 
     def token_tables(self) -> Mapping[str, Array]:
         sizes = {spec.vocabulary.size for spec in self.describe().signature.inputs if spec.vocabulary}
-        tables = [each for each in self.network.variables if len(each.shape) == 2 and each.shape[0] in sizes]
-        return {f"{table.name}#{index}": table.numpy() for index, table in enumerate(tables)}
+        tables = [each for each in self.network.weights if len(each.shape) == 2 and each.shape[0] in sizes]
+        return {f"table {index}": table.numpy() for index, table in enumerate(tables)}
 
     def complete_side_files(self, folder: Path) -> None:
         """The graph is all that its consumers need."""

@@ -1,6 +1,8 @@
 """A SavedModel's serving signature as a network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,8 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.sources.tensorflow.network import Network, named_results, read_port
+from onnxproof.sources.tensorflow.network import Call, Change, Network, named_results, read_port
+from onnxproof.sources.tensorflow.perturbation import changed_variables, weight_constants, with_changed_constants
 
 _SERVING_TAG, _SERVING_SIGNATURE = "serve", "serving_default"
 _REACHING_OUTSIDE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "ReadFile", "WriteFile", "MatchingFiles")
@@ -50,8 +53,20 @@ def load_saved_model(folder: Path, source: str) -> Network:
         result = loaded.signatures[key](**{name: tensor for (name, _), tensor in zip(specs, tensors, strict=True)})
         return named_results(source, dict(sorted(result.items())), (), ports)
 
+    @contextmanager
+    def changed_constants(change: Change) -> Iterator[Call]:
+        changed, names = with_changed_constants(network.traced(), change), sorted(signature.structured_outputs)
+        yield lambda tensors: named_results(source, dict(zip(names, changed(*tensors), strict=True)), (), ports)
+
     description = f"the signature {key} on TensorFlow {tf.__version__}"
-    return Network(description, ports, call, list(signature.variables), has_one_batch_axis=False)
+    weights = list(signature.variables)
+    changing: Callable[[Change], AbstractContextManager[Call]] = partial(changed_variables, call, weights)
+    if not weights:
+        constants = weight_constants(all_nodes(signature.graph.as_graph_def()))
+        captured = [tensor for tensor in signature.captured_inputs if tensor.dtype.is_floating]
+        weights, changing = [*captured, *(tf.constant(tf.make_ndarray(each)) for each in constants)], changed_constants
+    network = Network(description, ports, call, weights, changing, has_one_batch_axis=False)
+    return network
 
 
 def _signature_key(keys: list[str], source: str) -> str:

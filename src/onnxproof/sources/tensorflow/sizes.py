@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, product
+from functools import partial
+from itertools import chain, islice, product
 from math import prod
 
 from onnxproof.cases.build import shape_of
@@ -18,8 +19,9 @@ _LIKELY_SIZES = {"batch": (2, 1), "side": (64, 224, 32, 256, 299, 28, 512), "len
 _MOST_GUESSES = 60
 _LONGEST_TABLE_TRIED = 1024
 _PIXELS_PER_POSITION = 256
+_LARGEST_FLOAT = 3.4e38  # just short of what the maximum of nothing can be
 # What an eager call costs before it computes anything, in the operations that would take as long.
-_WORK_PER_CALL, _WORK_PER_VARIABLE = 1e8, 2e7
+_WORK_PER_CALL, _WORK_PER_WEIGHT_TENSOR = 1e8, 2e7
 
 
 def find_signature(
@@ -27,8 +29,10 @@ def find_signature(
 ) -> Signature:
     trials = Trials(Signature(task, declared_inputs(network), ()), run)
     open_axes = list(dict.fromkeys(a for spec in trials.template.inputs for a in spec.shape if isinstance(a, str)))
-    tables = sorted({int(each.shape[-2]) for each in network.variables if len(each.shape) in (2, 3)})
-    usual = next(filter(trials.accepts, _guesses(open_axes, flags, tables)), None)
+    tables = sorted({int(each.shape[-2]) for each in network.weights if len(each.shape) in (2, 3)})
+    guesses = list(_guesses(open_axes, flags, tables))
+    sound = Trials(trials.template, partial(_sound_results, run))
+    usual = next(chain(filter(sound.accepts, guesses), filter(trials.accepts, guesses)), None)
     if usual is None:
         raise OnnxproofError(
             f"{source} accepts none of the inputs that were tried ({trials.complaint.rstrip('.')}). "
@@ -36,8 +40,9 @@ def find_signature(
         )
     trials.template = replace(trials.template, inputs=tuple(with_id_ranges(trials, usual, tables)))
     signature = _with_named_token_axes(with_axes(trials, usual, open_axes, kind_of))
-    results = trials.result(usual) or {}
-    signature = replace(signature, outputs=tuple(map(Output, results)))
+    signature = replace(signature, outputs=tuple(map(Output, trials.result(usual) or {})))
+    if sound.accepts(usual):
+        signature = _with_shortest(signature, Trials(signature, partial(_sound_results, run)))
     return _with_work(_with_longest(signature, trials, tables), network)
 
 
@@ -91,6 +96,23 @@ def _with_named_token_axes(signature: Signature) -> Signature:
     return replace(signature, inputs=tuple(inputs), axes=axes)
 
 
+def _sound_results(run: Callable[[Case], Arrays], case: Case) -> Arrays:
+    """A convolution on too small an input gives an empty tensor, not an error, and pooling turns that into NaN."""
+    results = run(case)
+    if not all(array.size and (abs(array.astype(float)) < _LARGEST_FLOAT).all() for array in results.values()):
+        raise ValueError("an output is empty or not finite")
+    return results
+
+
+def _with_shortest(signature: Signature, sound: Trials) -> Signature:
+    shortest = {
+        name: replace(axis, minimum=max(axis.minimum, sound.minimum(signature.usual_sizes, [name], axis.multiple)))
+        for name, axis in signature.dynamic_axes.items()
+        if axis.kind != "batch"
+    }
+    return replace(signature, axes={**signature.axes, **shortest})
+
+
 def _with_longest(signature: Signature, trials: Trials, tables: Sequence[int]) -> Signature:
     """A table of positions ends a length, which shows as a refusal of anything longer."""
     axes = dict(signature.axes)
@@ -121,6 +143,8 @@ def _with_work(signature: Signature, network: Network) -> Signature:
             return prod(shape)
         return prod(shape) / (min(shape[1:], default=1) or 1) / (_PIXELS_PER_POSITION if len(shape) > 3 else 1)
 
-    weights = sum(prod(map(int, each.shape)) for each in network.variables)
+    weights = sum(prod(map(int, each.shape)) for each in network.weights)
     work = 2 * max(weights, 1) * max([1, *map(positions, signature.inputs)])
-    return replace(signature, work=work, call_work=_WORK_PER_CALL + _WORK_PER_VARIABLE * len(network.variables))
+    steps = [axis.size for axis in signature.axes.values() if axis.kind == "length"]
+    work += _WORK_PER_CALL * network.eager_loops * max(steps, default=1)
+    return replace(signature, work=work, call_work=_WORK_PER_CALL + _WORK_PER_WEIGHT_TENSOR * len(network.weights))

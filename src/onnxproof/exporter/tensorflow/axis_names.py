@@ -1,4 +1,4 @@
-"""Gives a converted graph the original's names for its inputs and outputs, and names for their axes."""
+"""Replaces tf2onnx's numbered axis names with the signature's, the same on inputs and outputs."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,11 +8,7 @@ from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.signature import Signature
 
 
-def give_names(graph: onnx.GraphProto, signature: Signature, output_axes: Mapping[str, Sequence[int | str]]) -> None:
-    inputs = {f"input_{index}": spec.name for index, spec in enumerate(signature.inputs)}
-    outputs = {f"output_{index}": output.name for index, output in enumerate(signature.outputs)}
-    _rename(graph, inputs | outputs)
-    graph.output.sort(key=lambda value: list(outputs.values()).index(value.name))
+def name_axes(graph: onnx.GraphProto, signature: Signature, output_axes: Mapping[str, Sequence[int | str]]) -> None:
     for each in all_graphs(graph):
         for value in (*each.input, *each.output, *each.value_info):
             for dimension in value.type.tensor_type.shape.dim:
@@ -23,19 +19,6 @@ def give_names(graph: onnx.GraphProto, signature: Signature, output_axes: Mappin
                 dimension.dim_param = str(axis)
     for value in graph.output:
         _name_output_axes(value, output_axes[value.name])
-    graph.name, graph.doc_string = "main_graph", ""
-
-
-def _rename(graph: onnx.GraphProto, new: Mapping[str, str]) -> None:
-    """All at once, since one tensor's new name may be another's old one."""
-    for each in all_graphs(graph):
-        for value in (*each.input, *each.output, *each.value_info):
-            value.name = new.get(value.name, value.name)
-        for tensor in each.initializer:
-            tensor.name = new.get(tensor.name, tensor.name)
-        for node in each.node:
-            node.input[:] = [new.get(name, name) for name in node.input]
-            node.output[:] = [new.get(name, name) for name in node.output]
 
 
 def _name_output_axes(value: onnx.ValueInfoProto, axes: Sequence[int | str]) -> None:
