@@ -13,7 +13,10 @@ from onnxproof.core.options import DEFAULT_OPSET, ExportOptions
 
 def export(
     context: typer.Context,
-    model: Annotated[str | None, typer.Argument(metavar="MODEL", help="A checkpoint's folder, or a Hub name.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Argument(metavar="MODEL", help="A checkpoint's folder, a Hub name, file.py:function or a .pt2 file."),
+    ] = None,
     output: Annotated[str | None, typer.Argument(metavar="OUTPUT", help="The folder to write.")] = None,
     model_flag: Annotated[
         str | None, typer.Option("--model", "-m", metavar="MODEL", help="MODEL, as Optimum takes it.")

@@ -18,7 +18,7 @@ from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.attempts import Attempt, Attempts
 from onnxproof.workflows.originals import explained, obtain, open_original
 from onnxproof.workflows.pipelines import Pipeline
-from onnxproof.workflows.plain_modules import with_known_inputs, with_samples_as_cases
+from onnxproof.workflows.plain_modules import is_plain, with_known_inputs, with_samples_as_cases
 from onnxproof.workflows.publishing import Destination, files_in
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 from onnxproof.workflows.saving import Checked, save_all, save_failing
@@ -31,7 +31,8 @@ def export_model(
     """Returns whatever the verdict."""
     _refuse_contradictions(load, options)
     require_ready(check.run)
-    if check.given and not options.verify:
+    needs_files = check.given.files and is_plain(model)  # as its samples
+    if check.given and not options.verify and not needs_files:
         raise OnnxproofError(
             "--inputs, --input-shapes and --val-range are for the verification, which --no-verify turns off. "
             "Drop either."

@@ -1,6 +1,6 @@
 """A module whose signature is learnt from samples."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -23,11 +23,6 @@ from onnxproof.sources.pytorch.original import Tensors
 from onnxproof.sources.pytorch.work import call_work
 
 _WORK_PER_INPUT_ELEMENT = 1e4  # keeps huge inputs out of the budget of a module that multiplies nothing
-_FIXED = Untested(
-    what="other input sizes",
-    why="every size is fixed at the sample's. To free some, give samples of different shapes, "
-    "or dynamic axes such as {'NAME': {0: 'batch_size'}}",
-)
 
 
 @dataclass(frozen=True)
@@ -61,8 +56,7 @@ class PlainOriginal(CalledModule):
         signature, notes = self._with_limits(self._joined(names, stated), stated)
         signature = self._with_work(replace(signature, outputs=tuple(map(Output, outputs))))
         cases = () if samples.from_files else tuple(Case(*sample, real=True) for sample in samples.arrays.items())
-        hint = _FIXED.model_copy(update={"why": _FIXED.why.replace("NAME", next(iter(samples.first)))})
-        untested = () if signature.dynamic_axes else (hint,)
+        untested = tuple(_untested_sizes(signature))
         return Description(signature, known.reference, (*known.notes, *notes), samples=cases, untested=untested)
 
     def _outputs(self) -> list[str]:
@@ -143,3 +137,21 @@ class PlainOriginal(CalledModule):
         elements = sum(array.size for array in self._samples.first.values())
         work = max(counter.get_total_flops(), _WORK_PER_INPUT_ELEMENT * elements)
         return replace(signature, work=work, call_work=call_work(self.module))
+
+
+def _untested_sizes(signature: Signature) -> Iterator[Untested]:
+    if not signature.dynamic_axes:
+        example = {signature.inputs[0].name: {0: "batch_size"}}
+        yield Untested(
+            what="other input sizes",
+            why="every size is fixed at the sample's. To free some, give samples of different shapes, "
+            f"or dynamic axes such as {example}",
+        )
+    for name, axis in signature.dynamic_axes.items():
+        beyond = [
+            *([f"below {axis.minimum}"] if axis.minimum > axis.multiple else []),
+            *([f"above {axis.maximum}"] if axis.maximum else []),
+            *([f"not a multiple of {axis.multiple}"] if axis.multiple > 1 else []),
+        ]
+        if beyond:
+            yield Untested(what=f"{name} {' or '.join(beyond)}", why="the original rejects generated inputs there")
