@@ -62,8 +62,11 @@ def test_sound_folders_pass(tmp_path, files):
         (CUSTOM, r"modeling_homemade\.Homemade.*--trust-remote-code"),
         (SENTENCE | {"modules.json": [{"path": "", "type": "own.Stage"}]}, r"own\.Stage.*--trust-remote-code"),
         (
-            {"adapter_config.json": {"base_model_name_or_path": "gpt2"}, "adapter_model.safetensors": SAFETENSORS},
-            "PEFT adapter for gpt2",
+            {
+                "adapter_config.json": {"base_model_name_or_path": "/no/such/base"},
+                "adapter_model.safetensors": SAFETENSORS,
+            },
+            "PEFT adapter for /no/such/base.*base_model_name_or_path",
         ),
     ],
 )

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from onnxproof.compat.model_loading import load_for_caller
 from onnxproof.compat.model_objects import framework_of_object, library_of_object, task_of_object
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
@@ -91,7 +92,8 @@ class TasksManager:
     ) -> Any:
         """The checkpoint, loaded with the class that serves `task`, which may be "auto".
 
-        `model_kwargs` go to `from_pretrained`. The type is float32 unless `torch_dtype` says otherwise.
+        `model_kwargs` go to `from_pretrained`, or to timm's `create_model`. The type is float32 unless `torch_dtype`
+        says otherwise.
         """
         if not isinstance(model_name_or_path, str | os.PathLike):
             raise OnnxproofError(f"Cannot load from a {type(model_name_or_path).__name__}. Give a name or a path.")
@@ -102,18 +104,5 @@ class TasksManager:
         checkpoint = detect_checkpoint(model_name_or_path, hub, framework=framework, library=library_name, task=task)
         require_loadable(checkpoint)
         checkpoint = fetch(checkpoint, hub, silent)
-
-        import transformers
-
-        from onnxproof.sources.hf.classes import class_for_task
-
-        config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust)
-        model_class = class_for_task(config, str(checkpoint.task), trust)
-        usual = {
-            "dtype": torch_dtype or "float32",
-            "variant": checkpoint.variant,
-            "use_safetensors": checkpoint.weights[0].endswith(".safetensors"),
-            **({"trust_remote_code": trust} if model_class.__name__.startswith("Auto") else {}),
-        }
-        model = model_class.from_pretrained(checkpoint.folder, **usual | model_kwargs)
+        model = load_for_caller(checkpoint, hub, torch_dtype, model_kwargs)
         return model if device is None else model.to(device)

@@ -56,3 +56,8 @@ class Checkpoint:
     variant: str | None = None
     commit: str | None = None
     location: HubLocation | None = field(default=None, repr=False)
+    base: "Checkpoint | None" = field(default=None, repr=False)  # of a PEFT adapter, once that is fetched
+
+    @property
+    def is_adapter(self) -> bool:
+        return bool(self.weights) and self.weights[0].startswith("adapter_model")

@@ -22,6 +22,8 @@ _SIDE_FILE = re.compile(
     """,
     re.VERBOSE,
 )
+_VOCABULARY_FILE = re.compile(r"tokenizer\.json|.*vocab.*|.*\.(model|spm|tiktoken)")
+_OF_TOKENIZER = re.compile(rf"{_VOCABULARY_FILE.pattern}|.*token.*|merges\.txt")
 _TEMPLATE_FOLDER = "additional_chat_templates"
 
 
@@ -37,6 +39,17 @@ def side_files(checkpoint: Checkpoint) -> tuple[str, ...]:
     listing = Listing(checkpoint.source, files, folder.joinpath, ())
     found = _existing(folder, side_file_names(listing))
     return tuple(sorted({*found, *named_code_files(folder, found, sentence_modules(listing))}))
+
+
+def side_file_paths(checkpoint: Checkpoint) -> dict[str, Path]:
+    """Where each side file is. An adapter's own replace its base's, but for the config, which peft does not read."""
+    own = {name: checkpoint.folder / name for name in side_files(checkpoint) if checkpoint.folder}
+    if checkpoint.base is None:
+        return own
+    inherited = side_file_paths(checkpoint.base)
+    if any(map(_VOCABULARY_FILE.fullmatch, own)):  # parts of two tokenizers must not mix
+        inherited = {name: path for name, path in inherited.items() if not _OF_TOKENIZER.fullmatch(name)}
+    return inherited | own | {"config.json": inherited["config.json"]}
 
 
 def side_file_names(listing: Listing) -> list[str]:

@@ -118,6 +118,7 @@ def _route(candidate: Candidate, chain: Chain, name_map: Mapping[str, str]) -> R
     required = [output.name for output in signature.outputs if not output.optional]
     optional = [output.name for output in signature.outputs if output.optional]
     expected, encoder = Expected(signature.inputs, required, optional, cached=signature.decoding is not None), None
+    expected = replace(expected, sufficient_outputs=[each.name for each in signature.outputs if each.suffices])
     source = [spec for spec in signature.inputs if spec.name != names.DECODER_TOKENS]
     has_decoder = len(source) < len(signature.inputs)
     if chain.encoder and not has_decoder:
@@ -221,6 +222,8 @@ def _narrow_tensors(candidate: Candidate) -> None:
     inputs = [spec.name for spec in spare if spec.name in dropped]
     outputs = [each.name for each in signature.outputs if not all(route.gives(each.name) for route in candidate.routes)]
     candidate.untested += [Untested(what=f"the input {name}", why="the graph does not take it") for name in inputs]
+    lacking = [each.name for each in signature.outputs if each.suffices and each.name in outputs]
+    candidate.untested += [Untested(what=f"the output {name}", why="the graph does not give it") for name in lacking]
     candidate.signature = signature.without(inputs, outputs)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from onnxproof.core import graph_names as names
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.json_files import read_json_object
-from onnxproof.detection.side_files import side_files
+from onnxproof.detection.side_files import side_file_paths
 from onnxproof.sources.readable_folder import as_plain_utf8
 
 _JS_CONFIG, _JS_EXTERNAL_DATA = "transformers.js_config", "use_external_data_format"
@@ -22,9 +22,8 @@ _DEFAULT_TOKENS = {
 
 def copy_side_files(checkpoint: Checkpoint, folder: Path) -> None:
     """As they are, since older libraries cannot read what newer ones save. Only an encoding is mended."""
-    for name in side_files(checkpoint):
-        assert checkpoint.folder
-        source, target = checkpoint.folder / name, folder / name
+    for name, source in side_file_paths(checkpoint).items():
+        target = folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if (mended := as_plain_utf8(source)) is not None:
             target.write_bytes(mended)

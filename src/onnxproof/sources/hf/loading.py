@@ -1,5 +1,6 @@
 """Loads a checkpoint as transformers itself does: eval mode, float32, no patch."""
 
+import pickle
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,11 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
             )
     except (OnnxproofError, MemoryError):
         raise
+    except pickle.UnpicklingError as error:
+        raise OnnxproofError(
+            f"{checkpoint.weights[0]} of {checkpoint.source} is damaged, or holds more than tensors and may run code. "
+            "If you trust it, load it yourself and save it with save_pretrained()."
+        ) from error
     except Exception as error:
         if isinstance(error, ImportError) and "timm" in str(error):
             raise MissingExtraError.of("timm", f"The backbone of {checkpoint.source}") from error

@@ -1,0 +1,1 @@
+"""PEFT adapters, on a transformers or sentence-transformers base."""

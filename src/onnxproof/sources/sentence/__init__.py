@@ -1,0 +1,1 @@
+"""sentence-transformers models: embedders and cross-encoders."""

@@ -1,0 +1,127 @@
+"""A timm model: pictures in, and logits or features out."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import timm.data
+import torch
+from PIL import Image
+
+from onnxproof.core.case import Arrays
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.options import LoadOptions
+from onnxproof.core.samples import RawBatch
+from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
+from onnxproof.sources.original import Description
+from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
+from onnxproof.sources.pytorch.work import call_work, counted_work
+
+_PIXELS = "pixel_values"
+_USUAL_BATCH, _LARGEST_USUAL_SIDE, _LEAST_SIDE = 2, 224, 32
+_PICTURE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+class TimmOriginal(TorchOriginal):
+    def __init__(self, model: Any, checkpoint: Checkpoint, options: LoadOptions) -> None:
+        super().__init__(model)
+        self._model, self._checkpoint, self._shapes = model, checkpoint, options.shapes
+        self._data = timm.data.resolve_model_data_config(model)
+        # A model that was made with other arguments than its weights were still carries their settings.
+        first = next((module for module in model.modules() if isinstance(module, torch.nn.Conv2d)), None)
+        self._channels = getattr(model, "in_chans", None) or (first.in_channels if first else 3)
+        patches = getattr(model, "patch_embed", None)
+        self._native = tuple(getattr(patches, "img_size", None) or self._data["input_size"][1:])
+        self._patch = int(np.max(getattr(patches, "patch_size", 1)))
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        if self._checkpoint.task == "image-classification":
+            return {"logits": self._model(inputs[_PIXELS])}
+        features = self._model.forward_features(inputs[_PIXELS])
+        return {"last_hidden_state": features, "pooler_output": self._model.forward_head(features, pre_logits=True)}
+
+    def inspect(self) -> Description:
+        refusal = None
+        for height, width in self._sides():
+            try:
+                with counted_work(self.module) as work:
+                    results = self._try(height.size, width.size)
+            except (RuntimeError, ValueError, AssertionError, IndexError, AttributeError) as error:
+                refusal = error
+                continue
+            if not all(isinstance(value, torch.Tensor) for value in results.values()):
+                raise OnnxproofError(
+                    f"{self._checkpoint.source} gives several tensors for {self._checkpoint.task}, where one is "
+                    "expected. Create it without features_only."
+                )
+            signature = self._signature(height, width, list(results), sum(work.values()))
+            return Description(signature, f"{type(self._model).__name__} of timm {timm.__version__}, in float32")
+        raise OnnxproofError(
+            f"{self._checkpoint.source} takes no picture of {' x '.join(map(str, self._made_for))}: "
+            f"{first_line(refusal or ValueError())} Check input_size in its config.json, and --height and --width."
+        ) from refusal
+
+    @property
+    def _made_for(self) -> tuple[int, int]:
+        return self._shapes.get("height", self._native[0]), self._shapes.get("width", self._native[1])
+
+    def _sides(self) -> Iterator[tuple[Axis, Axis]]:
+        """Free sizes, at ever coarser steps; then the one size that the model was made for."""
+        base = min(_LARGEST_USUAL_SIDE, *self._native)
+        landmarks = tuple(Landmark(size, "limit", "input_size") for size in set(self._native))
+        tall, wide = self._made_for
+        for step in sorted({1, self._patch, 32, 64}):
+            side = Axis("side", base, multiple=step, landmarks=landmarks)
+            # Not square and not the native size, where models take shortcuts; odd, unless the step forbids it.
+            height = self._shapes.get("height") or side.nearest(max(base * 2 // 3 | 1, 2 * self._patch + 1))
+            width = self._shapes.get("width") or side.nearest(max(base * 6 // 7 | 1, height + max(self._patch, 2)))
+            if side.admits(height) and side.admits(width):
+                yield replace(side, size=height, native=tall), replace(side, size=width, native=wide)
+        yield Axis("side", tall, dynamic=False), Axis("side", wide, dynamic=False)
+
+    def _signature(self, height: Axis, width: Axis, outputs: list[str], work_of_a_row: int) -> Signature:
+        if height.dynamic:
+            least = self._least_side(height, min(height.size, width.size))
+            height, width = replace(height, minimum=least), replace(width, minimum=least)
+        batch = Axis("batch", self._shapes.get("batch_size", _USUAL_BATCH))
+        ends = (np.array([[0.0], [1.0]]) - np.array(self._data["mean"])) / np.array(self._data["std"])
+        shape = ("batch_size", self._channels, "height", "width")
+        return Signature(
+            self._checkpoint.task,
+            (Input(_PIXELS, "float32", "pixels", shape, float(ends.min()), float(ends.max())),),
+            tuple(Output(name, suffices=len(outputs) > 1) for name in outputs),
+            {"batch_size": batch, "height": height, "width": width},
+            work=max(work_of_a_row, 1) * batch.size,
+            call_work=call_work(self.module),
+        )
+
+    def _least_side(self, side: Axis, accepted: int) -> int:
+        """Convolutions without padding, as in Inception, need larger pictures than the rest."""
+        for size in map(side.nearest, range(min(_LEAST_SIDE, min(self._native) // 2), accepted, _LEAST_SIDE // 2)):
+            try:
+                self._try(size, size)
+            except (RuntimeError, ValueError, AssertionError, IndexError):
+                continue
+            return min(size, accepted)
+        return accepted
+
+    def _try(self, height: int, width: int) -> Tensors:
+        return self.try_inputs({_PIXELS: np.zeros((1, self._channels, height, width), np.float32)})
+
+    def preprocess(self, batch: RawBatch) -> Arrays | None:
+        mode = _PICTURE_MODES.get(self._channels)
+        if not batch.pictures or mode is None:
+            return None
+        statistics = {name: np.resize(self._data[name], self._channels).tolist() for name in ("mean", "std")}
+        transform = timm.data.create_transform(
+            **self._data | statistics | {"input_size": (self._channels, *self._native)}
+        )
+        return {_PIXELS: np.stack([transform(Image.fromarray(each).convert(mode)).numpy() for each in batch.pictures])}
+
+    def complete_side_files(self, folder: Path) -> None:
+        if self._checkpoint.folder is None and "architecture" in getattr(self._model, "pretrained_cfg", {}):
+            timm.models._hub.save_config_for_hf(self._model, folder / "config.json")
