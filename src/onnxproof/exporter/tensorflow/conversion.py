@@ -18,6 +18,7 @@ from tf2onnx.tfonnx import process_tf_graph
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_walk import all_nodes
+from onnxproof.core.signature import Signature
 from onnxproof.exporter.request import Request, Traced
 from onnxproof.exporter.stamp import stamp
 from onnxproof.exporter.tensorflow.axis_names import name_axes
