@@ -163,7 +163,8 @@ class Attempts:
             hashed = background.submit(file_records, self._root, files_in(self._root))
             outcome = _UNVERIFIED
             if self._options.verify:
-                outcome = self.checker.check(find_layout(self._root), signature, not (cached or repeated), run_captured)
+                captured = None if self._converts else run_captured
+                outcome = self.checker.check(find_layout(self._root), signature, not (cached or repeated), captured)
         route = "cached_graph" if cached else "repeated_layers" if repeated else "full_trace"
         record = ExportRecord(
             route="tf2onnx" if self._converts else route,
