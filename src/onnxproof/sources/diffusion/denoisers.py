@@ -1,16 +1,28 @@
 """The networks that predict noise: UNets, and the transformer of Stable Diffusion 3."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from onnxproof.core.signature import Axis, Input
 from onnxproof.sources.diffusion.network import LATENT_REACH, NetworkOriginal, Setting
-from onnxproof.sources.pytorch.original import Tensors
+from onnxproof.sources.diffusion.upsampling import replace_upsamplers
+from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
+from onnxproof.sources.pytorch.private_copy import private_copy
 
 _ADDED_CONDITIONS = ("text_embeds", "time_ids")
 _LARGEST_SIDE = 1024  # time ids are a picture's sizes and crop
 
 
 class UnetOriginal(NetworkOriginal):
+    def for_export(self) -> TorchOriginal:
+        return self._traceable
+
+    @cached_property
+    def _traceable(self) -> TorchOriginal:
+        model = private_copy(self.module)
+        replace_upsamplers(model)
+        return UnetOriginal(model, self.setting)
+
     def forward(self, inputs: Tensors) -> Tensors:
         added = {name: inputs[name] for name in _ADDED_CONDITIONS if name in inputs}
         others = {name: tensor for name, tensor in inputs.items() if name not in added}

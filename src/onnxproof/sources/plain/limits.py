@@ -14,7 +14,7 @@ def with_limits(axis: Axis, accepts: Callable[[int], bool]) -> Axis | None:
     size = axis.size
     steps = [step for step in range(1, size + 1) if size % step == 0][:_MOST_STEPS_TRIED]
     # Two sizes in a row, since a strided module may take a single neighbour by luck.
-    runs = [(step, (size + way * step, size + 2 * way * step)) for step in steps for way in (1, -1)]
+    runs = [(step, [size + way * step, size + 2 * way * step]) for step in steps for way in (1, -1)]
     runs += [(step, near[:1]) for step, near in runs]
     step = next((step for step, near in runs if all(axis.admits(each) and accepts(each) for each in near)), None)
     if step is None:
