@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from onnxproof.cli.batch import batch
 from onnxproof.cli.compare import compare
 from onnxproof.cli.detect import detect
 from onnxproof.cli.export import export
@@ -30,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (export, verify, detect, compare, replay):
+for command in (export, verify, detect, compare, replay, batch):
     app.command()(command)
 
 

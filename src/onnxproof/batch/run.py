@@ -1,0 +1,82 @@
+"""A batch from start to end: survey the jobs, reuse what holds, run the rest, and keep the summary current."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from onnxproof.batch.job import Job
+from onnxproof.batch.job_folder import JobFolder
+from onnxproof.batch.local_pool import LocalPool
+from onnxproof.batch.output_folder import claimed, write_summary
+from onnxproof.batch.pool import Pool
+from onnxproof.batch.ray_session import ray_session, require_ray
+from onnxproof.batch.survey import survey
+from onnxproof.batch.task import Task
+from onnxproof.core.batch_summary import JobResult, Summary
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.progress import Progress
+
+
+@dataclass(frozen=True)
+class BatchOptions:
+    """`timeout` and `token` are for the entries that have none of their own."""
+
+    jobs: int | None = None
+    timeout: float | None = None
+    ray: str | None = None
+    token: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for flag, value in (("--jobs", self.jobs), ("--timeout", self.timeout)):
+            if value is not None and not value > 0:
+                raise OnnxproofError(f"{flag} is {value:g}. Give a number above 0.")
+        if self.ray is not None:
+            require_ray()
+
+
+def run_batch(manifest: Path, jobs: Sequence[Job], output: Path, options: BatchOptions, progress: Progress) -> Summary:
+    output = Path(os.path.abspath(output))  # noqa: PTH100
+    jobs = [replace(job, timeout=job.timeout or options.timeout, token=job.token or options.token) for job in jobs]
+    results = {job.name: job.result("pending", "Not finished. Run the batch again.") for job in jobs}
+    with claimed(output), _pool(options, [output, jobs[0].base], progress) as pool:
+        versions = pool.versions()
+        tasks = []
+        for number, job in enumerate(jobs):
+            progress("Looking for changes", number, len(jobs))
+            folder = JobFolder(output / job.name)
+            record = folder.record()
+            found = survey(job, output, versions, record.inputs if record else {})
+            if result := folder.finished_result(found.fingerprint):
+                results[job.name] = result
+            else:
+                tasks.append(Task(job, output, found))
+
+        def publish() -> Summary:
+            summary = Summary.of(jobs[0].shareable(manifest.name), tuple(results.values()), versions)
+            write_summary(summary, output)
+            return summary
+
+        def finished(result: JobResult) -> None:
+            results[result.name] = result
+            done = len(tasks) - publish().counts.get("pending", 0)
+            progress(f"[{done}/{len(tasks)}] {result.name}: {result.verdict}", done, len(tasks))
+
+        publish()
+        if tasks:
+            progress(f"Running {len(tasks)} of {len(jobs)} jobs", 0, len(tasks))
+            pool.run(tasks, finished)
+        return publish()
+
+
+@contextmanager
+def _pool(options: BatchOptions, shared: Sequence[Path], progress: Progress) -> Iterator[Pool]:
+    if options.ray is None:
+        yield LocalPool(options.jobs)
+        return
+    progress("Starting Ray" if options.ray == "local" else "Connecting to Ray")
+    with ray_session(options.ray, options.jobs):
+        from onnxproof.batch.ray_pool import RayPool
+
+        yield RayPool(options.jobs, shared)

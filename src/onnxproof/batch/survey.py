@@ -1,0 +1,157 @@
+"""Looks at what a job reads, before it runs: has anything changed, and how much memory will it take?"""
+
+import hashlib
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, suppress
+from dataclasses import dataclass, field, replace
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from urllib.parse import quote
+
+from onnxproof.batch.job import Job
+from onnxproof.batch.stamps import Stamp, stamp
+from onnxproof.core.checkpoint import Checkpoint, HubOptions
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.graph_names import GRAPH_FILES
+from onnxproof.core.json_files import read_json_object
+from onnxproof.detection.detect import detect_checkpoint
+from onnxproof.detection.graph_source import list_hub_graphs
+from onnxproof.detection.listing import joined
+from onnxproof.detection.local import list_local, walk
+from onnxproof.detection.side_files import side_file_names
+
+_GB = 10**9
+# The original, the graph and the runtime each hold the weights, which double if they are stored in 16 bits.
+_MEMORY_FOR_LIBRARIES, _COPIES_OF_WEIGHTS = _GB, 6
+_PACKAGES = (
+    *("onnxproof", "numpy", "onnx", "onnx-ir", "onnxscript", "onnxruntime", "onnxruntime-gpu", "openvino"),
+    *("torch", "transformers", "tokenizers", "timm", "sentence-transformers", "diffusers", "peft"),
+    *("tensorflow", "keras", "tf-keras", "tf2onnx"),
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`fingerprint` is None if a source cannot be found. The job then runs, and its command says what is wrong."""
+
+    fingerprint: str | None
+    memory: int
+    inputs: dict[str, Stamp]
+
+
+@dataclass
+class _Sources:
+    commits: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
+    weight_bytes: int = 0
+
+
+def library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
+
+
+def survey(job: Job, output: Path, versions: Mapping[str, str], known: Mapping[str, Stamp]) -> Survey:
+    """`known` are the stamps of the inputs at the last run."""
+    sources, inputs, fingerprint = _Sources(), {}, None
+    with suppress(ValueError, OSError), chdir(job.base):
+        _find(job, sources, output)
+        for path in filter(Path.is_file, sources.files):
+            name = quote(os.fsencode(os.path.relpath(path)))
+            inputs[name] = stamp(path, known.get(name))
+        contents = {name: each.sha256 for name, each in inputs.items()}
+        facts = [job.command, job.sources, job.flags, sources.commits, contents, versions]
+        fingerprint = hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    estimate = _MEMORY_FOR_LIBRARIES + _COPIES_OF_WEIGHTS * sources.weight_bytes
+    return Survey(fingerprint, int(job.memory_gb * _GB) if job.memory_gb else estimate, inputs)
+
+
+def _find(job: Job, sources: _Sources, output: Path) -> None:
+    value = job.values.get
+    hub = HubOptions(value("revision"), value("subfolder", ""), value("cache_dir"), job.token)
+    at_root = replace(hub, revision=None, subfolder="")
+    model, *graphs = job.sources
+    chosen = {"framework": value("framework"), "library": value("library_name"), "task": value("task")}
+    checkpoint = detect_checkpoint(model, hub, **chosen)
+    _add_checkpoint(checkpoint, hub, sources, output)
+    if checkpoint.folder and "adapter_config.json" in checkpoint.files:
+        base = read_json_object(checkpoint.folder / "adapter_config.json").get("base_model_name_or_path")
+        _add_checkpoint(detect_checkpoint(str(base), at_root, **chosen), at_root, sources, output)
+    for onnx in graphs:
+        if listing := list_hub_graphs(onnx, hub if onnx == model else at_root):
+            sources.commits.append(str(listing.commit))
+        else:
+            sources.files += _model_files(_expanded(onnx), output)
+    for path in map(_expanded, job.paths):
+        sources.files += _files_under(path, output) if path.is_dir() else [path]
+
+
+def _add_checkpoint(checkpoint: Checkpoint, hub: HubOptions, sources: _Sources, output: Path) -> None:
+    if checkpoint.folder is None:
+        sources.commits.append(str(checkpoint.commit))
+        sources.weight_bytes += _bytes_on_hub(checkpoint, hub)
+        return
+    named = _expanded(checkpoint.source)
+    weights = [file for name in checkpoint.weights for file in _with_data(checkpoint.folder / name)]
+    sources.weight_bytes += sum(file.stat().st_size for file in weights if file.is_file())
+    sources.files += weights + _model_files(named if named.is_file() else checkpoint.folder, output)
+
+
+def _model_files(path: Path, output: Path) -> list[Path]:
+    """Of a single file's neighbours only those count that go with it, since a folder may hold a whole zoo."""
+    if path.is_dir():
+        files = list(_files_under(path, output))
+        return [each for file in files for each in _with_data(file)]
+    listing = list_local(path, "")
+    companions = [path.with_name(name) for name in GRAPH_FILES] if path.name in GRAPH_FILES else []
+    beside = [*side_file_names(listing), *(name for name in listing.files if name.endswith(".py"))]
+    graphs = [each for graph in (path, *companions) if graph.is_file() for each in _with_data(graph)]
+    return graphs + [listing.path_of(name) for name in beside]
+
+
+def _with_data(file: Path) -> list[Path]:
+    if file.suffix.lower() != ".onnx":
+        return [file]
+    from onnxproof.runtimes.graph_file import external_locations
+
+    try:
+        return [file, *(file.parent / location for location in external_locations(file))]
+    except OnnxproofError:  # a damaged graph gets its verdict from the job
+        return [file]
+
+
+def _files_under(folder: Path, output: Path) -> Iterator[Path]:
+    """OUTPUT may lie inside a model's folder, and is no part of the model."""
+    root, written = folder.resolve(), output.resolve()
+    for name in walk(folder):
+        if root.is_relative_to(written) or not (root / name).is_relative_to(written):
+            yield folder / name
+
+
+def _bytes_on_hub(checkpoint: Checkpoint, hub: HubOptions) -> int:
+    from huggingface_hub import HfApi
+
+    from onnxproof.detection.hub import LISTING_TIMEOUT_SECONDS, Snapshot
+
+    location = checkpoint.location
+    assert location and checkpoint.commit
+    cached = [Snapshot(location, checkpoint.commit, hub).folder / name for name in checkpoint.weights]
+    if not location.offline and not all(file.exists() for file in cached):
+        # The network errors' classes change with the client's HTTP library, and this is only an estimate.
+        with suppress(Exception):
+            info = HfApi(token=hub.token).model_info(
+                location.repo, revision=checkpoint.commit, files_metadata=True, timeout=LISTING_TIMEOUT_SECONDS
+            )
+            wanted = {joined(location.subfolder, name) for name in checkpoint.weights}
+            return sum(file.size or 0 for file in info.siblings or () if file.rfilename in wanted)
+    return sum(file.stat().st_size for file in cached if file.exists())
+
+
+def _expanded(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)

@@ -1,0 +1,155 @@
+"""Runs one job to its end under supervision. The same function serves a local thread and a Ray worker."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from onnxproof.batch import job_process
+from onnxproof.batch.job import Job
+from onnxproof.batch.job_folder import JobFolder
+from onnxproof.batch.survey import Survey
+from onnxproof.core.batch_summary import JobResult
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.report import EXIT_CODES, Report
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Task:
+    """The temporary folder's name is fixed in advance, so that whoever comes after a lost worker can remove it."""
+
+    job: Job
+    output: Path
+    survey: Survey
+    scratch_name: str = field(default_factory=lambda: f"onnxproof-job-{uuid.uuid4().hex[:12]}")
+
+    @property
+    def folder(self) -> JobFolder:
+        return JobFolder(self.output / self.job.name)
+
+    @property
+    def scratch(self) -> Path:
+        return Path(tempfile.gettempdir(), self.scratch_name)
+
+    def tidy(self) -> None:
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.folder.remove_staging()
+
+    def unjudged(self, reason: str) -> JobResult:
+        folder = self.folder
+        return self.job.result("error", reason, log=folder.link(folder.log) if folder.record() else None)
+
+
+def run_task(task: Task, threads: int | None = None, stop: threading.Event | None = None) -> JobResult:
+    """Whatever happens to the job becomes a result. `threads` is its share of the cores."""
+    try:
+        replaceable = task.folder.begin()
+        try:
+            code = _supervise(task, _arguments(task, replaceable), threads, stop or threading.Event())
+        finally:
+            task.tidy()
+        result = _result(task, code)
+        # Another run may have the memory that this one lacked.
+        lasting = result.verdict != "error" and not (result.verdict == "inconclusive" and "memory" in result.reason)
+        task.folder.finish(result, task.survey, lasting)
+    except OnnxproofError as error:
+        return task.unjudged(str(error))
+    except OSError as error:
+        return task.unjudged(f"{error.strerror}: {error.filename or task.folder.path}. Check that path and its disk.")
+    return result
+
+
+def _arguments(task: Task, replaceable: bool) -> list[str]:
+    job, folder = task.job, task.folder
+    flags = [*job.flags, f"--report={folder.html}", f"--report={folder.report}"]
+    if job.command != "export":
+        return [job.command, *flags, "--", *job.sources]
+    return [job.command, *flags, *["--overwrite"] * replaceable, "--", *job.sources, str(folder.model)]
+
+
+def _supervise(task: Task, arguments: list[str], threads: int | None, stop: threading.Event) -> int | None:
+    """The exit code; None if the job had to be stopped."""
+    shutil.rmtree(task.scratch, ignore_errors=True)
+    task.scratch.mkdir(mode=0o700)
+    environment = {"OMP_NUM_THREADS": str(threads)} if threads else {}
+    environment |= {**os.environ, "TMPDIR": str(task.scratch), "PYTHONIOENCODING": "utf-8"}
+    environment |= {"HF_TOKEN": task.job.token} if task.job.token else {}
+    deadline = time.monotonic() + (task.job.timeout or float("inf"))
+    with (
+        task.folder.log.open("wb") as log,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", job_process.__name__, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=task.job.base,
+            env=environment,
+            start_new_session=True,  # Ctrl-C reaches only the batch, which then stops its jobs in order
+        ) as process,
+    ):
+        try:
+            while not stop.is_set() and time.monotonic() < deadline:
+                with suppress(subprocess.TimeoutExpired):
+                    return process.wait(_POLL_SECONDS)
+            return None
+        finally:
+            _end(process)
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    """First so that it can clean up, then by force, with every process that it started."""
+    if process.poll() is not None:
+        return
+    descendants = []
+    with suppress(psutil.Error):
+        descendants = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(job_process.GRACE_SECONDS)
+    process.kill()
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
+
+
+def _result(task: Task, code: int | None) -> JobResult:
+    folder = task.folder
+    # Python itself exits with 1 on a crash, so a code is a verdict only if the report says the same.
+    with suppress(OnnxproofError):
+        report = Report.load(folder.report)
+        if code == EXIT_CODES[report.verdict]:
+            exported = folder.path / Path(report.folder).name if report.export and report.folder else None
+            return task.job.result(
+                report.verdict,
+                report.reason,
+                folder=folder.link(exported) if exported else None,
+                report=folder.link(folder.report),
+                html=folder.link(folder.html),
+                log=folder.link(folder.log),
+            )
+    return task.unjudged(_cause(task, code))
+
+
+def _cause(task: Task, code: int | None) -> str:
+    if code is None:
+        limit = task.job.timeout
+        return f"Stopped at the time limit of {limit:g} s. Raise --timeout, or its timeout." if limit else "Stopped."
+    if code < 0 and signal.Signals(-code).name == "SIGKILL":
+        return "The job was killed, as happens when memory runs out. Raise its memory_gb, or lower --jobs."
+    if code < 0:
+        return f"The job died of {signal.Signals(-code).name}. Its log shows how far it got."
+    lines = task.folder.log.read_text(encoding="utf-8", errors="replace").splitlines()
+    messages = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    return messages[-1] if messages else f"The job ended with exit code {code} and no verdict. See its log."
