@@ -145,6 +145,8 @@ def _refuse_unsuited_options(
             f"--inputs, --input-shapes, --val-range, --map and config= are for one network, and {source} has "
             f"{', '.join(parts)}. Drop them, or check one network as a PyTorch module."
         )
+    if check.save_cases:
+        raise OnnxproofError(f"--save-cases is for one network, and {source} has {', '.join(parts)}. Drop it.")
     for name in (*check.tolerances.atol_by_output, *check.tolerances.rtol_by_output):
         if name.rpartition("/")[0] not in parts:
             raise OnnxproofError(

@@ -1,0 +1,1 @@
+ByJh>p?©6?S¬>šõ]=é¿>ñpí¾bsaved by onnxproof

@@ -1,0 +1,1 @@
+BxJŠB@`q?Zh@eW¿bsaved by onnxproof

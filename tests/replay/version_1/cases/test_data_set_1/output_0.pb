@@ -1,0 +1,1 @@
+ByJµLz?φήH?	]T<bsaved by onnxproof

@@ -1,0 +1,1 @@
+ByJ$ÊÉ:¿­İ¾Ÿ`ú¾B½/©f>Ê´+¾ê™x?ƒõ8?üI¾bsaved by onnxproof

@@ -1,0 +1,1 @@
+BxJ5l@ÈR@3Ë¿ôk@bsaved by onnxproof

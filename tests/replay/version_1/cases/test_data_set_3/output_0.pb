@@ -1,0 +1,1 @@
+ByJ5Ã}¿ž6}¿r w?bsaved by onnxproof
