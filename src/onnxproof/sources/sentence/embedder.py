@@ -9,7 +9,8 @@ import torch
 
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output, Signature
-from onnxproof.sources.hf.inputs import InputMaker, Interface
+from onnxproof.sources.hf.inputs import InputMaker
+from onnxproof.sources.hf.interface import Interface
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
 from onnxproof.sources.pytorch.private_copy import private_copy
 from onnxproof.sources.sentence.stages import StagedOriginal
