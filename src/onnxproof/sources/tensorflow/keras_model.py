@@ -6,15 +6,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-import ml_dtypes
 import tensorflow as tf
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
 from onnxproof.sources.tensorflow.keras_file import KerasFile
-from onnxproof.sources.tensorflow.network import Network, named_results, read_port
+from onnxproof.sources.tensorflow.network import FLOAT32_EPSILON, Network, named_results, read_port
 from onnxproof.sources.tensorflow.perturbation import changed_variables
 
-_NARROWEST_FIRST = ("bfloat16", "float16", "float32")
+_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 
 
 def load_keras(file: KerasFile, source: str, trust_remote_code: bool) -> Network:
@@ -52,7 +51,6 @@ def keras_network(model: Any, source: str) -> Network:
 
     layers = list(model._flatten_layers())
     types = {layer.compute_dtype for layer in layers}
-    narrowest = next((name for name in _NARROWEST_FIRST if name in types), "float32")
     return Network(
         f"{type(model).__name__} of Keras {keras.__version__} on TensorFlow {tf.__version__}, run eagerly",
         ports,
@@ -60,7 +58,7 @@ def keras_network(model: Any, source: str) -> Network:
         model.weights,
         partial(changed_variables, call, model.weights),
         has_one_batch_axis=True,
-        epsilon=float(ml_dtypes.finfo(tf.as_dtype(narrowest).as_numpy_dtype).eps),
+        epsilon=max(_EPSILONS.get(name, FLOAT32_EPSILON) for name in types),
         eager_loops=sum(isinstance(layer, keras.layers.RNN) for layer in layers),
     )
 

@@ -14,6 +14,7 @@ _ENVIRONMENT = {
     "KERAS_BACKEND": "tensorflow",
     "KERAS_HOME": os.devnull,  # Keras would write its settings into the user's home, and read them from there
     "CUDA_VISIBLE_DEVICES": "-1",  # a GPU multiplies in TensorFloat-32, which is no reference
+    "TF_ENABLE_ONEDNN_OPTS": "0",  # its convolution answers too small an input with uninitialised memory
 }
 
 

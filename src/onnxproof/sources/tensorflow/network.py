@@ -11,6 +11,8 @@ import tensorflow as tf
 from onnxproof.core.case import Array
 from onnxproof.core.errors import OnnxproofError
 
+FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+
 Call = Callable[[Sequence[Any]], dict[str, Any]]
 Change = Callable[[Array], Array]
 
@@ -35,7 +37,7 @@ class Network:
     weights: Sequence[Any]
     with_changed_weights: Callable[[Change], AbstractContextManager[Call]]
     has_one_batch_axis: bool
-    epsilon: float = float(np.finfo(np.float32).eps)
+    epsilon: float = FLOAT32_EPSILON
     eager_loops: int = 0  # recurrent layers, each of whose steps is a call from Python
 
     def traced(self, shapes: Iterable[Sequence[int | None]] | None = None) -> Any:
