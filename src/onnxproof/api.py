@@ -13,6 +13,7 @@ from onnxproof.compat.samples import Samples
 from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions, ModuleOptions
+from onnxproof.core.precision import AgreementLimits, Precision, plan_variants
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
 from onnxproof.runtimes.choices import RunOptions
@@ -56,6 +57,9 @@ def export(
     dynamic_axes: bool | DynamicAxes = True,
     monolith: bool = False,
     layout: Literal["optimum", "hub"] = "optimum",
+    dtype: str | Sequence[str] = (),
+    quantize: str | Sequence[str] = (),
+    optimize: str | Sequence[str] = (),
     overwrite: bool = False,
     verify: bool = True,
     full_trace: bool = False,
@@ -67,6 +71,10 @@ def export(
     device: str | None = None,
     atol: ToleranceOption = None,
     rtol: ToleranceOption = None,
+    min_top1: float | None = None,
+    min_cosine: float | None = None,
+    max_kl: float | None = None,
+    max_error: float | None = None,
     seed: int = 0,
     budget: float | None = None,
     thorough: bool = False,
@@ -98,7 +106,11 @@ def export(
     load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id, module)
     if additions.samples and not verify:
         raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
-    options = ExportOptions(opset, dynamic_axes is not False, monolith, layout, overwrite, verify, full_trace, cache)
+    steps = ([each] if isinstance(each, str) else each or () for each in (dtype, quantize, optimize))
+    variants = plan_variants(*steps, side_by_side=layout == "hub")
+    options = ExportOptions(
+        opset, dynamic_axes is not False, monolith, layout, overwrite, verify, full_trace, cache, variants
+    )
     run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device)
     given = GivenInputs(files, input_shapes or (), val_range or ())
     check = CheckOptions(
@@ -111,6 +123,7 @@ def export(
         diagnose=diagnose,
         complete=additions.completion,
         save_cases=None if save_cases is None else Path(save_cases),
+        limits=AgreementLimits(min_top1, min_cosine, max_kl, max_error),
     )
     paths = check_report_paths(report)
     result = export_model(model, Path(output), options, load, check, silent).model_copy(update={"command": command})
@@ -124,6 +137,7 @@ def verify(
     onnx: PathLike,
     *,
     name_map: Mapping[str, str] | None = None,
+    precision: Precision | None = None,
     dynamic_axes: DynamicAxes | None = None,
     task: str | None = None,
     config: ExporterConfig | None = None,
@@ -135,6 +149,10 @@ def verify(
     device: str | None = None,
     atol: ToleranceOption = None,
     rtol: ToleranceOption = None,
+    min_top1: float | None = None,
+    min_cosine: float | None = None,
+    max_kl: float | None = None,
+    max_error: float | None = None,
     seed: int = 0,
     budget: float | None = None,
     thorough: bool = False,
@@ -173,6 +191,8 @@ def verify(
         diagnose=diagnose,
         complete=additions.completion,
         save_cases=None if save_cases is None else Path(save_cases),
+        limits=AgreementLimits(min_top1, min_cosine, max_kl, max_error),
+        precision=precision,
     )
     paths = check_report_paths(report)
     result = verify_model(model, onnx, load, check, silent).model_copy(update={"command": command})

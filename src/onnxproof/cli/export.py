@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 import typer
 
 from onnxproof.cli import check_flags as flags
-from onnxproof.cli import hub_flags
+from onnxproof.cli import hub_flags, precision_flags
 from onnxproof.core.options import DEFAULT_OPSET, ExportOptions
+from onnxproof.core.precision import plan_variants
 
 
 def export(
@@ -37,6 +38,9 @@ def export(
         bool, typer.Option("--full-trace", help="Trace every layer, instead of repeating one.")
     ] = False,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Neither read nor write the cache of graphs.")] = False,
+    dtype: precision_flags.Dtype = None,
+    quantize: precision_flags.Quantize = None,
+    optimize: precision_flags.Optimize = None,
     inputs: flags.Inputs = None,
     input_shapes: flags.InputShapes = None,
     val_range: flags.ValRange = None,
@@ -45,6 +49,10 @@ def export(
     device: flags.Device = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
+    min_top1: precision_flags.MinTop1 = None,
+    min_cosine: precision_flags.MinCosine = None,
+    max_kl: precision_flags.MaxKl = None,
+    max_error: precision_flags.MaxError = None,
     seed: flags.Seed = 0,
     budget: flags.Budget = None,
     thorough: flags.Thorough = False,
@@ -81,12 +89,13 @@ def export(
     arguments = dict(locals())
     from onnxproof.core.processes.hosts import head_start, show_child_output
 
+    variants = plan_variants(dtype or (), quantize or (), optimize or (), side_by_side=layout == "hub")
     show_child_output.set(verbose)
     with head_start("onnxproof.sources.head_start"):
         from onnxproof.cli.running import run_and_exit
         from onnxproof.workflows.export import export_model
 
         options = ExportOptions(
-            opset, not no_dynamic_axes, monolith, layout, overwrite, not no_verify, full_trace, not no_cache
+            opset, not no_dynamic_axes, monolith, layout, overwrite, not no_verify, full_trace, not no_cache, variants
         )
         run_and_exit(arguments, partial(export_model, given[0], Path(given[1]), options))

@@ -12,6 +12,7 @@ from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.options import SHAPE_NAMES, LoadOptions
+from onnxproof.core.precision import AgreementLimits
 from onnxproof.core.processes.hosts import show_child_output
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import EXIT_CODES, Report
@@ -47,6 +48,8 @@ def run_and_exit(
         given,
         diagnose=not flags["no_diagnose"],
         save_cases=flags["save_cases"],
+        precision=flags.get("precision"),
+        limits=AgreementLimits(flags["min_top1"], flags["min_cosine"], flags["max_kl"], flags["max_error"]),
     )
     report_and_exit(partial(workflow, load, check), flags["report"] or (), flags["verbose"])
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from onnxproof.cli import check_flags as flags
-from onnxproof.cli import hub_flags
+from onnxproof.cli import hub_flags, precision_flags
 
 
 def verify(
@@ -23,6 +23,11 @@ def verify(
     device: flags.Device = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
+    precision: precision_flags.Rule = None,
+    min_top1: precision_flags.MinTop1 = None,
+    min_cosine: precision_flags.MinCosine = None,
+    max_kl: precision_flags.MaxKl = None,
+    max_error: precision_flags.MaxError = None,
     seed: flags.Seed = 0,
     budget: flags.Budget = None,
     thorough: flags.Thorough = False,

@@ -25,7 +25,7 @@ def top_choices(pairs: Sequence[Pair], margin: float) -> dict[str, float]:
 
 
 def least_cosine(pairs: Sequence[Pair]) -> dict[str, float]:
-    cosines = [_cosines(*block) for pair in pairs for block in pair.blocks()]
+    cosines = [row_cosines(*block) for pair in pairs for block in pair.blocks()]
     return {"least_cosine": float(min(each.min() for each in cosines))} if cosines else {}
 
 
@@ -62,7 +62,7 @@ def _iou(ours: Array, theirs: Array) -> Array:
     return np.where((ours == theirs).all(axis=-1), 1.0, np.nan_to_num(ratio))
 
 
-def _cosines(actual: Array, desired: Array) -> Array:
+def row_cosines(actual: Array, desired: Array) -> Array:
     ours, theirs = (np.nan_to_num(block.astype(np.float64), posinf=1e30, neginf=-1e30) for block in (actual, desired))
     lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
     both_zero = (ours == theirs).all(axis=1).astype(np.float64)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.precision import Variant
 from onnxproof.core.samples import ArraySample
 
 SHAPE_NAMES = (
@@ -67,6 +68,7 @@ class ExportOptions:
     verify: bool = True
     full_trace: bool = False
     cache: bool = True
+    variants: tuple[Variant, ...] = ()
 
     def __post_init__(self) -> None:
         if self.layout not in ("optimum", "hub"):

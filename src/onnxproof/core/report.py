@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from onnxproof.core import errors
+from onnxproof.core.precision import Precision
 
 REPORT_NAME = "onnxproof.json"
 MANIFEST_NAME = "onnxproof-cases.json"  # of a folder of saved cases
@@ -75,7 +76,8 @@ class Measurement(Record):
     """One output in one case. A number that is not finite is None.
 
     `rule` says what `error` and `limit` are: a relative distance against the original's noise (`calibrated`), the
-    worst element's absolute difference against the user's tolerance (`user`), or a count of unequal elements (`exact`).
+    worst element's absolute difference against the user's tolerance (`user`), a count of unequal elements (`exact`),
+    or the relative RMS difference of a real sample against its stated limit (`agreement`).
     """
 
     output: str
@@ -150,6 +152,36 @@ class ExportRecord(Record):
     dynamic_axes: tuple[str, ...] = ()
 
 
+class Agreement(Record):
+    """One task metric (`top1`, `cosine` or `kl`) over all `rows` of the real samples."""
+
+    output: str
+    route: str
+    metric: str
+    value: float
+    limit: float
+    rows: int
+    agrees: bool
+
+
+class VariantResult(Record):
+    """The float32 graphs, or one variant of them. `files` is empty where another variant took their names."""
+
+    name: str
+    verdict: Verdict
+    reason: str
+    precision: Precision
+    rule: str
+    files: tuple[str, ...]
+    bytes: int
+    latency_ms: float | None = None
+    findings: tuple[Finding, ...] = ()
+    agreement: tuple[Agreement, ...] = ()
+    untested: tuple[Untested, ...] = ()
+    notes: tuple[str, ...] = ()
+    cases: tuple[CaseResult, ...] = ()
+
+
 class Report(Record):
     """The verdict and all the evidence for it. It is true only for a pass."""
 
@@ -161,6 +193,9 @@ class Report(Record):
     export: ExportRecord | None = None
     findings: tuple[Finding, ...] = ()
     depth: tuple[ModuleError, ...] = ()
+    precision: Precision = "fp32"
+    agreement: tuple[Agreement, ...] = ()
+    variants: tuple[VariantResult, ...] = ()
     untested: tuple[Untested, ...] = ()
     notes: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()

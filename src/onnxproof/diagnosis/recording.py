@@ -1,7 +1,7 @@
 """Runs the graphs with inner values made into outputs. Everything here runs in a child process."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,6 +62,16 @@ class Recorder:
         pipeline.open(self.route)
         recording.outputs = Spooled.write(pipeline.run(case), self.spool)
         return recording
+
+    def each_call(self, cases: Sequence[Case], choose: Chooser) -> Iterator[tuple[Case, Call]]:
+        """Loads the graphs once, and forgets each call that it has handed on."""
+        recording = Recording()
+        pipeline = Pipeline(self.decoding, lambda path: _Exposed(path, choose, False, recording, self.spool))
+        pipeline.open(self.route)
+        for case in cases:
+            for _ in pipeline.run(case):
+                yield from ((case, call) for call in recording.calls)
+                recording.calls.clear()
 
 
 def no_values(graph: onnx.GraphProto) -> set[str]:

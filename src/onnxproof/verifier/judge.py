@@ -33,7 +33,7 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class _Subject:
+class Subject:
     case: Case
     output: Output
     route: str
@@ -49,12 +49,15 @@ class _Subject:
 
 
 class Judge:
+    multiple = NOISE_MULTIPLE
+    largest_noise = LARGEST_USEFUL_NOISE
+
     def __init__(self, reference: Expectations, tolerances: Tolerances) -> None:
         self._reference, self._tolerances = reference, tolerances
         self._confirmed_limits: dict[str, list[float]] = {}
 
     def judge(self, case: Case, output: Output, route: str, actual: Spooled) -> Judgement:
-        subject, desired = _Subject(case, output, route, actual), self._reference.result(case)
+        subject, desired = Subject(case, output, route, actual), self._reference.result(case)
         pairs = pair_up(self._reference.signature, case, output, actual, desired)
         if fault := _interface_fault(subject, pairs):
             return Judgement(finding=fault)
@@ -73,19 +76,19 @@ class Judge:
             return self._by_user(subject, pairs, measured, *limits)
         return self._by_noise(subject, pairs, measured)
 
-    def _by_noise(self, subject: _Subject, pairs: Sequence[Pair], measured: Distance) -> Judgement:
+    def _by_noise(self, subject: Subject, pairs: Sequence[Pair], measured: Distance) -> Judgement:
         name, error = subject.output.name, measured.error
         confirmed = self._confirmed_limits.setdefault(name, [])
         # Once the verdict is certain, measuring the noise of each grossly wrong case again only costs time.
         beyond_doubt = len(confirmed) >= _CONFIRMATIONS and error > _BEYOND_DOUBT * max(confirmed)
         for noise in self._reference.noise_estimates(subject.case, subject.output):
-            if error <= NOISE_MULTIPLE * noise or beyond_doubt or not noise <= LARGEST_USEFUL_NOISE:
+            if error <= self.multiple * noise or beyond_doubt or not noise <= self.largest_noise:
                 break
-        if not noise <= LARGEST_USEFUL_NOISE:
+        if not noise <= self.largest_noise:
             return Judgement(
                 doubt=f"rounding alone moves the original's {name} by {noise:.1e}, which can hide anything"
             )
-        limit = NOISE_MULTIPLE * noise
+        limit = self.multiple * noise
         step = next((index for index, each in enumerate(measured.by_step) if not each <= limit), None)
         numbers = {"error": error, "limit": limit, "noise": noise}
         measurement = self._measurement(subject, pairs, measured, "calibrated", numbers, step, limit * measured.scale)
@@ -97,7 +100,7 @@ class Judge:
         return Judgement(measurement, subject.fault("tolerance", message, step))
 
     def _by_user(
-        self, subject: _Subject, pairs: Sequence[Pair], measured: Distance, atol: float, rtol: float
+        self, subject: Subject, pairs: Sequence[Pair], measured: Distance, atol: float, rtol: float
     ) -> Judgement:
         excess = worst_excess(pairs, atol, rtol)
         numbers, step = {"error": excess.difference, "limit": excess.allowed}, excess.first_step_beyond
@@ -109,7 +112,7 @@ class Judge:
 
     def _measurement(
         self,
-        subject: _Subject,
+        subject: Subject,
         pairs: Sequence[Pair],
         measured: Distance,
         rule: str,
@@ -130,7 +133,7 @@ class Judge:
             }
         )
 
-    def _task_metrics(self, subject: _Subject, pairs: Sequence[Pair], margin: float) -> dict[str, float]:
+    def _task_metrics(self, subject: Subject, pairs: Sequence[Pair], margin: float) -> dict[str, float]:
         signature, desired = self._reference.signature, self._reference.result(subject.case)
 
         def pairs_of(name: str) -> list[Pair]:
@@ -138,7 +141,7 @@ class Judge:
 
         return task_metrics(signature, subject.output.name, pairs, margin, pairs_of)
 
-    def _exact(self, subject: _Subject, pairs: Sequence[Pair], desired: Spooled) -> Judgement:
+    def _exact(self, subject: Subject, pairs: Sequence[Pair], desired: Spooled) -> Judgement:
         counts = []
         for step, pair in enumerate(pairs):
             differing = unexplained(pair.actual, pair.desired, self._scores(desired, step))
@@ -166,11 +169,11 @@ class Judge:
             for values in desired.output(output.name)[step : step + 1]:
                 if values.dtype.kind == "f":
                     scale = distance([Pair(values, values)]).scale
-                    scores.append((values, 2 * NOISE_MULTIPLE * self._reference.noise_floor(output) * scale))
+                    scores.append((values, 2 * self.multiple * self._reference.noise_floor(output) * scale))
         return scores
 
 
-def _interface_fault(subject: _Subject, pairs: Sequence[Pair]) -> Finding | None:
+def _interface_fault(subject: Subject, pairs: Sequence[Pair]) -> Finding | None:
     if not pairs:
         return subject.fault("output_mismatch", "is missing")
     for step, pair in enumerate(pairs):

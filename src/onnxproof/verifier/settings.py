@@ -8,6 +8,7 @@ from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.precision import PRECISIONS, AgreementLimits, Precision
 from onnxproof.core.signature import Signature
 from onnxproof.runtimes.choices import RunOptions
 
@@ -30,8 +31,12 @@ class CheckOptions:
     diagnose: bool = True
     complete: Callable[["CheckOptions", Signature], "CheckOptions"] | None = None
     save_cases: Path | None = None
+    precision: Precision | None = None  # None: as the weights are stored
+    limits: AgreementLimits = field(default_factory=AgreementLimits)
 
     def __post_init__(self) -> None:
+        if self.precision not in (None, *PRECISIONS):
+            raise OnnxproofError(f"--precision is '{self.precision}'. Choose from: {', '.join(PRECISIONS)}.")
         if self.seed < 0:
             raise OnnxproofError(f"--seed is {self.seed}. Give 0 or more.")
         if self.budget is not None and not 0 <= self.budget < float("inf"):

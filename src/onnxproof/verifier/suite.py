@@ -35,7 +35,7 @@ class Suite:
         self.options = options = options.complete(options, self.signature) if options.complete else options
         given = options.given.read()
         self._ranges = ValueRanges(self.signature, given.ranges)
-        from_files = GivenCases(self.signature, given.samples, self._preprocess, options.seed)
+        from_files = GivenCases(self.signature, given.samples, self.preprocess, options.seed)
         asked = from_files.cases
         if given.shapes:
             asked.append(self._ranges.bound(shapes_case(self._ranges.signature, given.shapes, options.seed)))
@@ -51,7 +51,7 @@ class Suite:
         self.cases = list(self.essential)
         if generated:
             self.cases += [*self._real_samples(), *options.cases, *asked, *self._build(self._plan.optional())]
-        calibration = self._calibration_cases()
+        self.calibration = calibration = self._calibration_cases()
         self.repeated = calibration[0]
         self.repetition = replace(self.repeated, name=probes.REPEAT, fresh=True)
         if any(options.tolerances.for_output(output.name) is None for output in self.signature.outputs):
@@ -82,14 +82,14 @@ class Suite:
                 self.may_be_rejected.add(probe.name)
         return cases
 
-    def _preprocess(self, batch: RawBatch) -> Arrays | None:
+    def preprocess(self, batch: RawBatch) -> Arrays | None:
         return self.reference.host.call(original.preprocess, batch)
 
     def _real_samples(self) -> list[Case]:
         cases, why = [], "the checkpoint has no tokenizer or processor that can be loaded"
         for batch in built_in_batches():
             try:
-                if arrays := self._preprocess(batch):
+                if arrays := self.preprocess(batch):
                     cases.append(fit_sample(self.signature, batch.name, arrays, self.options.seed))
             except (ChildDiedError, OutOfMemoryError):
                 raise

@@ -4,7 +4,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onnxproof.core.case import Case
-from onnxproof.core.report import ERRORS, CaseResult, Finding, Measurement, ModuleError, Status, Untested, Verdict
+from onnxproof.core.precision import Precision
+from onnxproof.core.report import (
+    ERRORS,
+    Agreement,
+    CaseResult,
+    Finding,
+    Measurement,
+    ModuleError,
+    Status,
+    Untested,
+    VariantResult,
+    Verdict,
+)
 from onnxproof.core.signature import Signature
 from onnxproof.verifier.judge import Judgement
 
@@ -20,6 +32,9 @@ class Outcome:
     untested: tuple[Untested, ...] = ()
     notes: tuple[str, ...] = ()
     depth: tuple[ModuleError, ...] = ()
+    precision: Precision = "fp32"
+    agreement: tuple[Agreement, ...] = ()
+    variants: tuple[VariantResult, ...] = ()
 
 
 @dataclass

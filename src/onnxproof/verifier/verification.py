@@ -28,7 +28,12 @@ _SAME_RESULT = NOISE_MULTIPLE * FLOAT32_EPSILON  # threads may add in another or
 
 class Verification:
     def __init__(
-        self, suite: Workload, candidate: Candidate, runs: Sequence[CandidateRuns], progress: Progress
+        self,
+        suite: Workload,
+        candidate: Candidate,
+        runs: Sequence[CandidateRuns],
+        progress: Progress,
+        judge: Judge | None = None,
     ) -> None:
         """`runs` has one entry for each runtime. They take turns, so that only one holds the weights."""
         self._suite, self._candidate, self._all_runs, self._progress = suite, candidate, runs, progress
@@ -36,7 +41,7 @@ class Verification:
         self._passed_on: list[str] = []
         self._cut_short: set[str] = set()
         self._reference, self._signature = suite.reference, suite.signature
-        self.judge = Judge(suite.reference, suite.options.tolerances)
+        self.judge = judge or Judge(suite.reference, suite.options.tolerances)
         self._tally = Tally(self._signature, list(candidate.untested), list(candidate.notes))
         self._original_is_random = False
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from onnxproof.core.report import Report
-from onnxproof.views import facts
+from onnxproof.views import facts, variants
 from onnxproof.views.case_chart import case_chart
 from onnxproof.views.depth_chart import depth_chart
 from onnxproof.views.pages import render_page
@@ -15,6 +15,7 @@ def html_text(report: Report) -> str:
         "report.html",
         report=report,
         facts=facts,
+        variants=variants,
         statuses=Counter(case.status for case in report.cases),
         outputs=output_rows(report),
         cases=case_chart(report),

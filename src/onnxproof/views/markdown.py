@@ -6,6 +6,7 @@ from onnxproof.core.report import Finding, Report
 from onnxproof.views import facts
 from onnxproof.views.summary import output_rows
 from onnxproof.views.text import printable
+from onnxproof.views.variants import VARIANT_COLUMNS, agreement_lines, variant_rows
 
 _MOST_FINDINGS = 10
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word means nothing
@@ -18,6 +19,11 @@ def markdown_text(report: Report) -> str:
     sections = {
         "Findings": _findings(report.findings),
         "Outputs": _outputs(report),
+        "Variants": _table(
+            {title: "--:" if is_number else "---" for title, is_number in VARIANT_COLUMNS.items()},
+            [list(map(_prose, row)) for row in variant_rows(report)],
+        ),
+        "On the real samples": [f"- {_prose(line)}" for line in agreement_lines(report)],
         "Not tested": [f"- {_prose(f'{facts.shortened(each.what)}: {each.why}')}" for each in report.untested],
         "Notes": [f"- {_prose(note)}" for note in report.notes],
         "Files": _table(

@@ -11,6 +11,7 @@ from onnxproof.core.report import MANIFEST_NAME, Report
 from onnxproof.views import facts
 from onnxproof.views.summary import output_rows
 from onnxproof.views.text import printable
+from onnxproof.views.variants import VARIANT_COLUMNS, agreement_lines, variant_rows
 
 _COLOURS = {"pass": "green", "unverified": "yellow", "fail": "red", "inconclusive": "yellow"}
 _MOST_FINDINGS = 5
@@ -24,8 +25,12 @@ def print_report(report: Report, console: Console) -> None:
     if table := _table(report):
         console.print()
         console.print(table, crop=False)
+    if report.variants:
+        console.print()
+        console.print(_variants_table(report), crop=False)
     findings = [finding.message for finding in report.findings[1 : _MOST_FINDINGS + 1]]
     sections = {
+        "On the real samples": agreement_lines(report),
         "Not tested": [f"{facts.shortened(each.what)}: {each.why}" for each in report.untested],
         "Notes": list(report.notes),
         "Other findings": findings,
@@ -50,6 +55,15 @@ def print_report(report: Report, console: Console) -> None:
         for path in (Path(report.folder, record.path) for record in report.files):
             if path.name == MANIFEST_NAME:
                 line(f"To rerun the failing cases: onnxproof replay {shlex.quote(str(path.parent))}")
+
+
+def _variants_table(report: Report) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for title, is_number in VARIANT_COLUMNS.items():
+        table.add_column(title.lower(), justify="right" if is_number else "left")
+    for variant, cells in zip(report.variants, variant_rows(report), strict=True):
+        table.add_row(*(Text(printable(cell)) for cell in cells), style="red" if variant.verdict == "fail" else None)
+    return table
 
 
 def _table(report: Report) -> Table | None:

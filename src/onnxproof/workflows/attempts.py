@@ -53,6 +53,7 @@ class Attempt:
     outcome: Outcome
     record: ExportRecord
     files: tuple[FileRecord, ...]
+    signature: Signature
 
 
 class Attempts:
@@ -172,7 +173,9 @@ class Attempts:
             opset=request.opset,
             dynamic_axes=tuple(signature.dynamic_axes),
         )
-        return _noted(Attempt(outcome, record, hashed.result()), *(each.note for each in traced if each.note))
+        return _noted(
+            Attempt(outcome, record, hashed.result(), signature), *(each.note for each in traced if each.note)
+        )
 
 
 def _noted(attempt: Attempt, *notes: str) -> Attempt:

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from onnxproof.core.errors import GraphError
+from onnxproof.core.precision import Precision
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ERRORS, Finding, Untested
 from onnxproof.core.signature import Signature
@@ -13,6 +14,7 @@ from onnxproof.runtimes.graph_file import read_graph
 from onnxproof.runtimes.layout import Layout
 from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.reduced import verify_reduced
 from onnxproof.verifier.reference import Reference
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.suite import Suite
@@ -41,9 +43,14 @@ class Checker:
         return self.suite
 
     def check(
-        self, layout: Layout, signature: Signature, final: bool = True, run_captured: RunCaptured | None = None
+        self,
+        layout: Layout,
+        signature: Signature,
+        final: bool = True,
+        run_captured: RunCaptured | None = None,
+        precision: Precision = "fp32",
     ) -> Outcome:
-        """Only a `final` failure is diagnosed: another is followed by a second attempt."""
+        """Only a `final` failure is diagnosed: another is followed by a second attempt. Diagnosis needs float32."""
         self.asked = layout, signature
         try:
             graphs = [read_graph(path) for path in layout.paths]
@@ -59,12 +66,15 @@ class Checker:
             ]
             runs[0].preload(candidate.routes[0])
             suite = self.prepare(candidate.signature)
-            verification = Verification(suite, candidate, runs, self._progress)
-            outcome = verification.run()
-            if outcome.verdict == "fail" and final and self._options.diagnose:
-                outcome = diagnose(
-                    Failure(outcome, suite, candidate, verification.judge, runs, run_captured), self._progress
-                )
+            if precision == "fp32":
+                verification = Verification(suite, candidate, runs, self._progress)
+                outcome = verification.run()
+                if outcome.verdict == "fail" and final and self._options.diagnose:
+                    outcome = diagnose(
+                        Failure(outcome, suite, candidate, verification.judge, runs, run_captured), self._progress
+                    )
+            else:
+                outcome = verify_reduced(suite, candidate, runs, precision, self._progress)
         known = self._original.description
         return replace(outcome, notes=(*known.notes, *outcome.notes), untested=(*known.untested, *outcome.untested))
 

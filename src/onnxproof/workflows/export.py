@@ -23,6 +23,7 @@ from onnxproof.workflows.publishing import Destination, files_in
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 from onnxproof.workflows.saving import Checked, save_all, save_failing
 from onnxproof.workflows.side_files import copy_side_files
+from onnxproof.workflows.variants import Variants, require_variants_possible
 
 
 def export_model(
@@ -31,6 +32,7 @@ def export_model(
     """Returns whatever the verdict."""
     _refuse_contradictions(load, options)
     require_ready(check.run)
+    require_variants_possible(options, check)
     needs_files = check.given.files and is_plain(model)  # as its samples
     if check.given and not options.verify and not needs_files:
         raise OnnxproofError(
@@ -50,6 +52,11 @@ def export_model(
         checkpoint = obtain(model, load, progress)
         destination.require_room(_weights_size(checkpoint))
         if checkpoint.library == "diffusers":
+            if options.variants:
+                raise OnnxproofError(
+                    f"{checkpoint.source} is a pipeline, which is exported in float32 only. "
+                    "Drop --dtype, --quantize and --optimize."
+                )
             return Pipeline(model, checkpoint, load, check, progress).export(destination, options)
         if checkpoint.library == "torch":  # its graph depends on constants and code that no fingerprint sees
             options = replace(options, cache=False)
@@ -74,6 +81,10 @@ def export_model(
                 save_all(check.save_cases, {"": checked}, progress)
             if attempt.outcome.verdict == "fail":
                 attempt = _with_failing_cases(attempt, checked, destination.staging, progress)
+            if options.variants:
+                variants = Variants(attempts.checker, destination.staging, original.scratch, options, check, progress)
+                attempt = variants.added_to(attempt)
+                destination.require_no_conflict(graph_folder)
         reference = original.description.reference
         fields = {"files": attempt.files, "export": attempt.record, "options": recorded}
         return destination.publish(make_report(attempt.outcome, checkpoint, reference, **fields))

@@ -11,6 +11,7 @@ from typing import Any
 from onnxproof.cases.plan import GIGA
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.report import FileRecord, Report, Subject
+from onnxproof.runtimes.cpu_features import cpu_features
 from onnxproof.runtimes.registry import Runtime, choose_runtimes
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.suite import Suite
@@ -43,6 +44,7 @@ def recorded_options(options: CheckOptions, suite: Suite | None) -> dict[str, An
         "thorough": options.thorough,
         "runtimes": runtimes,
         **tolerances,
+        **options.limits.given,
         **options.given.recorded(),
     }
 
@@ -85,4 +87,5 @@ def _version(package: str) -> str | None:
 
 def environment() -> dict[str, Any]:
     packages = {name: found for name in _PACKAGES if (found := _version(name))}
-    return {"python": platform.python_version(), "system": platform.system(), "machine": platform.machine(), **packages}
+    machine = {"system": platform.system(), "machine": platform.machine(), "cpu_features": cpu_features()}
+    return {"python": platform.python_version(), **machine, **packages}

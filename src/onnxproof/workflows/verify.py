@@ -19,6 +19,7 @@ from onnxproof.workflows.graphs import obtain_graphs
 from onnxproof.workflows.originals import detect_model, detect_unless_invalid, obtain, open_original
 from onnxproof.workflows.pipelines import Pipeline, pipeline_folder
 from onnxproof.workflows.plain_modules import with_known_inputs, with_samples_as_cases
+from onnxproof.workflows.precision import choose_rule
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 from onnxproof.workflows.saving import Checked, save_all
 
@@ -31,6 +32,8 @@ def verify_model(
     if check.save_cases:
         require_replaceable(check.save_cases)
     if (root := pipeline_folder(onnx)) and detect_model(model, load).library == "diffusers":
+        if check.precision not in (None, "fp32") or check.limits.given:
+            raise OnnxproofError(f"{root} is a pipeline, which is held to float32 only. Use --atol and --rtol.")
         return Pipeline(model, obtain(model, load, progress), load, check, progress).verify(root)
     layout = obtain_graphs(model, onnx, load.hub, progress)
     try:
@@ -41,6 +44,7 @@ def verify_model(
         outcome = replace(invalid(error), notes=(*layout.notes, *unsaved))
         return make_report(outcome, detect_unless_invalid(model, load), None, files=files, folder=str(layout.root))
     read_name_map(check.run.names, graphs)  # a mistyped name should not cost the loading of the model
+    rule = choose_rule(graphs, check)
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
         load = replace(load, task=graphs[0].metadata.get(TASK_KEY))
     checkpoint = obtain(model, load, progress, onnx_too=True)
@@ -58,7 +62,7 @@ def verify_model(
         )
         check = with_samples_as_cases(check, original.description)
         checker = Checker(original, check, progress)
-        outcome = checker.check(layout, original.description.signature)
+        outcome = rule.check(checker, layout, original.description.signature, progress)
         if check.save_cases:
             save_all(check.save_cases, {"": Checked(checker, checkpoint, outcome)}, progress)
         return make_report(

@@ -16,6 +16,7 @@ from onnxproof.core.samples import RawBatch
 from onnxproof.sources.original import Description
 from onnxproof.sources.pytorch.float64 import in_float64
 from onnxproof.sources.pytorch.perturbation import perturbed
+from onnxproof.sources.pytorch.rounding import rounded
 from onnxproof.sources.pytorch.state import restored_afterwards
 from onnxproof.sources.pytorch.threads import use_all_threads
 
@@ -77,6 +78,9 @@ class TorchOriginal(ABC):
 
     def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
         return self._run(case, perturbed(self.module, draw), EncoderMemo())
+
+    def run_rounded(self, case: Case, bits: int, draw: int) -> Iterator[Arrays]:
+        return self._run(case, rounded(self.module, bits, draw), EncoderMemo())
 
     def run_apart(self, case: Case, arithmetic: AbstractContextManager[object], precise: bool) -> None:
         """For the sake of hooks, which may change what is computed: no result of it is remembered."""

@@ -1,0 +1,1 @@
+"""Smaller and faster forms of verified float32 graphs, made with ONNX Runtime's tools."""

@@ -1,0 +1,138 @@
+"""The rule for quantised and approximate graphs: stated limits on task agreement, over real samples.
+
+Noise drives such graphs to errors that say nothing of their use, so other cases check only shapes and finiteness.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from math import isfinite
+
+import numpy as np
+
+from onnxproof.comparison.distance import Distance, Pair
+from onnxproof.comparison.task_agreement import Sums, sums_of, sums_of_labels
+from onnxproof.comparison.tolerance import Tolerances
+from onnxproof.core.precision import AgreementLimits, Precision
+from onnxproof.core.report import Agreement, Finding, Measurement, Untested
+from onnxproof.core.spool import Spooled
+from onnxproof.verifier.judge import Judgement, Subject
+from onnxproof.verifier.reference import Expectations
+from onnxproof.verifier.tally import Outcome
+from onnxproof.verifier.widening import WideningJudge
+
+# benchmarks/precision.py measures what sound and broken graphs reach.
+DEFAULT_LIMITS: dict[Precision, AgreementLimits] = {
+    "int8": AgreementLimits(min_top1=0.95, min_cosine=0.95, max_kl=0.05, max_error=0.3),
+    "q4": AgreementLimits(min_top1=0.9, min_cosine=0.9, max_kl=0.2, max_error=0.45),
+    "approximate": AgreementLimits(min_top1=0.99, min_cosine=0.9999, max_kl=1e-3, max_error=0.02),
+}
+FEWEST_ROWS = 8
+_WORDS = {"top1": "top-1 agreement", "cosine": "mean cosine", "kl": "mean KL divergence"}
+
+
+class AgreementJudge(WideningJudge):
+    """Each sample case is held to the limit on the error as it comes, and `conclude` holds their pool to the rest."""
+
+    def __init__(
+        self,
+        reference: Expectations,
+        samples: Collection[str],
+        precision: Precision,
+        limits: AgreementLimits,
+        tolerances: Tolerances,
+    ) -> None:
+        super().__init__(reference, tolerances)
+        self._samples = samples
+        self._limits = DEFAULT_LIMITS[precision].given | limits.given
+        self._by_agreement: set[str] = set()
+        self._turns: Counter[tuple[str, str, str]] = Counter()
+        self._pools: dict[tuple[str, str, int], Sums] = defaultdict(Sums)
+
+    def _by_noise(self, subject: Subject, pairs: Sequence[Pair], measured: Distance) -> Judgement:
+        name = subject.output.name
+        self._by_agreement.add(name)
+        if subject.case.name not in self._samples:
+            return Judgement()
+        if "logits" in name and pairs[0].desired.ndim == 4 and "segmentation" in str(self._reference.signature.task):
+            pairs = [Pair(np.moveaxis(pair.actual, 1, -1), np.moveaxis(pair.desired, 1, -1)) for pair in pairs]
+        sums, limit = self._pooled(subject, sums_of(pairs, are_scores="logits" in name)), self._limits["max_error"]
+        error = sums.error if isfinite(sums.error) else None
+        measurement = _measurement(subject, sums, agrees=sums.error <= limit, error=error, limit=limit)
+        if measurement.agrees:
+            return Judgement(measurement, blank=not measured.scale)
+        message = f"differs by {sums.error:.3g} of its size, where --max-error allows {limit:g},"
+        return Judgement(measurement, subject.fault("tolerance", message))
+
+    def _exact(self, subject: Subject, pairs: Sequence[Pair], desired: Spooled) -> Judgement:
+        self._by_agreement.add(subject.output.name)
+        if subject.case.name not in self._samples:
+            return Judgement()
+        return Judgement(_measurement(subject, self._pooled(subject, sums_of_labels(pairs)), agrees=True))
+
+    def _pooled(self, subject: Subject, sums: Sums) -> Sums:
+        """A case comes once for each runtime, and a sound runtime must not dilute a faulty one."""
+        key = subject.case.name, subject.output.name, subject.route
+        self._pools[subject.output.name, subject.route, self._turns[key]] += sums
+        self._turns[key] += 1
+        return sums
+
+    def conclude(self, outcome: Outcome) -> Outcome:
+        agreement = tuple(
+            self._held(output, route, sums.rows, metric, value)
+            for (output, route, _), sums in self._pools.items()
+            for metric, value in sums.metrics().items()
+        )
+        outcome = replace(outcome, agreement=agreement)
+        if not self._by_agreement:
+            return outcome
+        why = "only real samples can judge such a graph; the other cases checked shapes, crashes and finiteness"
+        outcome = replace(outcome, untested=(*outcome.untested, Untested(what="values on generated cases", why=why)))
+        rows = dict.fromkeys(sorted(self._by_agreement), 0)
+        rows |= {output: sums.rows for (output, _, _), sums in self._pools.items()}
+        enough = min(rows.values()) >= FEWEST_ROWS
+        faults = [_finding(each) for each in agreement if not each.agrees and each.rows >= FEWEST_ROWS]
+        if findings := (*outcome.findings, *faults):
+            return replace(outcome, verdict="fail", reason=findings[0].message, findings=findings)
+        if not enough:
+            had = f"only {fewest}" if (fewest := min(rows.values())) else "none"
+            reason = (
+                f"A quantised or approximate graph is judged on real samples, at least {FEWEST_ROWS}, "
+                f"and there were {had}. Give some with --inputs."
+            )
+            return replace(outcome, verdict="inconclusive", reason=reason)
+        if outcome.verdict == "pass":
+            outcome = replace(outcome, reason="On the real samples, agreement with the original is within the limits.")
+        return outcome
+
+    def _held(self, output: str, route: str, rows: int, metric: str, value: float) -> Agreement:
+        limit = self._limits[_option(metric)]
+        agrees = value <= limit if metric == "kl" else value >= limit
+        return Agreement(output=output, route=route, metric=metric, value=value, limit=limit, rows=rows, agrees=agrees)
+
+
+def _option(metric: str) -> str:
+    return "max_kl" if metric == "kl" else f"min_{metric}"
+
+
+def _measurement(
+    subject: Subject, sums: Sums, *, agrees: bool, error: float | None = None, limit: float | None = None
+) -> Measurement:
+    counts = {"choices": sums.choices, "choices_differing": sums.differing, "near_ties": sums.near_ties}
+    return Measurement(
+        output=subject.output.name,
+        route=subject.route,
+        rule="agreement",
+        agrees=agrees,
+        error=error,
+        limit=limit,
+        task_metrics=sums.metrics() | (counts if sums.choices else {}),
+    )
+
+
+def _finding(agreement: Agreement) -> Finding:
+    message = (
+        f"{agreement.output} has a {_WORDS[agreement.metric]} of {agreement.value:.4g} on the real samples, "
+        f"where --{_option(agreement.metric).replace('_', '-')} is {agreement.limit:g}."
+    )
+    return Finding(kind="tolerance", message=message, output=agreement.output, route=agreement.route)

@@ -1,0 +1,51 @@
+"""Verifies graphs of reduced precision: the same cases as for float32, under the rule for that precision."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
+
+from onnxproof.cases.sample_set import sample_set
+from onnxproof.core.case import Case
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.precision import Precision, is_judged_by_agreement
+from onnxproof.core.progress import Progress
+from onnxproof.runtimes.candidate import Candidate
+from onnxproof.verifier.agreement_rule import AgreementJudge
+from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.given_cases import GivenCases
+from onnxproof.verifier.half_rule import HalfJudge
+from onnxproof.verifier.suite import Suite
+from onnxproof.verifier.tally import Outcome
+from onnxproof.verifier.verification import Verification
+
+_BUILT_IN = "Agreement was measured on a few built-in samples. Give your own with --inputs: they say more."
+
+
+def verify_reduced(
+    suite: Suite, candidate: Candidate, runs: Sequence[CandidateRuns], precision: Precision, progress: Progress
+) -> Outcome:
+    options = suite.options
+    if not is_judged_by_agreement(precision):
+        half = HalfJudge(suite.reference, suite.calibration, precision, options.tolerances)
+        return Verification(suite, candidate, runs, progress, half).run()
+    samples = [case for case in suite.cases if case.real and case.name in suite.required]
+    built_in = [] if samples else _built_in_cases(suite)
+    names = {case.name for case in (*samples, *built_in)}
+    judge = AgreementJudge(suite.reference, names, precision, options.limits, options.tolerances)
+    suite.add_suspects(candidate.graphs)  # before the copy, so that later variants get them too
+    extended = copy(suite)
+    extended.cases = [*suite.cases, *built_in]
+    outcome = judge.conclude(Verification(extended, candidate, runs, progress, judge).run())
+    return replace(outcome, notes=(*outcome.notes, _BUILT_IN)) if built_in else outcome
+
+
+def _built_in_cases(suite: Suite) -> list[Case]:
+    """None if the model has no processor for them, or if the user's ranges rule them out."""
+    if not any(case.real for case in suite.cases):
+        return []
+    try:
+        cases = GivenCases(suite.signature, sample_set(suite.signature), suite.preprocess, suite.options.seed).cases
+    except OnnxproofError:
+        return []
+    suite.reference.start(cases)
+    return cases
