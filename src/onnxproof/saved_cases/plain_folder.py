@@ -67,9 +67,8 @@ class PlainFolder:
         (graph,) = graphs
         inputs = tuple(Input(port.name, port.dtype, "values", ()) for port in graph.inputs)
         signature = Signature(None, inputs, tuple(Output(port.name) for port in graph.outputs))
-        bound = BoundGraph(
-            graph.path, *({port.name: port for port in ports} for ports in (graph.inputs, graph.outputs))
-        )
+        taken, given = ({port.name: port for port in ports} for ports in (graph.inputs, graph.outputs))
+        bound = BoundGraph(graph.path, taken, given)
         findings = [
             *self._count_faults(graph, "input", len(graph.inputs), "input_count"),
             *self._count_faults(graph, "output", len(graph.outputs), "output_count"),
