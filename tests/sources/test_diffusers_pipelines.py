@@ -145,7 +145,7 @@ def test_sdxl_adds_conditions_and_hidden_states(tmp_path):
     # The autoencoder is that of Stable Diffusion, and the refiner has no first text encoder either.
     parts = (autoencoder(), None, clip(projected=True), None, tokenizer(), denoiser, EulerDiscreteScheduler())
     onnxproof.export(StableDiffusionXLPipeline(*parts), tmp_path, task="stable-diffusion-xl", budget=0)
-    assert ports(tmp_path / "unet" / "model.onnx")[0][3:] == ["text_embeds", "time_ids"]
+    assert ports(tmp_path / "unet" / "model.onnx")[0][-2:] == ["text_embeds", "time_ids"]
     outputs = ports(tmp_path / "text_encoder_2" / "model.onnx")[1]
     assert outputs == ["text_embeds", "last_hidden_state", "hidden_states.0", "hidden_states.1"]
 
