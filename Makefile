@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: bench demo test lint test-slow test-browser report-picture bench-allclose bench-faults
+.PHONY: bench bench-diagnosis demo test lint test-slow test-browser report-picture bench-allclose bench-faults
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
@@ -33,6 +33,13 @@ bench-faults: .venv/installed .peers/optimum/installed
 
 bench: .venv/installed-dev .peers/optimum/installed
 	$(BIN)/python -m benchmarks.speed
+
+.PHONY: coverage
+coverage: .venv/installed
+	$(BIN)/python -m benchmarks.coverage --write
+
+bench-diagnosis: .venv/installed
+	$(BIN)/python benchmarks/diagnosis_time.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

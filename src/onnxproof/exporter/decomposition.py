@@ -18,7 +18,8 @@ def _operators(names: str) -> set[Any]:
 
 
 _VIEWS = _operators(
-    """alias.default contiguous.default expand.default flatten.using_ints permute.default reshape.default select.int
+    """alias.default chunk.default
+    contiguous.default expand.default flatten.using_ints permute.default reshape.default select.int
     slice.Tensor split.Tensor split_with_sizes.default squeeze.dim t.default transpose.int unbind.int unsqueeze.default
     view.default"""
 )
@@ -33,7 +34,7 @@ _FRESH = _operators(
     new_ones.default ones.default pow.Tensor_Scalar relu.default repeat.default rsqrt.default
     scaled_dot_product_attention.default sigmoid.default silu.default sin.default softmax.int stack.default sub.Tensor
     sum.dim_IntList sym_size.int tanh.default upsample_bicubic2d.vec where.ScalarOther where.self zeros.default zeros_like.default
-    _weight_norm.default"""
+    topk.default _weight_norm.default"""
 )
 _ON_SIZES = {getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "getitem")} | {
     torch.sym_max,
@@ -47,6 +48,7 @@ _RENAMED = {
 }
 _IN_PLACE = {
     _aten.add_.Tensor: _aten.add.Tensor,
+    _aten.div_.Tensor: _aten.div.Tensor,
     _aten.mul_.Tensor: _aten.mul.Tensor,
     _aten.relu_.default: _aten.relu.default,
 }

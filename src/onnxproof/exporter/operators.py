@@ -1,12 +1,14 @@
 """Translations that replace or add to the translator's own."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from onnxscript import BOOL, FLOAT
+from onnxscript import BOOL, FLOAT, INT64
 from onnxscript import opset18 as op
+from onnxscript.function_libs.torch_lib.tensor_typing import TTensor
 
 _LOWEST = float(np.finfo(np.float32).min)
 _FIRST_OPSET_WITH_GELU, _FIRST_OPSET_WITH_ATTENTION = 20, 23
@@ -24,7 +26,35 @@ def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any,
     )
     if opset < _FIRST_OPSET_WITH_GELU and all(exact):
         table[aten.gelu.default] = _gelu
+    repeats = program.graph.find_nodes(op="call_function", target=aten.repeat_interleave.self_int)
+    if any(isinstance(call.args[1], torch.fx.Node) for call in repeats):
+        table[aten.repeat_interleave.self_int] = _repeat_interleave
+    divisions = program.graph.find_nodes(op="call_function", target=operator.floordiv)
+    if any(_is_negative(operand) for call in divisions for operand in call.args):
+        table[operator.floordiv] = _floor_divide
     return table
+
+
+def _is_negative(operand: Any) -> bool:
+    """In the trace's example."""
+    value = operand.meta["val"] if isinstance(operand, torch.fx.Node) else operand
+    return bool((value.node.hint or 0 if isinstance(value, torch.SymInt) else value) < 0)
+
+
+def _floor_divide(size: INT64, divisor: INT64) -> Any:
+    """`-(-a // b)` is how models round up. The translator's own division rounds towards zero."""
+    return op.Div(op.Sub(size, op.Mod(size, divisor)), divisor)
+
+
+def _repeat_interleave(self: TTensor, repeats: INT64, dim: int | None = None, output_size: int | None = None) -> Any:
+    """The translator's own widens the wrong axis when the count is itself a size."""
+    tensor: Any = self
+    rest = op.Constant(value_ints=[-1])
+    axis, later = (0, 0) if dim is None else (dim % len(tensor.shape), len(tensor.shape) - dim % len(tensor.shape) - 1)
+    tensor = op.Reshape(tensor, rest) if dim is None else tensor
+    count = op.Concat(op.Reshape(repeats, rest), *[op.Constant(value_ints=[1])] * later, axis=0)
+    copies = op.Expand(op.Unsqueeze(tensor, op.Constant(value_ints=[axis + 1])), count)
+    return op.Reshape(copies, op.Concat(op.Shape(tensor, end=axis), rest, op.Shape(tensor, start=axis + 1), axis=0))
 
 
 def _is_plain_attention(call: torch.fx.Node) -> bool:

@@ -13,6 +13,7 @@ from onnxproof.exporter.capture import ROOT, Captured, Dimension
 from onnxproof.exporter.decomposition import skip_second_trace_if_possible
 from onnxproof.exporter.operators import translations
 from onnxproof.exporter.opset import lower_opset
+from onnxproof.exporter.translator_table import remembered_table
 from onnxproof.exporter.weightless import placeholder, prune
 from onnxproof.exporter.weights import find_weight
 
@@ -20,15 +21,16 @@ from onnxproof.exporter.weights import find_weight
 def translate(captured: Captured, root: torch.nn.Module, opset: int) -> onnx.ModelProto:
     """Each node is named after its module, and nothing else of the trace is kept: stack traces hold users' paths."""
     skip_second_trace_if_possible(captured.program)
-    program = torch.onnx.export(
-        captured.program,
-        input_names=list(captured.inputs),
-        output_names=list(captured.outputs),
-        opset_version=max(opset, DEFAULT_OPSET),
-        custom_translation_table=translations(captured.program, opset),
-        optimize=False,
-        verbose=False,
-    )
+    with remembered_table():
+        program = torch.onnx.export(
+            captured.program,
+            input_names=list(captured.inputs),
+            output_names=list(captured.outputs),
+            opset_version=max(opset, DEFAULT_OPSET),
+            custom_translation_table=translations(captured.program, opset),
+            optimize=False,
+            verbose=False,
+        )
     assert program is not None
     model = program.model
     weights = _weights_as_inputs(model.graph, root)

@@ -1,0 +1,1 @@
+"""Exports and verifies a small random model of many transformers model types."""

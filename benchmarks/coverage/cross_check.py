@@ -1,0 +1,104 @@
+"""A second opinion on a pass, with none of onnxproof's code: ONNX Runtime against the model, at a new size."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+
+_LIMIT = 1e-3  # of the largest value: far above rounding, and far below a wrong layer
+_SIZES = {"text_batch_size": 12, "num_choices": 5, "height": 160, "width": 96}
+_ROWS, _TOKENS, _SAMPLES, _PROMPT = 6, 44, 21_003, 41
+
+Arrays = dict[str, Any]
+
+
+class DisagreementError(Exception):
+    pass
+
+
+def cross_check(model: Any, folder: Path) -> float:
+    """The largest difference, over the largest value."""
+    generates = (folder / "encoder_model.onnx").exists()
+    pairs = _encoder_and_decoder(model, folder) if generates else _one_graph(model, _session(folder / "model.onnx"))
+    worst = 0.0
+    for name, (actual, desired) in pairs.items():
+        if actual.shape != desired.shape:
+            raise DisagreementError(f"{name} has the shape {actual.shape}, not {tuple(desired.shape)}")
+        error = float(np.abs(actual - desired.numpy()).max() / desired.abs().max().clamp(min=1e-30))
+        if not error <= _LIMIT:
+            raise DisagreementError(f"{name} differs by {error:.1e} of its largest value")
+        worst = max(worst, error)
+    return worst
+
+
+def _one_graph(model: Any, session: Any) -> Arrays:
+    inputs = _inputs(session)
+    empty_cache = {name: inputs.pop(name) for name in list(inputs) if name.startswith("past_key_values")}
+    desired = _call(model, inputs)
+    if not empty_cache:
+        return {name: (actual, desired[name]) for name, actual in _run(session, inputs).items()}
+    first = _run(session, {name: rows[:, :_PROMPT] for name, rows in inputs.items()} | empty_cache)
+    rest = {name: rows if name == "attention_mask" else rows[:, _PROMPT:] for name, rows in inputs.items()}
+    second = _run(session, rest | _as_past(first))
+    return {"logits": (np.concatenate([first["logits"], second["logits"]], 1), desired["logits"])}
+
+
+def _encoder_and_decoder(model: Any, folder: Path) -> Arrays:
+    encoder = _session(folder / "encoder_model.onnx")
+    inputs = _inputs(encoder)
+    tokens = np.random.default_rng(1).integers(4, 30, (_ROWS, _PROMPT + 1))
+    source = {"encoder_hidden_states": _run(encoder, inputs)["last_hidden_state"]}
+    source["encoder_attention_mask"] = inputs.get("attention_mask")
+    first = _run(_session(folder / "decoder_model.onnx"), source | {"input_ids": tokens[:, :-1]})
+    step = source | _as_past(first) | {"input_ids": tokens[:, -1:]}
+    second = _run(_session(folder / "decoder_with_past_model.onnx"), step)
+    desired = _call(model, inputs | {"decoder_input_ids": tokens})["logits"]
+    return {"logits": (np.concatenate([first["logits"], second["logits"]], 1), desired)}
+
+
+def _inputs(session: Any) -> Arrays:
+    generator, inputs = np.random.default_rng(0), {}
+    for spec in session.get_inputs():
+        shape = [axis if isinstance(axis, int) else _size(spec.name, axis) for axis in spec.shape]
+        if spec.name == "position_ids":
+            values = np.broadcast_to(np.arange(shape[-1]), shape)
+        elif spec.name.endswith("mask"):
+            values = np.ones(shape)
+        elif spec.name == "bbox":
+            values = np.sort(generator.integers(0, 1000, shape), axis=-1)
+        elif "float" in spec.type:
+            values = generator.normal(size=shape)
+        else:
+            values = generator.integers(*((4, 30) if spec.name.endswith("input_ids") else (0, 2)), shape)
+        inputs[spec.name] = values.astype(np.float32 if "float" in spec.type else spec.type[len("tensor(") : -1])
+    return inputs
+
+
+def _size(name: str, axis: str) -> int:
+    if axis == "past_sequence_length":
+        return 0
+    if axis.endswith("length"):
+        return _SAMPLES if name == "input_values" else _TOKENS
+    return _SIZES.get(axis, _ROWS)
+
+
+def _as_past(outputs: Arrays) -> Arrays:
+    return {name.replace("present", "past_key_values"): value for name, value in outputs.items()}
+
+
+def _call(model: Any, inputs: Arrays) -> Any:
+    with torch.no_grad():
+        return model(**{name: torch.tensor(array) for name, array in inputs.items()})
+
+
+def _session(path: Path) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def _run(session: Any, arrays: Arrays) -> Arrays:
+    results = session.run(None, {spec.name: np.ascontiguousarray(arrays[spec.name]) for spec in session.get_inputs()})
+    return {spec.name: result for spec, result in zip(session.get_outputs(), results, strict=True)}

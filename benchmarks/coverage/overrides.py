@@ -1,0 +1,96 @@
+"""Settings that depend on each other in ways that field names do not show, or whose default skips the telling part."""
+
+from typing import Any
+
+_TWO_STAGES = {"depths": [1, 1], "hidden_sizes": [16, 32]}
+_CONVNEXT = _TWO_STAGES | {"num_stages": 2}
+_RESNET = _TWO_STAGES | {"model_type": "resnet", "embedding_size": 8}
+_MIX_TRANSFORMER = _TWO_STAGES | {
+    "num_encoder_blocks": 2,
+    "num_attention_heads": [1, 2],
+    "sr_ratios": [2, 1],
+    "patch_sizes": [7, 3],
+    "strides": [4, 2],
+    "mlp_ratios": [2, 2],
+}
+_WAVE = {"conv_dim": [8, 8, 8], "conv_kernel": [10, 8, 8], "conv_stride": [5, 8, 8]}
+_SPARSE = {"first_k_dense_replace": 0}
+_ALTERNATING = {"num_hidden_layers": 2}
+
+OVERRIDES: dict[str, dict[str, Any]] = {
+    "audio-spectrogram-transformer": {"max_length": 40, "num_mel_bins": 32},
+    "convnext": _CONVNEXT,
+    "convnextv2": _CONVNEXT,
+    "data2vec-audio": _WAVE | {"num_conv_pos_embeddings": 2},
+    "data2vec-vision": {"num_hidden_layers": 4, "out_indices": [1, 2, 3, 4], "pool_scales": [1, 3]},
+    "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}, "ffn_config": {"moe_top_k": 2}},
+    "deberta-v2": {"relative_attention": True, "position_buckets": 8, "pos_att_type": ["p2c", "c2p"]},
+    "deepseek_v3": _SPARSE,
+    "depth_anything": {
+        "backbone_config": {"num_hidden_layers": 2, "out_indices": [1, 2], "reshape_hidden_states": False},
+        "neck_hidden_sizes": [8, 16],
+        "reassemble_factors": [2, 1],
+    },
+    "detr": {"backbone_config": _RESNET | {"out_features": ["stage2"]}},
+    "dinov3_convnext": _TWO_STAGES,
+    "efficientnet": {
+        "width_coefficient": 0.25,
+        "depth_coefficient": 1.0,
+        "hidden_dim": 320,
+        "in_channels": [32, 16],
+        "out_channels": [16, 24],
+        "kernel_sizes": [3, 5],
+        "strides": [1, 2],
+        "num_block_repeats": [1, 1],
+        "expand_ratios": [1, 6],
+    },
+    "esm": {"vocab_size": 33, "pad_token_id": 1, "mask_token_id": 32, "position_embedding_type": "rotary"},
+    "gemma4_text": {"global_head_dim": 32},
+    "glm4_moe": _SPARSE,
+    "glpn": _MIX_TRANSFORMER,
+    "gpt_neo": {"num_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 8},
+    "hubert": _WAVE,
+    "layoutlmv3": {"coordinate_size": 12, "shape_size": 8, "input_size": 32},
+    "lfm2": _ALTERNATING | {"layer_types": ["conv", "full_attention"]},
+    "mobilenet_v2": {"depth_multiplier": 0.25},
+    "mobilevit": {"hidden_sizes": [16, 16, 16], "neck_hidden_sizes": [8, 8, 8, 16, 16, 16, 32]},
+    "mpnet": {"relative_attention_num_buckets": 32},
+    "poolformer": _TWO_STAGES | {"num_encoder_blocks": 2},
+    "regnet": _TWO_STAGES | {"groups_width": 8},
+    "resnet": _TWO_STAGES,
+    "rt_detr": {
+        "backbone_config": _TWO_STAGES | {"out_indices": [1, 2]},
+        "encoder_in_channels": [16, 32],
+        "decoder_in_channels": [64, 64],
+        "feat_strides": [4, 8],
+        "encode_proj_layers": [1],
+        "num_feature_levels": 2,
+    },
+    "sam": {
+        "vision_config": {"num_hidden_layers": 2, "global_attn_indexes": [1], "window_size": 3, "num_pos_feats": 32},
+        "mask_decoder_config": {"iou_head_hidden_dim": 16},
+    },
+    "segformer": _MIX_TRANSFORMER,
+    "speech_to_text": {"conv_channels": 32},
+    "squeezebert": {"intermediate_size": 64},
+    "swin": {"depths": [2, 1], "num_heads": [2, 4], "embed_dim": 16, "window_size": 4},
+    "swin2sr": {"depths": [2], "num_heads": [2], "embed_dim": 16, "window_size": 4, "image_size": 32},
+    "switch_transformers": {"decoder_start_token_id": 0},
+    "t5": {"decoder_start_token_id": 0},
+    "upernet": {
+        "backbone_config": _RESNET | {"out_features": ["stage1", "stage2"]},
+        "use_auxiliary_head": False,
+        "pool_scales": [1, 3],
+    },
+    "vilt": {"max_position_embeddings": 64, "image_size": 64, "patch_size": 16},
+    "vision-encoder-decoder": {
+        "encoder": {"model_type": "vit"},
+        "decoder": {"model_type": "trocr", "is_decoder": True, "add_cross_attention": True},
+        "decoder_start_token_id": 2,
+    },
+    "vitpose": {"backbone_config": {"image_size": [64, 48], "out_indices": [1]}},
+    "wav2vec2": _WAVE,
+    "wavlm": _WAVE | {"tdnn_dim": [16] * 5, "xvector_output_dim": 16},
+    "whisper": {"num_mel_bins": 8, "begin_suppress_tokens": None},
+    "yolos": {"image_size": [64, 96]},
+}
