@@ -1,6 +1,5 @@
-"""The networks that predict noise: UNets, and the transformer of Stable Diffusion 3."""
+"""The networks that predict noise."""
 
-from dataclasses import replace
 from functools import cached_property
 
 from onnxproof.core.signature import Axis, Input
@@ -32,7 +31,7 @@ class UnetOriginal(NetworkOriginal):
     def interface(self) -> tuple[list[Input], dict[str, Axis]]:
         config, setting = self.model.config, self.setting
         step = 1 << (len(config.block_out_channels) - 1)
-        inputs = [_latents("sample", config.in_channels), _timestep(setting, ())]
+        inputs = [_latents("sample", config.in_channels), _timestep(setting)]
         if setting.network.class_name == "UNet2DModel":
             side = Axis("side", 2 * step, minimum=step, multiple=step)
             return inputs, setting.batch() | setting.sides("", side, 5 * step, setting.latent_scale)
@@ -51,35 +50,13 @@ class UnetOriginal(NetworkOriginal):
         return inputs, axes
 
 
-class TransformerOriginal(NetworkOriginal):
-    def forward(self, inputs: Tensors) -> Tensors:
-        return {"out_hidden_states": self.model(**inputs, return_dict=False)[0]}
-
-    def interface(self) -> tuple[list[Input], dict[str, Axis]]:
-        config, setting = self.model.config, self.setting
-        patch = config.patch_size
-        most = config.pos_embed_max_size * patch if config.pos_embed_max_size else None
-        side = Axis("side", 3 * patch, minimum=patch, maximum=most, multiple=patch)
-        inputs = [
-            _latents("hidden_states", config.in_channels),
-            _prompt(config.joint_attention_dim),
-            _pooled("pooled_projections", config.pooled_projection_dim),
-            _timestep(setting, ("batch_size",)),
-        ]
-        prompt = _prompt_axis(setting)["sequence_length"]
-        # The pipeline puts T5's positions, 256 unless it is told otherwise, behind CLIP's.
-        joined = replace(prompt, native=setting.prompt_length + 256)
-        sides = setting.sides("", side, 5 * patch, setting.latent_scale)
-        return inputs, setting.batch() | sides | {"sequence_length": joined}
-
-
 def _latents(name: str, channels: int) -> Input:
     return Input(name, "float32", "values", ("batch_size", channels, "height", "width"), -LATENT_REACH, LATENT_REACH)
 
 
-def _timestep(setting: Setting, shape: tuple[str, ...]) -> Input:
+def _timestep(setting: Setting) -> Input:
     steps = setting.configs.get("scheduler", {}).get("num_train_timesteps", 1000)
-    return Input("timestep", "float32", "values", shape, 0, steps - 1)
+    return Input("timestep", "float32", "values", (), 0, steps - 1)
 
 
 def _prompt(width: int) -> Input:
