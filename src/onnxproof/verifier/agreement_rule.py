@@ -94,7 +94,7 @@ class AgreementJudge(WideningJudge):
         faults = [_finding(each) for each in agreement if not each.agrees and each.rows >= FEWEST_ROWS]
         if findings := (*outcome.findings, *faults):
             return replace(outcome, verdict="fail", reason=findings[0].message, findings=findings)
-        if not enough:
+        if not enough and (outcome.verdict == "pass" or not self._samples):
             had = f"only {fewest}" if (fewest := min(rows.values())) else "none"
             reason = (
                 f"A quantised or approximate graph is judged on real samples, at least {FEWEST_ROWS}, "

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.precision import Precision, is_judged_by_agreement
 from onnxproof.core.progress import Progress
 from onnxproof.core.signature import Signature
+from onnxproof.onnx_originals.original import read_original
 from onnxproof.runtimes.candidate import bind_candidate
 from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.half_types import require_type_runs
@@ -37,10 +39,12 @@ class ChosenRule:
         return replace(outcome, precision=self.precision, notes=(*self.notes, *outcome.notes))
 
 
-def choose_rule(graphs: Sequence[GraphFile], check: CheckOptions) -> ChosenRule:
+def choose_rule(graphs: Sequence[GraphFile], original: Checkpoint, check: CheckOptions) -> ChosenRule:
     """Refuses what cannot be checked, before the original is loaded."""
     stored = stored_precision(graphs)
-    precision = check.precision or stored.precision
+    # Against an ONNX original that is stored alike, the compression has been paid for already.
+    alike = original.framework == "onnx" and stored_precision(read_original(original)[1]).precision == stored.precision
+    precision = check.precision or ("fp32" if alike else stored.precision)
     check.limits.require_use([precision])
     require_type_runs(stored.precision, check.run)
     if check.save_cases and precision != "fp32":
@@ -50,7 +54,9 @@ def choose_rule(graphs: Sequence[GraphFile], check: CheckOptions) -> ChosenRule:
         )
     rule = "limits on task agreement" if is_judged_by_agreement(precision) else f"the original's noise in {precision}"
     notes: tuple[str, ...] = ()
-    if precision != stored.precision:
+    if alike and precision == "fp32" != stored.precision:
+        notes = (f"Both are stored as {stored.precision}, so the graph is held to the original's own noise.",)
+    elif precision != stored.precision:
         notes = (f"The weights are stored as {stored.precision}. --precision {precision} holds the graph to {rule}.",)
     elif precision != "fp32":
         notes = (

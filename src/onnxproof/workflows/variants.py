@@ -82,7 +82,8 @@ class Variants:
             for step in filter(None, astuple(variant)):
                 peaks = {}
                 if step == "fp16":
-                    peaks = peaks_on_cases(self._checker.prepare(signature), _bound(source, signature))
+                    candidate = _bound(source, signature)
+                    peaks = peaks_on_cases(self._checker.prepare(candidate.signature), candidate)
                 for before, after in zip(source.paths, target.paths, strict=True):
                     rewriter.call(Rewriter.rewrite, before, after, step, peaks.get(before, {}))
                 source = target
@@ -115,10 +116,11 @@ class Variants:
     def _latency(self, layout: Layout, signature: Signature) -> float:
         """Of the usual shape on the first runtime, while nothing else of ours runs."""
         self._progress("Timing")
-        suite, runtime = self._checker.prepare(signature), choose_runtimes(self._check.run)[0]
+        candidate = _bound(layout, signature)
+        suite, runtime = self._checker.prepare(candidate.signature), choose_runtimes(self._check.run)[0]
         case = replace(next(filter(suite.reference.accepts, suite.essential)), fresh=True)
         with explained("Timing the graph"), Child(Pipeline, signature.decoding, runtime.open) as child:
-            return child.call(median_milliseconds, _bound(layout, signature).routes[0], case)
+            return child.call(median_milliseconds, candidate.routes[0], case)
 
 
 def _bound(layout: Layout, signature: Signature) -> Candidate:
@@ -142,7 +144,9 @@ def _worst(base: Outcome, results: Sequence[VariantResult]) -> Outcome:
     worst = min(variants, key=lambda each: _WORST_FIRST.index(each.verdict))
     reason = base.reason
     if worst.verdict == "pass":
-        reason = f"The float32 graph agrees with the original, and so does {', '.join(x.name for x in variants)}."
+        reason = (
+            f"The float32 graph and each variant ({', '.join(each.name for each in variants)}) agree with the original."
+        )
     elif worst.verdict != "unverified":
         reason = f"The float32 graph passes, and {worst.name} does not. {worst.reason}"
     findings = tuple(

@@ -44,7 +44,6 @@ def verify_model(
         outcome = replace(invalid(error), notes=(*layout.notes, *unsaved))
         return make_report(outcome, detect_unless_invalid(model, load), None, files=files, folder=str(layout.root))
     read_name_map(check.run.names, graphs)  # a mistyped name should not cost the loading of the model
-    rule = choose_rule(graphs, check)
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
         load = replace(load, task=graphs[0].metadata.get(TASK_KEY))
     checkpoint = obtain(model, load, progress, onnx_too=True)
@@ -53,6 +52,7 @@ def verify_model(
             f"{checkpoint.source} is a pipeline of several networks, and {os.fspath(onnx)} is not. Give the folder "
             "of the whole export, on this machine: the one that holds model_index.json."
         )
+    rule = choose_rule(graphs, checkpoint, check)
     load = with_known_inputs(load, checkpoint, check, graphs)
     progress("Loading the model")
     shapes = check.given.read().shapes
