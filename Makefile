@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: bench bench-diagnosis demo test lint test-slow test-browser report-picture bench-allclose bench-faults
+.PHONY: bench bench-diagnosis demo test lint test-slow test-browser report-picture bench-allclose bench-faults bench-precision
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
@@ -27,6 +27,9 @@ report-picture: demo
 
 bench-allclose: .venv/installed
 	$(BIN)/python benchmarks/allclose.py
+
+bench-precision: .venv/installed
+	$(BIN)/python benchmarks/precision.py
 
 bench-faults: .venv/installed .peers/optimum/installed
 	$(BIN)/python -m benchmarks.faults --write

@@ -10,14 +10,13 @@ from onnxproof.core.case import Case
 from onnxproof.core.graph_walk import names_read
 from onnxproof.core.report import ModuleError
 from onnxproof.diagnosis.changed_weights import describe_change, weights_read
-from onnxproof.diagnosis.forced_runs import ForcedRuns, Point
+from onnxproof.diagnosis.forced_runs import ForcedRuns, Misfit, Point
 from onnxproof.diagnosis.place import Place, node_names
 from onnxproof.diagnosis.recording import Call, Recording
 from onnxproof.diagnosis.scopes import find_borders, owners
 from onnxproof.runtimes.graph_file import read_graph
 from onnxproof.sources.pytorch.original import TorchOriginal
-from onnxproof.verifier.judge import NOISE_MULTIPLE
-from onnxproof.verifier.reference import FLOAT32_EPSILON
+from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE
 
 _CLEARLY_BEYOND = 2  # an error just over its limit is blamed only if no other is further over
 _GROSS, _NEGLIGIBLE = 1e-3, 3e-5
@@ -35,9 +34,15 @@ def locate_module(original: TorchOriginal, case: Case, recording: Recording) -> 
     runs.measure_own_errors(points)
     depth = tuple(_depth(points))
     beyond = [point for point in points.values() if not point.own_error <= _limit(point)]
-    if not beyond:
+    culprit = next(
+        (each for each in beyond if each.own_error > _CLEARLY_BEYOND * _limit(each)), next(iter(beyond), None)
+    )
+    if misfit := _first_lasting_misfit(runs.misfits, points, culprit):
+        nodes = misfit.call.nodes_behind(misfit.value, {point.value for point in points.values()} - {misfit.value})
+        cause = f"Its result has the shape {list(misfit.shape)} instead of {list(misfit.wanted)}."
+        return Place(cause, misfit.module or None, node_names(nodes), depth)
+    if culprit is None:
         return Place("No module that could be aligned has an error of its own beyond its noise.", depth=depth)
-    culprit = next((each for each in beyond if each.own_error > _CLEARLY_BEYOND * _limit(each)), beyond[0])
     call = culprit.call
     sound = {point.value for point in points.values() if point.call is call} - {culprit.value}
     owner_of = dict(zip((node.output[0] for node in call.graph.node), node_owners[id(call.graph)], strict=True))
@@ -54,6 +59,17 @@ def changed_weight(original: TorchOriginal, module: str, call: Call, nodes: list
     tensors = (*owner.named_parameters(module, recurse=False), *owner.named_buffers(module, recurse=False))
     own = {name: tensor.detach().numpy() for name, tensor in tensors if tensor.is_floating_point()}
     return describe_change(own, weights_read(read_graph(call.path), nodes))
+
+
+def _first_lasting_misfit(misfits: dict[int, Misfit], points: dict[int, Point], culprit: Point | None) -> Misfit | None:
+    """The first wrong shape after the last value that agrees. One that agreement follows was only another layout."""
+    end = next((number for number, point in points.items() if point is culprit), float("inf"))
+    agreeing = [
+        number
+        for number, point in points.items()
+        if number < end and number not in misfits and point.error < _NEGLIGIBLE
+    ]
+    return next((misfit for number, misfit in misfits.items() if max(agreeing, default=0) < number < end), None)
 
 
 def _limit(point: Point) -> float:

@@ -10,8 +10,7 @@ from onnxproof.diagnosis.place import Place, node_names
 from onnxproof.diagnosis.recording import Call, Recording
 from onnxproof.diagnosis.scopes import scope_of
 from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.verifier.judge import NOISE_MULTIPLE
-from onnxproof.verifier.reference import FLOAT32_EPSILON
+from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE
 
 _MOST_POINTS_SHOWN = 400
 

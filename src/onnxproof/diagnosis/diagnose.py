@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from math import inf
 
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
@@ -16,8 +17,10 @@ from onnxproof.diagnosis.place import Place
 from onnxproof.diagnosis.recording import Recorder
 from onnxproof.diagnosis.shrinking import Shrinker
 from onnxproof.diagnosis.trials import Trials
-from onnxproof.runtimes.candidate import Candidate, Route
+from onnxproof.runtimes.candidate import Candidate
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
+from onnxproof.runtimes.routes import Route
+from onnxproof.runtimes.suspects import active_dropouts
 from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.suite import Suite
@@ -27,6 +30,7 @@ from onnxproof.verifier.tally import Outcome
 RunCaptured = Callable[[Route, Case], Spooled | None]
 
 _LEAST_BUDGET = 1e11
+_CLEAR_FAILURE = 3
 _EVALUATOR_WORK = 3e9  # it is some tens of times slower than a real runtime
 
 
@@ -44,6 +48,7 @@ class Failure:
 
 def diagnose(failure: Failure, progress: Progress) -> Outcome:
     outcome = replace(failure.outcome, findings=_one_per_cause(failure.outcome.findings))
+    outcome = replace(outcome, findings=tuple(_with_dropout_located(failure, each) for each in outcome.findings))
     cases = {case.name: case for case in failure.suite.cases}
     finding = next((each for each in outcome.findings if each.case in cases), None)
     if finding is None:
@@ -52,12 +57,28 @@ def diagnose(failure: Failure, progress: Progress) -> Outcome:
     runs = next((each for each in failure.runs if each.runtime.name == finding.runtime), failure.runs[0])
     trials = Trials(failure.suite, failure.judge, runs, route, finding, 0.0)
     trials.work_left = max(sum(map(trials.work_of, cases.values())), _LEAST_BUDGET)
-    failing = sorted((cases[name] for name in finding.cases if name in cases), key=trials.work_of)
+    ratios = {case.name: max((each.ratio for each in case.measurements), default=inf) for case in outcome.cases}
+
+    def preference(case: Case) -> tuple[bool, bool, float]:
+        """A case that only just fails is a poor guide, and lengths say more than offset positions."""
+        return ratios.get(case.name, inf) < _CLEAR_FAILURE, case.name.startswith("positions_"), trials.work_of(case)
+
+    failing = sorted((cases[name] for name in finding.cases if name in cases), key=preference)
     progress("Diagnosing")
     try:
         return _Diagnosis(failure, trials, failing).of(outcome)
     except (WorkError, RefusedError, OnnxproofError) as error:
         return replace(outcome, notes=(*outcome.notes, f"The diagnosis stopped early: {error}"))
+
+
+def _with_dropout_located(failure: Failure, finding: Finding) -> Finding:
+    """It was found by reading the graph, so no case shows it."""
+    for graph in failure.candidate.graphs if finding.kind == "not_repeatable" and finding.case is None else ():
+        if finding.message.startswith(graph.path.name) and (results := active_dropouts(graph)):
+            with suppress(WorkError):
+                place = failure.suite.reference.host.call(in_children.locate_dropout, graph.path, results[0])
+                return finding.model_copy(update={"module": place.module, "nodes": place.nodes, "cause": place.cause})
+    return finding
 
 
 def _one_per_cause(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
@@ -105,6 +126,7 @@ class _Diagnosis:
             "stage": finding.stage or stage,
             "condition": "; ".join(shrinker.conditions) or None,
             "smallest_case": shrinker.case.name,
+            "cases": tuple(dict.fromkeys((*finding.cases, shrinker.case.name))),
         }
         findings = tuple(each.model_copy(update=found) if each is finding else each for each in outcome.findings)
         outcome = replace(outcome, findings=findings, reason=findings[0].message, depth=place.depth)

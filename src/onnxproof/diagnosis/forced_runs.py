@@ -37,10 +37,22 @@ class Point:
     noise: float = 0.0
 
 
+@dataclass(frozen=True)
+class Misfit:
+    """A module whose only result in the graph has another shape than in the original."""
+
+    module: str
+    call: Call
+    value: str
+    shape: tuple[int, ...]
+    wanted: tuple[int, ...]
+
+
 class ForcedRuns:
     def __init__(self, original: TorchOriginal, case: Case) -> None:
         self._original, self._case = original, case
         self._masks = _masks(original, case)
+        self.misfits: dict[int, Misfit] = {}
 
     def pair(self, recording: Recording, borders: list[Borders]) -> dict[int, Point]:
         candidates = defaultdict(list)
@@ -60,10 +72,21 @@ class ForcedRuns:
             ]
             if fitting:
                 error, call, name = min(fitting, key=lambda entry: entry[0])
+                self._note_regrouped_output(number, module, call, name, own)
                 points[number] = Point(responsible, is_output, call, name, error)
+            elif is_output and len(candidates[module, True]) == 1:
+                call, name = candidates[module, True][0]
+                if (value := call.value(name)) is not None:
+                    self.misfits[number] = Misfit(module, call, name, value.shape, own.shape)
 
         self._run(visit)
         return points
+
+    def _note_regrouped_output(self, number: int, module: str, call: Call, name: str, own: Array) -> None:
+        """Inside the graph the same rows may be grouped otherwise, but not in what it gives out."""
+        value = call.value(name)
+        if value is not None and value.shape != own.shape and any(name == each.name for each in call.graph.output):
+            self.misfits[number] = Misfit(module, call, name, value.shape, own.shape)
 
     def measure_own_errors(self, points: Mapping[int, Point]) -> None:
         module = self._original.module

@@ -83,6 +83,12 @@ def locate_crash(original: Original, paths: list[Path], message: str) -> Place:
     return Place("The runtime's message names no node of the graph.")
 
 
+def locate_dropout(original: Original, path: Path, result: str) -> Place:
+    graph = read_graph(path).model.graph
+    node = next(node for node in graph.node if result in node.output)
+    return Place("This Dropout is in training mode.", _module_of(original, graph, node), node_names([node]))
+
+
 def _module_of(original: Original, graph: onnx.GraphProto, node: onnx.NodeProto) -> str | None:
     modules = module_names(original)
     return (scope_of(node) if modules is None else owners(graph.node, modules)[list(graph.node).index(node)]) or None

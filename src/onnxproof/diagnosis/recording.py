@@ -13,10 +13,10 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.graph_walk import all_graphs, names_read
 from onnxproof.core.signature import Decoding
 from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.graph_file import read_graph
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.runtimes.pipeline import Pipeline
+from onnxproof.runtimes.routes import Route
 
 Chooser = Callable[[onnx.GraphProto], Collection[str]]
 

@@ -48,6 +48,7 @@ class Shrinker:
             self.conditions.append("only with padding" if on_both_sides else f"only with {probe.padding} padding")
         if probe.first_position and not self._take(replace(self._probe, first_position=0)):
             self._shrink_positions()
+            return  # a shorter input would only end at a lower position
         axes = self._signature.dynamic_axes
         for name in sorted(axes, key=lambda name: axes[name].kind != "batch"):
             self._shrink_axis(name)

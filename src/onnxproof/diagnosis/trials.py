@@ -6,7 +6,7 @@ from onnxproof.core.case import Case
 from onnxproof.core.processes.messages import OutOfMemoryError, WorkError
 from onnxproof.core.report import CaseResult, Finding
 from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.candidate import Route
+from onnxproof.runtimes.routes import Route
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.judge import Judge, Judgement
 from onnxproof.verifier.reference import RejectedError

@@ -9,8 +9,8 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.signature import Decoding
 from onnxproof.core.spool import Spooled
 from onnxproof.exporter.capture import Captured
-from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.pipeline import Pipeline
+from onnxproof.runtimes.routes import Route
 from onnxproof.sources.pytorch.original import as_tensors
 
 

@@ -11,7 +11,7 @@ from onnxproof.core.signature import Decoding, Signature
 if TYPE_CHECKING:
     from onnxproof.core.case import Case
     from onnxproof.core.spool import Spooled
-    from onnxproof.runtimes.candidate import Route
+    from onnxproof.runtimes.routes import Route
     from onnxproof.sources.pytorch.original import TorchOriginal
     from onnxproof.sources.tensorflow.original import TensorFlowOriginal
 

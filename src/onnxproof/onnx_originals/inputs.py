@@ -10,7 +10,7 @@ from onnxproof.core.graph_names import DECODER_TOKENS
 from onnxproof.core.signature import Input
 from onnxproof.onnx_originals.side_files import SideFiles
 from onnxproof.onnx_originals.usage import Usage
-from onnxproof.runtimes.graph_file import Port
+from onnxproof.runtimes.routes import Port
 
 _BESIDE_THE_TOKENS = ("attention_mask", "token_type_ids", "position_ids")
 

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
@@ -13,33 +12,12 @@ from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.detection.listing import some_of
 from onnxproof.runtimes.aliases import usual_name
 from onnxproof.runtimes.fillers import FILLED_IN
-from onnxproof.runtimes.graph_file import GraphFile, Port
+from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.matching import Matching, Wanted, match_ports
+from onnxproof.runtimes.routes import BoundGraph, Port
 
 _MOST_LISTED = 6
 _SOLE = "as the only candidate"
-
-
-@dataclass(frozen=True)
-class BoundGraph:
-    """The graph's ports, under the names that the original and the pipelines use.
-
-    The inputs in `channels_last` have the original's order of axes here, and must be transposed when they are fed.
-    """
-
-    path: Path
-    inputs: dict[str, Port]
-    outputs: dict[str, Port]
-    is_ours: bool = False
-    channels_last: tuple[str, ...] = ()
-
-    @property
-    def cache_inputs(self) -> list[str]:
-        return [name for name in self.inputs if name.startswith(names.PAST + ".")]
-
-    @property
-    def cache_outputs(self) -> list[str]:
-        return [name for name in self.outputs if name.startswith(names.PRESENT + ".")]
 
 
 @dataclass(frozen=True)

@@ -9,60 +9,12 @@ from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Input, Signature
 from onnxproof.detection.listing import some_of
 from onnxproof.runtimes.aliases import SENTENCE_OUTPUTS, is_known, usual_name
-from onnxproof.runtimes.binding import BoundGraph, Expected, bind
+from onnxproof.runtimes.binding import Expected, bind
 from onnxproof.runtimes.fillers import NEUTRAL
-from onnxproof.runtimes.graph_file import GraphFile, Port
+from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.layout import Chain, Layout
 from onnxproof.runtimes.name_map import GivenNames, check_targets, read_name_map
-
-
-@dataclass(frozen=True)
-class Route:
-    """One way through the delivered graphs. A folder with split and merged decoders has two."""
-
-    name: str
-    first: BoundGraph
-    later: BoundGraph | None = None
-    encoder: BoundGraph | None = None
-
-    @property
-    def graphs(self) -> list[BoundGraph]:
-        return [graph for graph in (self.encoder, self.first, self.later) if graph]
-
-    @property
-    def takes_prompt_singly(self) -> bool:
-        """Whether even the first graph takes just one token, so that a prompt has to go through the cache."""
-        return self.later is not None and self.prompt_length == 1
-
-    @property
-    def prompt_length(self) -> int | None:
-        """The number of tokens that the first graph takes, if it is fixed."""
-        port = self.first.inputs.get(names.DECODER_TOKENS) or self.first.inputs.get("input_ids")
-        length = port.shape[-1] if port and port.shape else None
-        return length if isinstance(length, int) else None
-
-    @property
-    def takes_one_token_a_step(self) -> bool:
-        """Optimum's graphs for later steps declare a length of 1, and merging them hides that."""
-        if self.later is None:
-            return False
-        if names.USE_CACHE_BRANCH in self.later.inputs and not self.later.is_ours:
-            return True
-        shapes = (
-            ports[name].shape
-            for ports, name in ((self.later.inputs, "input_ids"), (self.later.outputs, "logits"))
-            if name in ports
-        )
-        return any(shape and len(shape) > 1 and shape[1] == 1 for shape in shapes)
-
-    def port_for(self, name: str) -> Port | None:
-        """Where one of the original's inputs goes."""
-        if self.encoder is None:
-            return self.first.inputs.get(name)
-        return self.first.inputs.get("input_ids") if name == names.DECODER_TOKENS else self.encoder.inputs.get(name)
-
-    def gives(self, output: str) -> bool:
-        return output in self.first.outputs or (output == names.ENCODER_RESULT and self.encoder is not None)
+from onnxproof.runtimes.routes import BoundGraph, Route
 
 
 @dataclass

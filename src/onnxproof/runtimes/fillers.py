@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array
-from onnxproof.runtimes.graph_file import Port
+from onnxproof.runtimes.routes import Port
 
 # Each with the value that changes nothing, in words for the report.
 NEUTRAL = {

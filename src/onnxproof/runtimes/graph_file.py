@@ -20,20 +20,12 @@ from onnxproof.core.errors import GraphError, OnnxproofError, first_line
 from onnxproof.core.graph_names import DYNAMIC_AXES_KEY, TRACED_BOUNDS_KEY
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.json_files import LFS_POINTER
+from onnxproof.runtimes.routes import Port
 
 _LARGEST_READ = 4096
 _MOST_DIGITS = 20
 
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Port:
-    """An input or output. A dimension is a size, a name, or None where the graph does not say."""
-
-    name: str
-    dtype: str
-    shape: tuple[int | str | None, ...] | None
 
 
 @dataclass(frozen=True)

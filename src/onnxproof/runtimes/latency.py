@@ -4,8 +4,8 @@ from statistics import median
 from time import perf_counter
 
 from onnxproof.core.case import Case
-from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.pipeline import Pipeline
+from onnxproof.runtimes.routes import Route
 
 _FEWEST_RUNS, _MOST_RUNS = 3, 15
 _ENOUGH_SECONDS = 1.0

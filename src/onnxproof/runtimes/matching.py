@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.runtimes.aliases import cache_name, is_known, same_tensor, usual_name
-from onnxproof.runtimes.graph_file import GraphFile, Port
+from onnxproof.runtimes.graph_file import GraphFile
+from onnxproof.runtimes.routes import Port
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.encoder_memo import EncoderMemo
 from onnxproof.core.signature import Decoding
 from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.binding import BoundGraph
-from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.fillers import filled_in
+from onnxproof.runtimes.routes import BoundGraph, Route
 from onnxproof.runtimes.session import Opener, Session
 
 

@@ -11,11 +11,11 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import MANIFEST_NAME, Finding, Kind, Subject
 from onnxproof.core.signature import Input, Output, Signature
-from onnxproof.runtimes.binding import BoundGraph
-from onnxproof.runtimes.candidate import Candidate, Route
-from onnxproof.runtimes.graph_file import GraphFile, Port
+from onnxproof.runtimes.candidate import Candidate
+from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.layout import Layout
 from onnxproof.runtimes.name_map import GivenNames
+from onnxproof.runtimes.routes import BoundGraph, Port, Route
 from onnxproof.saved_cases.manifest import SAVE_AGAIN
 from onnxproof.saved_cases.recording import Recorded, RecordedSuite, Recording, overridden
 from onnxproof.saved_cases.tensor_files import is_marked_as_ours, read_tensor

@@ -11,10 +11,10 @@ from onnxproof.core.case import Case
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Subject, Untested
 from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.binding import BoundGraph
 from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.layout import Chain
 from onnxproof.runtimes.pipeline import feeds_for
+from onnxproof.runtimes.routes import BoundGraph
 from onnxproof.saved_cases.manifest import Manifest, SavedCase, SavedChain, Tolerance, write_manifest
 from onnxproof.saved_cases.tensor_files import digest, write_tensor
 from onnxproof.verifier.reference import NOISE_MULTIPLE, RejectedError

@@ -10,9 +10,9 @@ from onnxproof.core.processes.hosts import Child
 from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.signature import Decoding
 from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.pipeline import Pipeline, open_route, run_case
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
+from onnxproof.runtimes.routes import Route
 
 _AHEAD = 3  # cases submitted beyond the one that is being measured
 

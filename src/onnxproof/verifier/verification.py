@@ -9,8 +9,9 @@ from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, 
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.candidate import Candidate, Route
+from onnxproof.runtimes.candidate import Candidate
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
+from onnxproof.runtimes.routes import Route
 from onnxproof.runtimes.session import UnsupportedError
 from onnxproof.runtimes.suspects import active_dropouts
 from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError

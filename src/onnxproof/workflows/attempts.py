@@ -23,8 +23,8 @@ from onnxproof.exporter.request import (
     write_converted_part,
     write_part,
 )
-from onnxproof.runtimes.candidate import Route
 from onnxproof.runtimes.layout import find_layout
+from onnxproof.runtimes.routes import Route
 from onnxproof.sources.load import runs_on_tensorflow
 from onnxproof.sources.original import random_weights_error
 from onnxproof.verifier.settings import CheckOptions

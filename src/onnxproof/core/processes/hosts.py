@@ -33,6 +33,7 @@ _CHILD_ENVIRONMENT = {
     "TOKENIZERS_PARALLELISM": "false",
     # Idle threads that spin would take a core from the process that works beside them.
     "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
     # Huge pages, and freed memory kept for the next tensor: page faults are otherwise a third of all time.
     "GLIBC_TUNABLES": ":".join(
         f"glibc.malloc.{setting}" for setting in ("hugetlb=1", "mmap_threshold=33554432", "trim_threshold=134217728")
