@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 import transformers as tf
+from huggingface_hub import snapshot_download
 
 Family = Literal["text", "vision", "audio", "decoder", "encoder-decoder"]
 
@@ -108,15 +109,11 @@ def load(name: str) -> Any:
     model = MODELS[name]
     architecture = getattr(tf, model.architecture)
     if model.hub_id:
+        snapshot_download(model.hub_id, allow_patterns=["*.json", "*.txt"])  # `verify` finds its processor in the cache
         return architecture.from_pretrained(model.hub_id, dtype=torch.float32).eval()
     with torch.random.fork_rng():
         torch.manual_seed(0)
         return _randomised(architecture(architecture.config_class(**model.settings)).eval())
-
-
-def as_users_give_it(name: str) -> Any:
-    """A published checkpoint goes by its name, so that its own tokenizer or processor is found."""
-    return MODELS[name].hub_id or load(name)
 
 
 @torch.no_grad()
