@@ -50,6 +50,11 @@ def test_a_path_that_exists_is_taken_as_it_is_and_may_come_from_windows(tmp_path
     assert [job.sources for job in jobs] == [("runs/a,b #1",), ("runs/c",)]
 
 
+def test_a_decomposed_accent_stays_in_the_name(tmp_path):
+    (job,) = jobs_of(write_manifest(tmp_path, "zwo\u0308lf", name="zoo.txt"))
+    assert (job.name, job.sources) == ("zw\u00f6lf", ("zwo\u0308lf",))
+
+
 def test_toml_has_defaults_options_and_pairs(tmp_path):
     manifest = write_manifest(
         tmp_path,

@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import onnx
 import pytest
@@ -56,3 +57,12 @@ def test_a_hub_model_changes_with_its_commit(tmp_path, monkeypatch):
         found.append(surveyed(tmp_path, "export = [{model = 'team/bert', cache_dir = 'cache'}]"))
     assert found[0].fingerprint == found[2].fingerprint != found[1].fingerprint
     assert found[0].memory == 10**9 + 6 * len(SAFETENSORS)
+
+
+def test_weights_that_are_not_downloaded_yet_are_sized_by_the_hub(tmp_path, monkeypatch):
+    write(tmp_path / "cache/models--team--bert/snapshots" / ("a" * 40), {"config.json": PLAIN["config.json"]})
+    files = [SimpleNamespace(rfilename=name) for name in PLAIN]
+    listing = SimpleNamespace(sha="a" * 40, siblings=files, pipeline_tag=None)
+    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: listing)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: SimpleNamespace(size=10**9))
+    assert surveyed(tmp_path, "export = [{model = 'team/bert', cache_dir = 'cache'}]").memory == 7 * 10**9

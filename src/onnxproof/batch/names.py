@@ -24,7 +24,7 @@ class Names:
 
     def derive(self, source: str) -> str:
         """From the last two parts of a path, or the owner and name of a Hub model."""
-        source = without_hub_tokens(source)
+        source = unicodedata.normalize("NFC", without_hub_tokens(source))  # macOS stores accents apart
         url = _HUB_SITE.match(source)
         parts = url[5].split("/")[:2] if url else re.split(r"[/\\]", source.removesuffix(".onnx"))
         words = [word for part in parts if (word := re.sub(r"[^\w.-]+", "-", part).strip(".-"))]

@@ -51,6 +51,10 @@ class RayPool:
                     running[remote.options(name=task.job.name, **needs).remote(task)] = task
                 for reference in ray.wait(list(running))[0]:
                     finished(_result(reference, running.pop(reference)))
+        except (RayError, ConnectionError) as error:
+            raise OnnxproofError(
+                f"The Ray cluster was lost: {_gist(error)}. Run the batch again; finished jobs are kept."
+            ) from error
         finally:
             _cancel(running)
 
@@ -71,7 +75,7 @@ def _result(reference: Any, task: Task) -> JobResult:
 def _cancel(running: dict[Any, Task]) -> None:
     if not running:
         return
-    with suppress(RayError):
+    with suppress(RayError, ConnectionError):
         for reference in running:
             ray.cancel(reference)
         ray.wait(list(running), num_returns=len(running), timeout=2 * GRACE_SECONDS)
@@ -79,5 +83,5 @@ def _cancel(running: dict[Any, Task]) -> None:
         task.tidy()
 
 
-def _gist(error: RayError) -> str:
+def _gist(error: Exception) -> str:
     return first_line(error.cause if isinstance(error, RayTaskError) else error, 160).rstrip(".")

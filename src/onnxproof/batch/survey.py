@@ -35,7 +35,7 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Survey:
-    """`fingerprint` is None if a source cannot be found. The job then runs, and its command says what is wrong."""
+    """`fingerprint` is None if a source is unusable. The job then runs, and its command says what is wrong."""
 
     fingerprint: str | None
     memory: int
@@ -60,7 +60,7 @@ def library_versions() -> dict[str, str]:
 def survey(job: Job, output: Path, versions: Mapping[str, str], known: Mapping[str, Stamp]) -> Survey:
     """`known` are the stamps of the inputs at the last run."""
     sources, inputs, fingerprint = _Sources(), {}, None
-    with suppress(ValueError, OSError), chdir(job.base):
+    with suppress(Exception), chdir(job.base):
         _find(job, sources, output)
         for path in filter(Path.is_file, sources.files):
             name = quote(os.fsencode(os.path.relpath(path)))
@@ -135,22 +135,22 @@ def _files_under(folder: Path, output: Path) -> Iterator[Path]:
 
 
 def _bytes_on_hub(checkpoint: Checkpoint, hub: HubOptions) -> int:
-    from huggingface_hub import HfApi
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-    from onnxproof.detection.hub import LISTING_TIMEOUT_SECONDS, Snapshot
+    from onnxproof.detection.hub import Snapshot
 
-    location = checkpoint.location
+    location, total = checkpoint.location, 0
     assert location and checkpoint.commit
-    cached = [Snapshot(location, checkpoint.commit, hub).folder / name for name in checkpoint.weights]
-    if not location.offline and not all(file.exists() for file in cached):
-        # The network errors' classes change with the client's HTTP library, and this is only an estimate.
-        with suppress(Exception):
-            info = HfApi(token=hub.token).model_info(
-                location.repo, revision=checkpoint.commit, files_metadata=True, timeout=LISTING_TIMEOUT_SECONDS
-            )
-            wanted = {joined(location.subfolder, name) for name in checkpoint.weights}
-            return sum(file.size or 0 for file in info.siblings or () if file.rfilename in wanted)
-    return sum(file.stat().st_size for file in cached if file.exists())
+    for name in checkpoint.weights:
+        cached = Snapshot(location, checkpoint.commit, hub).folder / name
+        if cached.exists():
+            total += cached.stat().st_size
+        elif not location.offline:
+            # File by file, since a mirror's listing may lack the sizes.
+            url = hf_hub_url(location.repo, joined(location.subfolder, name), revision=checkpoint.commit)
+            with suppress(Exception):  # the errors' classes change with the client's HTTP library
+                total += get_hf_file_metadata(url, token=hub.token).size or 0
+    return total
 
 
 def _expanded(path: str) -> Path:

@@ -20,10 +20,10 @@ from onnxproof.batch.job import Job
 from onnxproof.batch.job_folder import JobFolder
 from onnxproof.batch.survey import Survey
 from onnxproof.core.batch_summary import JobResult
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.report import EXIT_CODES, Report
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ def run_task(task: Task, threads: int | None = None, stop: threading.Event | Non
         return task.unjudged(str(error))
     except OSError as error:
         return task.unjudged(f"{error.strerror}: {error.filename or task.folder.path}. Check that path and its disk.")
+    except Exception as error:  # such as a name that the locale cannot encode
+        return task.unjudged(f"The job could not be run ({type(error).__name__}: {first_line(error)}).")
     return result
 
 
@@ -99,28 +101,27 @@ def _supervise(task: Task, arguments: list[str], threads: int | None, stop: thre
             start_new_session=True,  # Ctrl-C reaches only the batch, which then stops its jobs in order
         ) as process,
     ):
+        # Noted as they appear, since nothing leads to them once the job itself has crashed.
+        descendants: set[psutil.Process] = set()
         try:
-            while not stop.is_set() and time.monotonic() < deadline:
+            while not stop.is_set() and (left := deadline - time.monotonic()) > 0:
                 with suppress(subprocess.TimeoutExpired):
-                    return process.wait(_POLL_SECONDS)
+                    return process.wait(min(left, _POLL_SECONDS))
+                with suppress(psutil.Error):
+                    descendants.update(psutil.Process(process.pid).children(recursive=True))
             return None
         finally:
-            _end(process)
+            _end(process, descendants)
 
 
-def _end(process: "subprocess.Popen[bytes]") -> None:
+def _end(process: "subprocess.Popen[bytes]", descendants: set[psutil.Process]) -> None:
     """First so that it can clean up, then by force, with every process that it started."""
-    if process.poll() is not None:
-        return
-    descendants = []
-    with suppress(psutil.Error):
-        descendants = psutil.Process(process.pid).children(recursive=True)
     process.terminate()
     with suppress(subprocess.TimeoutExpired):
         process.wait(job_process.GRACE_SECONDS)
     process.kill()
     for descendant in descendants:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error):  # psutil refuses an id that another process has taken since
             descendant.kill()
 
 

@@ -1,5 +1,6 @@
 """`onnxproof batch`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,7 @@ from onnxproof.cli import hub_flags
 from onnxproof.cli.export import export
 from onnxproof.cli.verify import verify
 
-COMMANDS = {"export": export, "verify": verify}
+COMMANDS: dict[str, Callable[..., None]] = {"export": export, "verify": verify}
 _PIPED_WIDTH = 160
 
 
