@@ -18,7 +18,7 @@ _TRACED = Witness(padding="right")
 
 
 def by_onnxproof(name: str, folder: Path) -> None:
-    onnxproof.export(models.as_users_give_it(name), folder, verify=False)
+    onnxproof.export(models.load(name), folder, verify=False)
 
 
 def by_torchscript(name: str, folder: Path) -> None:
