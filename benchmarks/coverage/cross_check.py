@@ -62,6 +62,7 @@ def _inputs(session: Any) -> Arrays:
     generator, inputs = np.random.default_rng(0), {}
     for spec in session.get_inputs():
         shape = [axis if isinstance(axis, int) else _size(spec.name, axis) for axis in spec.shape]
+        values: Any
         if spec.name == "position_ids":
             values = np.broadcast_to(np.arange(shape[-1]), shape)
         elif spec.name.endswith("mask"):

@@ -39,7 +39,9 @@ def small_config(model_type: str, overrides: dict[str, Any]) -> Any:
 
 
 def _shrunk(default: Any, kind: Any, overrides: dict[str, Any]) -> Any:
-    values = {field.name: getattr(default, "__dict__", {}).get(field.name) for field in dataclasses.fields(kind)}
+    values: dict[str, Any] = {
+        field.name: getattr(default, "__dict__", {}).get(field.name) for field in dataclasses.fields(kind)
+    }
     settings = {name: small for name, value in values.items() if (small := _small(name, value)) is not None}
     for name in settings:
         heads = values.get(name.replace("key_value", "attention"))

@@ -107,7 +107,7 @@ def _dimension(unit: Unit, output: str, index: int, size: Any, symbols: dict[str
 
 
 def _bounds(program: torch.export.ExportedProgram, sizes: list[Any]) -> list[int]:
-    environment = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    environment: Any = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
     if environment is None:
         return []
     deferred = (check for checks in environment.deferred_runtime_asserts.values() for check in checks)

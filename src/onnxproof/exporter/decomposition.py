@@ -33,8 +33,8 @@ _FRESH = _operators(
     matmul.default max_pool2d.default mean.dim minimum.default mul.Tensor ne.Scalar ne.Tensor neg.default
     new_ones.default ones.default pow.Tensor_Scalar relu.default repeat.default rsqrt.default
     scaled_dot_product_attention.default sigmoid.default silu.default sin.default softmax.int stack.default sub.Tensor
-    sum.dim_IntList sym_size.int tanh.default upsample_bicubic2d.vec where.ScalarOther where.self zeros.default zeros_like.default
-    topk.default _weight_norm.default"""
+    sum.dim_IntList sym_size.int tanh.default topk.default upsample_bicubic2d.vec where.ScalarOther where.self
+    zeros.default zeros_like.default _weight_norm.default"""
 )
 _ON_SIZES = {getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "getitem")} | {
     torch.sym_max,

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnxscript import BOOL, FLOAT, INT64
-from onnxscript import opset18 as op
+from onnxscript import BOOL, FLOAT, INT64, opset18
 from onnxscript.function_libs.torch_lib.tensor_typing import TTensor
 
+op: Any = opset18  # its annotations cannot tell which type a constant has
 _LOWEST = float(np.finfo(np.float32).min)
 _FIRST_OPSET_WITH_GELU, _FIRST_OPSET_WITH_ATTENTION = 20, 23
 
@@ -38,7 +38,8 @@ def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any,
 def _is_negative(operand: Any) -> bool:
     """In the trace's example."""
     value = operand.meta["val"] if isinstance(operand, torch.fx.Node) else operand
-    return bool((value.node.hint or 0 if isinstance(value, torch.SymInt) else value) < 0)
+    example: Any = value.node.hint if isinstance(value, torch.SymInt) else value
+    return example is not None and bool(example < 0)
 
 
 def _floor_divide(size: INT64, divisor: INT64) -> Any:

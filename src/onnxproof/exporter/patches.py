@@ -12,7 +12,7 @@ from onnxproof.exporter.experts import dense_forward
 from onnxproof.exporter.pooling import adaptive_average
 from onnxproof.sources.pytorch.state import restored_afterwards
 
-_POOLED_AXES = {torch.nn.AdaptiveAvgPool1d: 1, torch.nn.AdaptiveAvgPool2d: 2}
+_POOLED_AXES: dict[type, int] = {torch.nn.AdaptiveAvgPool1d: 1, torch.nn.AdaptiveAvgPool2d: 2}
 
 
 @contextmanager
