@@ -24,7 +24,7 @@ INTERFACES = {
     "multiple-choice": ({name: [B, "num_choices", S] for name in TEXT}, ["logits"]),
     "object-detection": (FREE_PICTURE, ["logits", "pred_boxes"]),
     "question-answering": (TEXT, ["start_logits", "end_logits"]),
-    "semantic-segmentation": (FIXED_PICTURE, ["logits"]),
+    "semantic-segmentation": (FREE_PICTURE, ["logits"]),
     "text-classification": (TEXT, ["logits"]),
     "token-classification": ({"input_ids": [B, S], "attention_mask": [B, S]}, ["logits"]),
     "zero-shot-image-classification": (TOWERS, ["logits_per_image", "logits_per_text", "text_embeds", "image_embeds"]),
@@ -41,8 +41,6 @@ def test_a_small_model_exports_with_optimums_names_and_passes(task, tmp_path):
     assert (inputs, list(outputs)) == INTERFACES[task]
     assert len(report.cases) >= 12
     onnx.checker.check_model(tmp_path / "out/model.onnx", full_check=True)
-    if task == "semantic-segmentation":  # its adaptive pooling is traced for one size
-        assert "picture size is fixed at 32 x 32" in report.notes[-1]
 
 
 def test_the_graph_agrees_when_run_without_onnxproof(tmp_path):
