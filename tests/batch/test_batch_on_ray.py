@@ -60,10 +60,13 @@ def test_twenty_models_give_the_same_summary_here_and_on_ray(tmp_path, ray_folde
     (tmp_path / "copy-1.onnx").write_bytes((tmp_path / "copy-1.onnx").read_bytes()[:500])
     manifest = write_manifest(tmp_path, *entries)
 
-    for output, flags in (("here", []), ("ray", ["--ray", "local"])):
-        with zoo.started_batch(manifest, tmp_path / output, *flags, **ray_folders) as batch:
+    with (
+        zoo.started_batch(manifest, tmp_path / "here", **ray_folders) as here,
+        zoo.started_batch(manifest, tmp_path / "ray", "--ray", "local", **ray_folders) as on_ray,
+    ):
+        for batch in (here, on_ray):
             _, errors = batch.communicate()
-        assert batch.returncode == 1, errors
+            assert batch.returncode == 1, errors
     broken = {name: verdict for name, verdict in verdicts(tmp_path / "here").items() if verdict != "pass"}
     assert broken == {"bert-0": "error", "copy-0": "fail", "copy-1": "fail"}
     assert len(verdicts(tmp_path / "here")) == 20
