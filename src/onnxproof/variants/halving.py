@@ -24,7 +24,7 @@ def in_bfloat16(model: onnx.ModelProto) -> onnx.ModelProto:
     _name_nodes(model.graph)
     exact = {name: numpy_helper.to_array(tensor) for name, tensor in _constants(model.graph)}
     model = _converted(model, set(_without_activations(model.graph)))
-    largest = float(ml_dtypes.finfo(ml_dtypes.bfloat16).max)  # the lowest float32 would round to infinity
+    largest = (2 - 2.0**-7) * 2.0**127  # of bfloat16, in which the lowest float32 would round to infinity
     for name, tensor in _constants(model.graph):
         if tensor.data_type == TensorProto.FLOAT16:
             values = exact[name] if name in exact else numpy_helper.to_array(tensor).astype(np.float32)

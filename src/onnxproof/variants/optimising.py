@@ -27,4 +27,13 @@ def optimised(model: onnx.ModelProto, level: str, scratch: Path) -> onnx.ModelPr
     domains = {"", *(node.domain for node in all_nodes(result.graph))}
     for unused in [each for each in result.opset_import if each.domain not in domains]:
         result.opset_import.remove(unused)
+    _compute_constant_outputs(result.graph)
     return result
+
+
+def _compute_constant_outputs(graph: onnx.GraphProto) -> None:
+    """Folding can leave an output that is a mere weight, which the float16 converter and an If's branch refuse."""
+    outputs = {value.name for value in graph.output}
+    for tensor in (tensor for tensor in graph.initializer if tensor.name in outputs):
+        name, tensor.name = tensor.name, f"{tensor.name}/constant"
+        graph.node.insert(0, onnx.helper.make_node("Identity", [tensor.name], [name], name=f"{name}/Identity"))

@@ -19,9 +19,9 @@ _ACCUMULATION = 2
 
 
 class HalfJudge(WideningJudge):
-    # benchmarks/precision.py measures what sound and broken graphs reach.
-    multiple = 4
-    largest_noise = 5e-2
+    # Sound graphs reach 3.5 times the noise in true half arithmetic, and a matrix that is 10% off over 100.
+    multiple = 8
+    largest_noise = 3e-2
 
     def __init__(
         self, reference: Reference, calibration: Sequence[Case], precision: Precision, tolerances: Tolerances
