@@ -58,9 +58,9 @@ def run_trials(subject: Subject, workspace: Workspace, seeds: Sequence[int]) -> 
 
 def _verify(subject: Subject, workspace: Workspace, seed: int, in_depth: bool) -> Trial:
     """`in_depth`, a failure is also diagnosed, saved and replayed. That changes no verdict, so one seed does."""
-    model, folder = models.as_users_give_it(subject.model), workspace.folder(subject)
+    model, folder = models.load(subject.model), workspace.folder(subject)
     with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "cases") if in_depth and isinstance(subject, Fault) else None
+        saved = Path(scratch, "cases") if in_depth and isinstance(subject, Fault) and not subject.reduced else None
         try:
             report = onnxproof.verify(model, folder, seed=seed, diagnose=in_depth, save_cases=saved, **subject.options)
         except onnxproof.OnnxproofError as error:
