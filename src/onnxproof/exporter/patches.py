@@ -25,9 +25,17 @@ def traceable(root: torch.nn.Module) -> Iterator[None]:
                 module.forward = partial(forward, module)
             elif axes := _POOLED_AXES.get(type(module)):
                 module.forward = partial(adaptive_average, module, axes)
+            elif getattr(module, "dtype", None) is torch.float32 and type(module).__name__.endswith("Router"):
+                # It casts its layers on every call, to the type that they have. A traced weight cannot be swapped.
+                for layer in module.children():
+                    vars(layer)["to"] = partial(_unchanged, layer)
             elif type(module).__name__ == "ViltEmbeddings":
                 module.visual_embed = partial(_patches_in_order, module)  # type: ignore[assignment]
         yield
+
+
+def _unchanged(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
+    return module
 
 
 def _patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object, max_image_length: int) -> Any:

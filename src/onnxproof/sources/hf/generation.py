@@ -72,9 +72,11 @@ class EncoderDecoderOriginal(TransformersOriginal):
     def decode(
         self, tokens: torch.Tensor, hidden: torch.Tensor, mask: torch.Tensor | None, cache: Any, cached: bool
     ) -> Any:
+        encoded = BaseModelOutput(last_hidden_state=hidden)
+        encoded.router_logits = None  # a mixture of experts hands its encoder's on
         return self.model(
             decoder_input_ids=tokens,
-            encoder_outputs=BaseModelOutput(last_hidden_state=hidden),
+            encoder_outputs=encoded,
             **{cache_keyword(self.model): cache},
             use_cache=cached,
             return_dict=True,
