@@ -77,7 +77,7 @@ def test_a_classifier_on_a_decoder_needs_a_padding_id(tmp_path):
 
     with pytest.raises(onnxproof.OnnxproofError, match="--pad_token_id"):
         onnxproof.export(model, tmp_path)
-    assert onnxproof.export(model, tmp_path, pad_token_id=5)
+    assert "padded_left" in [case.name for case in onnxproof.export(model, tmp_path, pad_token_id=5).cases]
     assert model.config.pad_token_id is None
 
 

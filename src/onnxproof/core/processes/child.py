@@ -9,7 +9,7 @@ import threading
 import traceback
 from typing import IO, Any
 
-from onnxproof.core.processes.messages import Reply, portable, receive, send
+from onnxproof.core.processes.messages import UNREADABLE_REQUEST, Reply, portable, receive, send
 
 
 def serve(requests: IO[bytes], replies: IO[bytes], held: Any = None) -> None:
@@ -46,7 +46,7 @@ def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:
         os._exit(0)
     except BaseException:
         traceback.print_exc()
-        os._exit(1)
+        os._exit(UNREADABLE_REQUEST)
 
 
 def _fork(held: Any, dock_descriptor: int, inherited: tuple[IO[bytes], ...]) -> int:

@@ -17,7 +17,16 @@ from pathlib import Path
 from typing import IO, Any, Generic, Self, TypeVar
 
 import onnxproof
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, Reply, portable, receive, send
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.processes.messages import (
+    UNREADABLE_REQUEST,
+    ChildDiedError,
+    OutOfMemoryError,
+    Reply,
+    portable,
+    receive,
+    send,
+)
 
 Held = TypeVar("Held")
 Result = TypeVar("Result")
@@ -132,6 +141,9 @@ class _Piped(Host[Held]):
 
     def _cause_of_death(self) -> Exception:
         code = self._exit_code()
+        if code == UNREADABLE_REQUEST:  # our own fault, which must not become a verdict on a graph
+            cause = self._last_words().strip().rpartition("\n")[2]
+            return OnnxproofError(f"A child process cannot import what it needs ({cause}). Reinstall onnxproof.")
         if code >= 0:
             return ChildDiedError(f"the process ended with exit code {code}", self._last_words())
         if signal.Signals(-code).name == "SIGKILL":

@@ -7,6 +7,7 @@ from typing import IO, Any
 
 from onnxproof.core.errors import OnnxproofError, first_line
 
+UNREADABLE_REQUEST = 70  # a child's exit code
 _MEMORY_PHRASES = ("bad_alloc", "failed to allocate", "can't allocate memory", "out of memory", "not enough memory")
 
 

@@ -120,7 +120,13 @@ class InputMaker:
         def valid(tokens: Any) -> tuple[int, ...]:
             return tuple(token for token in tokens if token is not None and 0 <= token < size)
 
-        left = getattr(tokenizer, "padding_side", "right") == "left"
+        # A classifier on a decoder is padded on the left as often as not, whatever its tokenizer says.
+        on_decoder = (
+            self._task == "text-classification"
+            and not self._config.is_encoder_decoder
+            and any(getattr(module, "is_causal", False) for module in self._model.modules())
+        )
+        left = on_decoder or getattr(tokenizer, "padding_side", "right") == "left"
         return Vocabulary(
             size, pad if pad < size else 0, valid(prefix), valid(suffix), tuple(sorted(valid(special))), left
         )
