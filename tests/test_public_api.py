@@ -13,17 +13,19 @@ ERRORS = """AtolError GraphError InconclusiveError MinimumVersionError NumberOfI
 CLASSES = "Checkpoint Comparison DummyInputGenerator ExporterConfig NormalizedConfig OnnxConfig Report TasksManager"
 FINDING = "task framework library_name revision subfolder cache_dir token trust_remote_code"
 CHECKING = f"{FINDING} config inputs atol rtol seed budget thorough report save_cases shapes pad_token_id"
+CHECKING += " input_shapes val_range runtime provider device diagnose dynamic_axes min_top1 min_cosine max_kl max_error"
+MAKING = "opset monolith layout overwrite verify full_trace cache dtype quantize optimize"
 # Each function's positional parameters, and the keywords that it must go on taking.
 FUNCTIONS = {
     "assert_allclose": ("actual desired rtol atol equal_nan err_msg verbose", "strict"),
     "compare": ("actual desired", "rtol atol equal_nan"),
     "detect": ("model", FINDING),
-    "export": ("model output", f"{CHECKING} opset dynamic_axes monolith layout overwrite verify full_trace"),
+    "export": ("model output", f"{CHECKING} {MAKING}"),
     "validate_model_outputs": (
         "config reference_model onnx_model_path onnx_named_outputs atol input_shapes",
         "onnx_model model_kwargs",
     ),
-    "verify": ("model onnx", CHECKING),
+    "verify": ("model onnx", f"{CHECKING} name_map precision"),
 }
 
 
