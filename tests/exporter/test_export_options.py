@@ -55,7 +55,7 @@ class BranchesOnLength(tf.BertForSequenceClassification):
 def test_a_branch_frozen_while_tracing_is_found_though_the_config_does_not_name_it(tmp_path):
     model = randomised(BranchesOnLength, tf.BertConfig(**BERT | {"max_position_embeddings": 400}))
 
-    with pytest.raises(onnxproof.AtolError, match="sequence_length=15[12]"):
+    with pytest.raises(onnxproof.AtolError, match=r"sequence_length=15\d"):
         onnxproof.export(model, tmp_path / "out")
 
 

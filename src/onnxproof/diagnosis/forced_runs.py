@@ -55,7 +55,7 @@ class ForcedRuns:
         self.misfits: dict[int, Misfit] = {}
 
     def pair(self, recording: Recording, borders: list[Borders]) -> dict[int, Point]:
-        candidates = defaultdict(list)
+        candidates: dict[tuple[str, bool], list[tuple[Call, str]]] = defaultdict(list)
         for call, border in zip(recording.calls, borders, strict=True):
             for is_output, side in ((False, border.taken), (True, border.given)):
                 for module, names in side.items():

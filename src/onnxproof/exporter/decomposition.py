@@ -70,7 +70,7 @@ def skip_second_trace_if_possible(program: torch.export.ExportedProgram) -> None
         for node in graph.nodes
         if node.op == "call_function"
     ):
-        program.run_decompositions = lambda *arguments, **options: program  # type: ignore[method-assign]
+        program.run_decompositions = lambda *arguments, **options: program
 
 
 def _rewrite(node: Node) -> None:

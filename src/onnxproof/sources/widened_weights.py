@@ -58,5 +58,5 @@ def _header(file: IO[bytes]) -> dict[str, Any]:
 
 def _as_float32(block: bytes, dtype: str) -> bytes | memoryview:
     if dtype == "BF16":
-        return np.left_shift(np.frombuffer(block, "<u2"), 16, dtype="<u4").data
+        return memoryview(np.left_shift(np.frombuffer(block, "<u2"), 16, dtype="<u4"))
     return np.frombuffer(block, "<f2").astype("<f4").data if dtype == "F16" else block
