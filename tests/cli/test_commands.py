@@ -47,7 +47,7 @@ def test_an_interrupted_export_leaves_no_file_and_no_child(qa_checkpoint, tmp_pa
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     with subprocess.Popen(
-        command("export", qa_checkpoint, tmp_path / "out"),
+        command("export", qa_checkpoint, tmp_path / "out", "--no-cache"),
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(scratch)},

@@ -150,7 +150,7 @@ def _save_decoder(path, total="Concat<axis = 1>(past, new)"):
 
 def test_a_decoder_is_stepped_on_its_cache(tmp_path):
     right = _save_decoder(tmp_path / "a.onnx")
-    report = onnxproof.verify(right, _save_decoder(tmp_path / "b.onnx", "Identity(new)"), budget=0)
+    report = onnxproof.verify(right, _save_decoder(tmp_path / "b.onnx", "Identity(new)"), budget=0, diagnose=False)
     assert {case.name for case in report.cases if case.status != "agreed"} == {"decode_from_one_token", "decode_batch"}
     assert report.findings[0].step == 1
 

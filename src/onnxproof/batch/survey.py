@@ -80,6 +80,8 @@ def _find(job: Job, sources: _Sources, output: Path) -> None:
     chosen = {"framework": value("framework"), "library": value("library_name"), "task": value("task")}
     checkpoint = detect_checkpoint(model, hub, **chosen)
     _add_checkpoint(checkpoint, hub, sources, output)
+    if ".py:" in model:
+        raise OnnxproofError("a script may read any file, so its last result cannot be trusted")
     if checkpoint.folder and "adapter_config.json" in checkpoint.files:
         base = read_json_object(checkpoint.folder / "adapter_config.json").get("base_model_name_or_path")
         _add_checkpoint(detect_checkpoint(str(base), at_root, **chosen), at_root, sources, output)

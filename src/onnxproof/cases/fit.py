@@ -15,6 +15,7 @@ def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Ca
     given = signature.sizes_of({key: array.shape for key, array in arrays.items()})
     sizes = resolve_sizes(signature, {axis: signature.axes[axis].nearest(size) for axis, size in given.items()})
     inputs = dict(build_case(signature, Probe(name, sizes), seed).inputs)
+    arrays = _with_left_padding_cut_first(arrays, inputs)
     for spec in signature.inputs:
         if spec.name in arrays:
             inputs[spec.name] = _resized(signature, spec, arrays[spec.name], shape_of(spec, sizes)).astype(spec.dtype)
@@ -24,6 +25,19 @@ def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Ca
         if spec.role == "positions" and spec.name not in arrays and "attention_mask" in inputs:
             inputs[spec.name] = positions_from(inputs["attention_mask"]).astype(spec.dtype)
     return Case(name, inputs, decode_steps(signature, inputs), real=True)
+
+
+def _with_left_padding_cut_first(arrays: Arrays, wanted: Arrays) -> Arrays:
+    """Cutting at the end would leave a short, left-padded row nothing but its padding."""
+    mask = arrays.get("attention_mask")
+    if mask is None or mask.ndim != 2 or "attention_mask" not in wanted:
+        return arrays
+    length = min(wanted["attention_mask"].shape[1], mask.shape[1])
+    columns = np.minimum(mask.argmax(axis=1), mask.shape[1] - length)[:, None] + np.arange(length)
+    return {
+        name: np.take_along_axis(array, columns, 1) if array.shape == mask.shape else array
+        for name, array in arrays.items()
+    }
 
 
 def _resized(signature: Signature, spec: Input, array: Array, shape: tuple[int, ...]) -> Array:

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from math import prod
 
 from onnxproof.cases import probes
+from onnxproof.cases.build import resolve_sizes, shape_of
 from onnxproof.cases.probes import Probe
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
@@ -14,6 +16,7 @@ _DEFAULT_BUDGET_IN_USUAL_RUNS = 20  # so that a large text model still gets one 
 _SWEEP_SHARE = 0.15
 _ATTENTION_BYTES = 1 << 30
 _THOROUGH_ATTENTION_BYTES = 4 << 30
+_MOST_INPUT_ELEMENTS = 1 << 25  # the first layers multiply this by some tens
 _MOST_SUSPECTS = 16
 _SUSPECT_SHARE = 0.5
 _ADVICE = "over the work budget; --thorough runs it"
@@ -57,7 +60,7 @@ class Plan:
             size = max(spec.vocabulary.size for spec in signature.inputs if spec.vocabulary)
             ids = tuple(dict.fromkeys(each for each in [*token_ids, *nearby] if 0 <= each < size))[:240]
             if ids:
-                candidates.append(probes.with_tokens(signature, "token_ids_that_the_graph_singles_out", ids))
+                candidates += probes.covering_tokens(signature, "token_ids_that_the_graph_singles_out", ids)
         ordered = sorted(numbers)
         if len(ordered) > _MOST_SUSPECTS and not self.thorough:
             self.untested.append(Untested(what=f"sizes around {ordered[_MOST_SUSPECTS:]}", why=_ADVICE))
@@ -73,7 +76,7 @@ class Plan:
         memory = _THOROUGH_ATTENTION_BYTES if self.thorough else _ATTENTION_BYTES
         for probe in self._new(candidates):
             needed = self.signature.estimate_attention_bytes(probe.sizes)
-            if needed > _THOROUGH_ATTENTION_BYTES:
+            if needed > _THOROUGH_ATTENTION_BYTES or self._input_elements(probe) > _MOST_INPUT_ELEMENTS:
                 too_large.append(probe.name)
             elif needed > memory or (self._work(probe) > left and not self.thorough):
                 too_costly.append(probe.name)
@@ -83,8 +86,12 @@ class Plan:
         if too_costly:
             self.untested.append(Untested(what=", ".join(too_costly), why=_ADVICE))
         if too_large:
-            self.untested.append(Untested(what=", ".join(too_large), why="attention would need over 4 GiB at once"))
+            self.untested.append(Untested(what=", ".join(too_large), why="it would need over 4 GiB at once"))
         return chosen
+
+    def _input_elements(self, probe: Probe) -> int:
+        sizes = resolve_sizes(self.signature, probe.sizes)
+        return sum(prod(shape_of(spec, sizes)) for spec in self.signature.inputs)
 
     def _work(self, probe: Probe) -> float:
         return self.signature.estimate_work(probe.sizes, calls=1 + len(probe.steps))

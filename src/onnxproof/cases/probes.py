@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Literal
 
 from onnxproof.core.signature import Axis, Input, Landmark, Signature
@@ -104,11 +105,22 @@ def _value_probes(signature: Signature) -> Iterator[Probe]:
         assert spec.vocabulary
         size = spec.vocabulary.size
         ends = tuple(sorted({*range(min(size, 6)), *range(max(size - 6, 0), size)}))
-        yield with_tokens(signature, "vocabulary_ends", ends)
+        yield from covering_tokens(signature, "vocabulary_ends", ends)
         # Some tokenizers reserve hundreds of ids; the last ones are those that a fine-tune added.
         special = tuple(sorted({*spec.vocabulary.special[:8], *spec.vocabulary.special[-24:]}))
         if set(special) - set(ends):
-            yield with_tokens(signature, "added_tokens", special)
+            yield from covering_tokens(signature, "added_tokens", special)
+
+
+def covering_tokens(signature: Signature, name: str, token_ids: tuple[int, ...]) -> Iterator[Probe]:
+    """One case, or several where fixed axes leave too little room for all the ids."""
+    sizes, room = signature.usual_sizes | dict(with_tokens(signature, name, token_ids).sizes), len(token_ids)
+    for spec in token_inputs(signature):
+        assert spec.vocabulary
+        *rows, length = (sizes[axis] if isinstance(axis, str) else axis for axis in spec.shape or (1,))
+        room = min(room, prod(rows) * max(length - len(spec.vocabulary.prefix) - len(spec.vocabulary.suffix), 1))
+    for start in range(0, len(token_ids), max(room, 1)):
+        yield with_tokens(signature, f"{name}_{start // room + 1}" if start else name, token_ids[start : start + room])
 
 
 def with_tokens(signature: Signature, name: str, token_ids: tuple[int, ...]) -> Probe:

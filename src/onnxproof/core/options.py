@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Variant
-from onnxproof.core.samples import ArraySample
+
+if TYPE_CHECKING:  # `--help` imports this module, and should not wait for NumPy
+    from onnxproof.core.samples import ArraySample
 
 SHAPE_NAMES = (
     "batch_size",
@@ -33,7 +35,7 @@ class ModuleOptions:
 
     inputs: object = None
     dynamic_axes: object = None
-    file_samples: Sequence[ArraySample] = ()
+    file_samples: Sequence["ArraySample"] = ()
     graph_shapes: Mapping[str, tuple[int | str | None, ...]] = field(default_factory=dict)  # when verifying
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxproof.core.case import Array, Arrays
+from onnxproof.core.errors import OnnxproofError
 
 _LARGEST_IN_MEMORY = 1 << 20
 
@@ -38,5 +39,10 @@ def _store(array: Array, folder: Path) -> Array | Path:
     if array.nbytes <= _LARGEST_IN_MEMORY:
         return array
     path = folder / f"{uuid.uuid4().hex}.npy"
-    np.save(path, array)
+    try:
+        np.save(path, array)
+    except OSError as error:  # it must not pass for a crash of the model that made the array
+        raise OnnxproofError(
+            f"Cannot keep large outputs in {folder} ({error}). Free some space, or set TMPDIR."
+        ) from error
     return path

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from onnxproof.core.case import Case
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.errors import first_line
 from onnxproof.core.processes.hosts import Child
-from onnxproof.core.processes.messages import WorkError
+from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Finding, Stage
 from onnxproof.core.spool import Spooled
@@ -21,7 +21,7 @@ from onnxproof.runtimes.candidate import Candidate
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
 from onnxproof.runtimes.routes import Route
 from onnxproof.runtimes.suspects import active_dropouts
-from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
+from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.suite import Suite
 from onnxproof.verifier.tally import Outcome
@@ -47,6 +47,14 @@ class Failure:
 
 
 def diagnose(failure: Failure, progress: Progress) -> Outcome:
+    try:
+        return _diagnose(failure, progress)
+    except Exception as error:  # whatever goes wrong here, the verdict stands
+        note = f"The diagnosis stopped early: {first_line(error)}"
+        return replace(failure.outcome, notes=(*failure.outcome.notes, note))
+
+
+def _diagnose(failure: Failure, progress: Progress) -> Outcome:
     outcome = replace(failure.outcome, findings=_one_per_cause(failure.outcome.findings))
     outcome = replace(outcome, findings=tuple(_with_dropout_located(failure, each) for each in outcome.findings))
     cases = {case.name: case for case in failure.suite.cases}
@@ -65,10 +73,7 @@ def diagnose(failure: Failure, progress: Progress) -> Outcome:
 
     failing = sorted((cases[name] for name in finding.cases if name in cases), key=preference)
     progress("Diagnosing")
-    try:
-        return _Diagnosis(failure, trials, failing).of(outcome)
-    except (WorkError, RefusedError, OnnxproofError) as error:
-        return replace(outcome, notes=(*outcome.notes, f"The diagnosis stopped early: {error}"))
+    return _Diagnosis(failure, trials, failing).of(outcome)
 
 
 def _with_dropout_located(failure: Failure, finding: Finding) -> Finding:
@@ -168,6 +173,8 @@ class _Diagnosis:
         run_captured = self._failure.run_captured
         try:
             captured = run_captured(self._trials.route, case) if run_captured else None
+        except (ChildDiedError, OutOfMemoryError):
+            return None, False
         except WorkError:  # the program refuses sizes that it was not captured for
             return "capture", False
         if captured is None:

@@ -84,8 +84,8 @@ def locate_crash(original: Original, paths: list[Path], message: str) -> Place:
 
 
 def locate_dropout(original: Original, path: Path, result: str) -> Place:
-    graph = read_graph(path).model.graph
-    node = next(node for node in graph.node if result in node.output)
+    graphs = all_graphs(read_graph(path).model.graph)
+    graph, node = next((graph, node) for graph in graphs for node in graph.node if result in node.output)
     return Place("This Dropout is in training mode.", _module_of(original, graph, node), node_names([node]))
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Padding, Probe
 from onnxproof.core.case import Case
 from onnxproof.core.report import CaseResult
@@ -113,7 +112,7 @@ class Shrinker:
         words += [f"from_position={probe.first_position}"] * bool(probe.first_position)
         words += [f"steps={'+'.join(map(str, probe.steps))}"] * bool(probe.steps)
         named = replace(probe, name=f"shrunk({','.join(words)})")
-        return build_case(self._signature, named, self._trials.suite.options.seed)
+        return self._trials.suite.case_of(named)
 
 
 def _as_probe(signature: Signature, case: Case) -> Probe:

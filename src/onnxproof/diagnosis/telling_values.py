@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe, one_row, token_inputs, with_tokens
 from onnxproof.core.case import Case
 from onnxproof.diagnosis.trials import Trials
@@ -20,12 +19,12 @@ def narrow_values(trials: Trials, case: Case) -> tuple[Case, str]:
 
 
 def _by_token_id(trials: Trials, case: Case) -> tuple[Case, str] | None:
-    signature, seed = trials.suite.signature, trials.suite.options.seed
+    signature = trials.suite.signature
     ids = sorted({int(each) for spec in token_inputs(signature) for each in np.unique(case.inputs[spec.name])})
 
     def holding(chosen: list[int]) -> Case:
         name = f"shrunk(token_id={chosen[0]})" if len(chosen) == 1 else f"shrunk(token_ids={chosen[0]}..{chosen[-1]})"
-        return build_case(signature, with_tokens(signature, name, tuple(chosen)), seed)
+        return trials.suite.case_of(with_tokens(signature, name, tuple(chosen)))
 
     if not ids or not trials.fails(holding(ids)):
         return None
@@ -39,7 +38,7 @@ def _by_token_id(trials: Trials, case: Case) -> tuple[Case, str] | None:
     # The same short input with other ids must agree, or it is not the id that matters.
     smallest = holding(ids)
     control = Probe("shrunk(other_token_ids)", one_row(signature) | signature.sizes_of(smallest.shapes))
-    if trials.fails(build_case(signature, control, seed)) is not False:
+    if trials.fails(trials.suite.case_of(control)) is not False:
         return None
     return smallest, f"only with some token ids, from {ids[0]}" if several else f"only with the token id {ids[0]}"
 

@@ -43,7 +43,7 @@ def lookup_tables(graphs: Iterable[GraphFile]) -> list[StoredTensor]:
 def active_dropouts(graph: GraphFile) -> list[str]:
     """The results of Dropout nodes in training mode. ONNX Runtime's optimiser removes those, so no run shows them."""
     constants, found = _small_constants(graph), []
-    for node in graph.model.graph.node:
+    for node in all_nodes(graph.model.graph):
         if node.op_type == "Dropout" and len(node.input) == 3:
             settings = [name for name in node.input[1:] if name]  # a ratio that is left out is 0.5
             if node.input[2] and all(name in constants and constants[name].any() for name in settings):

@@ -28,7 +28,8 @@ DEFAULT_LIMITS: dict[Precision, AgreementLimits] = {
     "approximate": AgreementLimits(min_top1=0.99, min_cosine=0.9999, max_kl=1e-3, max_error=0.02),
 }
 FEWEST_ROWS = 8
-_WORDS = {"top1": "top-1 agreement", "cosine": "mean cosine", "kl": "mean KL divergence"}
+_WORDS = {"top1": "top-1 agreement", "cosine": "mean cosine", "kl": "mean KL divergence", "error": "relative error"}
+_UPPER_LIMITS = ("kl", "error")
 
 
 class AgreementJudge(WideningJudge):
@@ -48,6 +49,8 @@ class AgreementJudge(WideningJudge):
         self._by_agreement: set[str] = set()
         self._turns: Counter[tuple[str, str, str]] = Counter()
         self._pools: dict[tuple[str, str, int], Sums] = defaultdict(Sums)
+        self._on_cache: dict[tuple[str, str], Sums] = defaultdict(Sums)
+        self._error_is_pooled: set[str] = set()
 
     def _by_noise(self, subject: Subject, pairs: Sequence[Pair], measured: Distance) -> Judgement:
         name = subject.output.name
@@ -57,6 +60,11 @@ class AgreementJudge(WideningJudge):
         if "logits" in name and pairs[0].desired.ndim == 4 and "segmentation" in str(self._reference.signature.task):
             pairs = [Pair(np.moveaxis(pair.actual, 1, -1), np.moveaxis(pair.desired, 1, -1)) for pair in pairs]
         sums, limit = self._pooled(subject, sums_of(pairs, are_scores="logits" in name)), self._limits["max_error"]
+        if len(pairs) > 1:  # beside a long prompt's rows, those of a broken cache would hardly count
+            self._on_cache[name, subject.route] += sums_of(pairs[1:], are_scores="logits" in name)
+        if sums.rows < FEWEST_ROWS:  # one row may be near 0 by chance, and any error would then look large
+            self._error_is_pooled.add(name)
+            return Judgement(_measurement(subject, sums, agrees=True), blank=not measured.scale)
         error = sums.error if isfinite(sums.error) else None
         measurement = _measurement(subject, sums, agrees=sums.error <= limit, error=error, limit=limit)
         if measurement.agrees:
@@ -81,7 +89,14 @@ class AgreementJudge(WideningJudge):
         agreement = tuple(
             self._held(output, route, sums.rows, metric, value)
             for (output, route, _), sums in self._pools.items()
-            for metric, value in sums.metrics().items()
+            for metric, value in (
+                sums.metrics() | ({"error": sums.error} if output in self._error_is_pooled else {})
+            ).items()
+        )
+        agreement += tuple(
+            self._held(output, f"{route}, on the cache", sums.rows, "kl", sums.metrics()["kl"])
+            for (output, route), sums in self._on_cache.items()
+            if "kl" in sums.metrics()
         )
         outcome = replace(outcome, agreement=agreement)
         if not self._by_agreement:
@@ -107,12 +122,12 @@ class AgreementJudge(WideningJudge):
 
     def _held(self, output: str, route: str, rows: int, metric: str, value: float) -> Agreement:
         limit = self._limits[_option(metric)]
-        agrees = value <= limit if metric == "kl" else value >= limit
+        agrees = value <= limit if metric in _UPPER_LIMITS else value >= limit
         return Agreement(output=output, route=route, metric=metric, value=value, limit=limit, rows=rows, agrees=agrees)
 
 
 def _option(metric: str) -> str:
-    return "max_kl" if metric == "kl" else f"min_{metric}"
+    return f"max_{metric}" if metric in _UPPER_LIMITS else f"min_{metric}"
 
 
 def _measurement(

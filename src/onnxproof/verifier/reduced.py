@@ -29,14 +29,17 @@ def verify_reduced(
         half = HalfJudge(suite.reference, suite.calibration, precision, options.tolerances)
         return Verification(suite, candidate, runs, progress, half).run()
     samples = [case for case in suite.cases if case.real and case.name in suite.required]
-    built_in = [] if samples else _built_in_cases(suite)
+    masks = [spec.name for spec in suite.signature.inputs if spec.role == "mask"]
+    # Without a padded row, a graph that ignores its mask would agree.
+    suffice = samples and (not masks or any(not case.inputs[name].all() for case in samples for name in masks))
+    built_in = [] if suffice else _built_in_cases(suite)
     names = {case.name for case in (*samples, *built_in)}
     judge = AgreementJudge(suite.reference, names, precision, options.limits, options.tolerances)
     suite.add_suspects(candidate.graphs)  # before the copy, so that later variants get them too
     extended = copy(suite)
     extended.cases = [*suite.cases, *built_in]
     outcome = judge.conclude(Verification(extended, candidate, runs, progress, judge).run())
-    return replace(outcome, notes=(*outcome.notes, _BUILT_IN)) if built_in else outcome
+    return replace(outcome, notes=(*outcome.notes, _BUILT_IN)) if built_in and not samples else outcome
 
 
 def _built_in_cases(suite: Suite) -> list[Case]:

@@ -74,10 +74,14 @@ class Suite:
         self.cases += suspects
         self.reference.start(suspects)
 
+    def case_of(self, probe: probes.Probe) -> Case:
+        """Within the ranges that the user gave."""
+        return self._ranges.bound(build_case(self._ranges.signature, probe, self.options.seed))
+
     def _build(self, planned: Iterable[probes.Probe]) -> list[Case]:
         cases = []
         for probe in planned:
-            cases.append(self._ranges.bound(build_case(self._ranges.signature, probe, self.options.seed)))
+            cases.append(self.case_of(probe))
             if probe.beyond_limit:
                 self.may_be_rejected.add(probe.name)
         return cases

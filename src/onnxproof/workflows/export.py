@@ -75,16 +75,22 @@ def export_model(
             destination.require_no_conflict(graph_folder)
             attempt = attempts.best(_signature_asked(original.description.signature, load, options))
             recorded = recorded_options(check, attempts.checker.suite)
+            # Saved cases are held to float32 limits, so they serve a variant only if it is that graph, optimised.
+            replayable = attempt.outcome.verdict == "fail" or (
+                options.layout != "hub" and all(each.precision == "fp32" for each in options.variants)
+            )
+            if options.variants:
+                float32 = attempts.checker.asked
+                variants = Variants(attempts.checker, destination.staging, original.scratch, options, check, progress)
+                attempt = variants.added_to(attempt)
+                attempts.checker.asked = float32
+                destination.require_no_conflict(graph_folder)
             moving = destination.staging, destination.folder_for(attempt.outcome.verdict)
             checked = Checked(attempts.checker, checkpoint, attempt.outcome, moving)
             if check.save_cases:
                 save_all(check.save_cases, {"": checked}, progress)
-            if attempt.outcome.verdict == "fail":
+            if attempt.outcome.verdict == "fail" and replayable:
                 attempt = _with_failing_cases(attempt, checked, destination.staging, progress)
-            if options.variants:
-                variants = Variants(attempts.checker, destination.staging, original.scratch, options, check, progress)
-                attempt = variants.added_to(attempt)
-                destination.require_no_conflict(graph_folder)
         reference = original.description.reference
         fields = {"files": attempt.files, "export": attempt.record, "options": recorded}
         return destination.publish(make_report(attempt.outcome, checkpoint, reference, **fields))

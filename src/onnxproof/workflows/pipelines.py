@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core import graph_names as names
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import GraphError, OnnxproofError
@@ -19,6 +20,7 @@ from onnxproof.detection.local import entry_names
 from onnxproof.detection.pipelines import INDEX_FILE, SAFETY_CHECKER, Network, components, networks_of
 from onnxproof.runtimes.graph_file import read_graph
 from onnxproof.runtimes.layout import find_layout
+from onnxproof.runtimes.stored_precision import stored_precision
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.attempts import Attempt, Attempts
@@ -71,10 +73,15 @@ class Pipeline:
                 if not onnx_graphs(tuple(entry_names(folder))):
                     raise GraphError(f"{folder / names.MODEL_FILE} is missing, and the pipeline needs it.")
                 layout = find_layout(folder)
-                paths += [path for each in map(read_graph, layout.paths) for path in (each.path, *each.data_files)]
+                graphs = [read_graph(path) for path in layout.paths]
             except GraphError as error:
                 outcomes[network.name] = invalid(error)
                 continue
+            paths += [path for each in graphs for path in (each.path, *each.data_files)]
+            if (stored := stored_precision(graphs).precision) != "fp32" and self._check.tolerances == Tolerances():
+                raise OnnxproofError(
+                    f"{folder} is stored in {stored}, and pipelines are held to float32. Set --atol or --rtol."
+                )
             with self._opened(network) as (original, check, progress):
                 outcomes[network.name] = Checker(original, check, progress).check(
                     layout, original.description.signature

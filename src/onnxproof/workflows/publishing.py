@@ -14,7 +14,7 @@ from typing import Self
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.report import REPORT_NAME, Report, Verdict
+from onnxproof.core.report import REPORT_NAME, Report, Untested, Verdict
 from onnxproof.views.json_report import json_text
 from onnxproof.workflows.reporting import sha256
 
@@ -74,12 +74,20 @@ class Destination:
     def publish(self, report: Report) -> Report:
         """Returns the report, with the folder that it is in."""
         target = self.folder_for(report.verdict)
-        report = report.model_copy(update={"folder": str(target)})
+        stale = _written_by_us(target) if self._overwrite or target != self.output else set()
+        graphs = {
+            path.with_name(name) for path in self._staged() if path.suffix == ".onnx" for name in names.GRAPH_FILES
+        }
+        foreign = [
+            Untested(what=path.as_posix(), why="it was in the folder already, and clients may prefer it; remove it")
+            for path in sorted(graphs - stale - set(self._staged()))
+            if (target / path).exists()
+        ]
+        report = report.model_copy(update={"folder": str(target), "untested": (*report.untested, *foreign)})
         # A folder is shared and moved, so its own report does not say where it once was.
         text = json_text(report.model_copy(update={"folder": None}))
         (self.staging / REPORT_NAME).write_text(text, encoding="utf-8")
         target.parent.mkdir(parents=True, exist_ok=True)
-        stale = _written_by_us(target) if self._overwrite or target != self.output else set()
         with _uninterrupted():
             if not target.exists():
                 self.staging.rename(target)

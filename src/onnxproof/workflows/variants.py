@@ -68,7 +68,7 @@ class Variants:
             notes = self._make(variant, float32, layout, signature)
             outcome = base
             if self._options.verify:
-                outcome = self._checker.check(layout, signature, False, precision=variant.precision)
+                outcome = self._checker.check(layout, signature, precision=variant.precision)
             outcome = replace(outcome, notes=(*notes, *outcome.notes))
             results.append(self._result(variant.name, variant.precision, layout, signature, outcome))
         if side_by_side:

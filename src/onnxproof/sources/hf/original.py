@@ -16,10 +16,11 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions
+from onnxproof.core.report import Untested
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
-from onnxproof.sources.hf.inputs import InputMaker
+from onnxproof.sources.hf.inputs import InputMaker, forward_parameters
 from onnxproof.sources.hf.interface import Interface
 from onnxproof.sources.hf.picture_inputs import POINT_AXES
 from onnxproof.sources.hf.processors import Processors
@@ -93,7 +94,16 @@ class TransformersOriginal(TorchOriginal):
         signature = self._with_work(self._with_least_sizes(signature), work)
         reference = f"{type(self.model).__name__} of transformers {transformers.__version__}, in float32"
         notes = (*self._notes, *self._processors.problems)
-        return Description(signature, reference, notes, tuple(sorted(self._loaded.missing)))
+        masks = {"attention_mask", "pixel_mask"} & forward_parameters(self.model) - {
+            spec.name for spec in signature.inputs
+        }
+        varies = any(axis.kind != "batch" and not axis.pair_work for axis in signature.dynamic_axes.values())
+        untested = [
+            Untested(what="padded batches", why=f"the usual interface has no {name}")
+            for name in sorted(masks)
+            if varies
+        ]
+        return Description(signature, reference, notes, tuple(sorted(self._loaded.missing)), untested=tuple(untested))
 
     def outputs(self, signature: Signature, results: Tensors) -> tuple[Output, ...]:
         task = TASKS[self._task]
