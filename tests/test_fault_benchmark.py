@@ -87,7 +87,7 @@ def test_a_subject_scores_only_if_every_seed_is_right():
 
     assert "| Faults caught | 1 of 2 | 1 of 2 |" in summary
     assert "| Correct exports passed | 0 of 1 | n/a |" in summary
-    assert "| The first finding names the module or its parent | 0 of 2 |" in summary
+    assert "| The first finding names the module or its parent | 0 of 1 |" in summary
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,8 @@ class Plan:
 
     def suspects(self, numbers: Collection[int], token_ids: Collection[int]) -> list[Probe]:
         """Sizes and ids that the graph itself singles out. They have a budget of their own."""
-        signature, candidates = self.signature, []
+        signature = self.signature
+        candidates: list[Probe] = []
         nearby = sorted({number + offset for number in numbers for offset in (-1, 0, 1)})
         if probes.token_inputs(signature):
             size = max(spec.vocabulary.size for spec in signature.inputs if spec.vocabulary)
