@@ -32,7 +32,7 @@ def test_the_report_holds_the_hash_of_every_file(qa_export):
 
 def test_overwrite_is_asked_for_before_the_model_is_looked_at(qa_export):
     with pytest.raises(OnnxproofError, match="--overwrite"):
-        onnxproof.export(object(), qa_export)
+        onnxproof.export(qa_export / "no such checkpoint", qa_export)
 
 
 def test_an_unguarded_script_exports_into_the_checkpoints_own_folder(qa_checkpoint, tmp_path):
