@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: bench bench-diagnosis demo test lint test-slow test-browser report-picture bench-allclose bench-faults bench-precision
+.PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-browser report-picture bench-allclose bench-faults bench-precision
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
 
-test: lint
+test: lint bytecode
 	$(BIN)/pytest -n 2 --dist loadfile $(if $(CI),-m 'not slow')
 
 lint: .venv/installed-dev
@@ -31,10 +31,10 @@ bench-allclose: .venv/installed
 bench-precision: .venv/installed
 	$(BIN)/python benchmarks/precision.py
 
-bench-faults: .venv/installed .peers/optimum/installed
+bench-faults: .venv/installed .peers/optimum/installed bytecode
 	$(BIN)/python -m benchmarks.faults --write
 
-bench: .venv/installed-dev .peers/optimum/installed
+bench: .venv/installed-dev .peers/optimum/installed bytecode
 	$(BIN)/python -m benchmarks.speed
 
 .PHONY: coverage
@@ -43,6 +43,10 @@ coverage: .venv/installed
 
 bench-diagnosis: .venv/installed
 	$(BIN)/python benchmarks/diagnosis_time.py
+
+# Where Python is told to write none, every child process would compile the package again.
+bytecode: | $(BIN)/pip
+	$(BIN)/python -m compileall -q src
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

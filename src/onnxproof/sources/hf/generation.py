@@ -73,7 +73,7 @@ class EncoderDecoderOriginal(TransformersOriginal):
         self, tokens: torch.Tensor, hidden: torch.Tensor, mask: torch.Tensor | None, cache: Any, cached: bool
     ) -> Any:
         encoded = BaseModelOutput(last_hidden_state=hidden)
-        encoded.router_logits = None  # a mixture of experts hands its encoder's on
+        encoded.router_logits = encoded.attention_mask = None  # some models read these from their encoder's result
         return self.model(
             decoder_input_ids=tokens,
             encoder_outputs=encoded,
