@@ -82,6 +82,7 @@ OVERRIDES: dict[str, dict[str, Any]] = {
         "use_auxiliary_head": False,
         "pool_scales": [1, 3],
     },
+    "owlv2": {"text_config": {"max_position_embeddings": 64}},
     "vilt": {"max_position_embeddings": 64, "image_size": 64, "patch_size": 16},
     "vision-encoder-decoder": {
         "encoder": {"model_type": "vit"},

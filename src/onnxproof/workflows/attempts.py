@@ -183,8 +183,8 @@ def _noted(attempt: Attempt, *notes: str) -> Attempt:
 
 
 def _depends_on_size(outcome: Outcome) -> bool:
-    """A graph that is right at the traced size and wrong at others."""
+    """A graph that is wrong at other sizes, and not at the traced one."""
     return (
-        any(case.name == USUAL and case.status == "agreed" for case in outcome.cases)
+        any(case.name == USUAL and case.status in ("agreed", "no_evidence") for case in outcome.cases)
         or outcome.findings[0].kind == "frozen_axis"
     )
