@@ -56,7 +56,7 @@ def held_to(what: str, ratio: float, target: float) -> bool:
 
 
 def published() -> bool:
-    print("| Model | Optimum | `--no-cache` | Ratio | Graph cached | Ratio |\n|---|--:|--:|--:|--:|--:|")
+    print("| Model | Optimum | Nothing cached | Ratio | Graph cached | Ratio |\n|---|--:|--:|--:|--:|--:|")
     uncached, cached = {}, {}
     shutil.rmtree(WORK / "cache", ignore_errors=True)
     for model in MODELS:
