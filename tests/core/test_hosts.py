@@ -1,10 +1,12 @@
 import operator
 import signal
 import sys
+import threading
+import time
 
 import psutil
 import pytest
-from support.child_work import die, print_and_append, process_id
+from support.child_work import die, print_and_append, process_id, wait_for_file
 
 from onnxproof import OnnxproofError
 from onnxproof.core.processes.hosts import Child
@@ -43,3 +45,15 @@ def test_a_failure_to_build_the_object_is_the_answer_to_every_call():
         for ask in (lambda: child.call(str), lambda: child.clone().call(str)):
             with pytest.raises(WorkError, match="no number"):
                 ask()
+
+
+def test_a_call_goes_before_submitted_work_that_has_not_begun(tmp_path):
+    with Child(list) as child:
+        busy = child.submit(wait_for_file, tmp_path / "go")
+        waiting = child.submit(print_and_append, "submitted")
+        while not (tmp_path / "go.awaited").exists():
+            time.sleep(0.01)
+        threading.Timer(0.5, (tmp_path / "go").touch).start()
+
+        assert child.call(print_and_append, "called") == ["called"]
+        assert (busy.done(), waiting.result()) == (True, ["called", "submitted"])

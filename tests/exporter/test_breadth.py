@@ -128,3 +128,20 @@ def test_a_model_that_branches_on_the_picture_size_gets_one_size(tmp_path):
 
     assert interface(tmp_path / "model.onnx")[0] == {"pixel_values": ["batch_size", 3, 32, 32]}
     assert "picture size is fixed at 32 x 32" in report.notes[-1]
+
+
+class _Awkward(torch.nn.Module):
+    def forward(self, x, mask):
+        turned = torch.view_as_complex(x.unflatten(-1, (-1, 2))) * torch.polar(x[:, 0, :2], x[:, 1, 2:])[:, None]
+        return torch.view_as_real(turned).flatten(2) * (1.5 - mask)[..., None]
+
+
+def test_complex_rotations_and_a_float_less_integers_are_translated(tmp_path):
+    assert onnxproof.export(_Awkward(), tmp_path, inputs=(torch.randn(2, 3, 4), torch.tensor([[0, 1, 1], [1, 0, 3]])))
+
+
+def test_a_decoder_that_masks_padding_ids_only_without_a_cache_is_held_to_its_cached_results(tmp_path):
+    half = LLAMA | ONE_LAYER | {"head_dim": 8, "layer_types": ["full_attention"], "pad_token_id": 0, "bos_token_id": 2}
+    config = tf.T5GemmaConfig(encoder=half, decoder=half, vocab_size=99)
+
+    assert onnxproof.export(randomised(tf.T5GemmaForConditionalGeneration, config), tmp_path, budget=0)

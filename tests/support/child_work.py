@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 
 from onnxproof.runtimes.pipeline import run_case
 
@@ -26,3 +27,9 @@ def print_and_append(held, item):
     print("noise on standard output", flush=True)
     held.append(item)
     return held
+
+
+def wait_for_file(held, path):
+    path.with_suffix(".awaited").touch()
+    while not path.exists():
+        time.sleep(0.01)

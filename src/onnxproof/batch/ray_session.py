@@ -10,7 +10,7 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from onnxproof.batch.capacity import available_cores, available_memory
+from onnxproof.core.capacity import available_cores, available_memory
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
 
 _CONNECT_SECONDS = 10

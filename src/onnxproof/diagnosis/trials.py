@@ -54,7 +54,7 @@ class Trials:
 
     def _try(self, case: Case) -> bool | None:
         self.suite.reference.start([case])
-        actual = next(self.runs.run(self.route, [case]))
+        actual = self.runs.run_one(self.route, case)
         try:
             self.suite.reference.result(case)
         except RejectedError:

@@ -94,6 +94,10 @@ def _rewrite(node: Node) -> None:
         node.target = _IN_PLACE[target]
     elif target is _aten.adaptive_avg_pool2d.default and arguments[1] == [1, 1]:
         node.target, node.args = _aten.mean.dim, (source, [-1, -2], True)
+    elif target is _aten.rsub.Scalar and len(arguments) == 2 and not node.kwargs:
+        _as_sum_with_negative(node)
+    elif target is _aten.unsqueeze.default and node.meta["val"].is_complex():
+        _as_unsqueezed_pairs(node)
     elif target is _aten.batch_norm.default and not arguments[5] and None not in arguments[1:5]:
         _as_inference_batch_norm(node)
 
@@ -118,6 +122,28 @@ def _has_no_alias(tensor: Node, writer: Node) -> bool:
         and same_type
         and all(user is writer or (user < writer and user.target in _FRESH) for user in tensor.users)
     )
+
+
+def _as_sum_with_negative(node: Node) -> None:
+    """The translator cannot subtract integers from a float, as in `1.0 - mask`."""
+    source: Any = node.args[0]
+    if source.meta["val"].dtype in (torch.int32, torch.int64):
+        with node.graph.inserting_before(node):
+            negative = node.graph.call_function(_aten.neg.default, (source,))
+        negative.meta = node.meta | {"val": source.meta["val"]}
+        node.target, node.args = _aten.add.Tensor, (negative, node.args[1])
+
+
+def _as_unsqueezed_pairs(node: Node) -> None:
+    """The translator holds a complex tensor as pairs of floats, and cannot give that a new axis."""
+    source, axis = node.args
+    assert isinstance(source, Node) and isinstance(axis, int)
+    with node.graph.inserting_before(node):
+        pairs = node.graph.call_function(_aten.view_as_real.default, (source,))
+        wider = node.graph.call_function(_aten.unsqueeze.default, (pairs, axis % node.meta["val"].ndim))
+    pairs.meta = node.meta | {"val": torch.view_as_real(source.meta["val"])}
+    wider.meta = node.meta | {"val": torch.view_as_real(node.meta["val"])}
+    node.target, node.args = _aten.view_as_complex.default, (wider,)
 
 
 def _as_inference_batch_norm(node: Node) -> None:

@@ -1,33 +1,28 @@
 """The files that one traced part becomes."""
 
 from collections import Counter
-from functools import partial
-from pathlib import Path
 
 import onnx
-import torch
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.exporter import decoder_forms
-from onnxproof.exporter.request import Part, Traced
-from onnxproof.exporter.weightless import is_placeholder, source_of
-from onnxproof.exporter.weights import weight_bytes
-from onnxproof.exporter.write import write_graph
+from onnxproof.exporter.file_layout import lay_out
+from onnxproof.exporter.request import Part, Piece, Traced
 
 
-def write_files(root: torch.nn.Module, part: Part, traced: Traced, folder: Path) -> set[str]:
+def files_of(traced: Traced, part: Part) -> dict[str, list[Piece]]:
     model = onnx.load_from_string(traced.graph)
     files = {{"model": names.MODEL_FILE, "encoder": names.ENCODER_FILE, "decoder": names.DECODER_FILE}[part]: model}
     if part == "decoder" and any(value.name.startswith(names.PAST) for value in model.graph.input):
         first, later = decoder_forms.first_step(model), decoder_forms.later_steps(model)
         merged = decoder_forms.merged(model, first, later)
         files = {names.DECODER_FILE: first, names.DECODER_WITH_PAST_FILE: later, names.MERGED_DECODER_FILE: merged}
-    folder.mkdir(parents=True, exist_ok=True)
+    pieces = {}
     for name, form in files.items():
         _make_node_names_unique(form.graph)
-        write_graph(form, partial(weight_bytes, root), folder / name)
-    return {source_of(tensor)[0] for tensor in model.graph.initializer if is_placeholder(tensor)}
+        pieces |= lay_out(form, name)
+    return pieces
 
 
 def _make_node_names_unique(graph: onnx.GraphProto) -> None:

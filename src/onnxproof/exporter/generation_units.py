@@ -146,6 +146,5 @@ def _require_plain_cache(result: Any, signature: Signature) -> None:
         recurrent = " (the state of state-space or linear-attention layers)" * any("Linear" in kind for kind in kinds)
         raise OnnxproofError(
             f"This model's cache is of the kind {', '.join(kinds)}{recurrent}, and only keys and values can be "
-            "exported. Export it without a cache, and add --no-dynamic-axes if its layers loop over the tokens: "
-            f"--task {signature.task}"
+            f"exported. Export it without a cache: --task {signature.task}"
         )

@@ -10,6 +10,7 @@ import torch
 
 from onnxproof.exporter.experts import dense_forward
 from onnxproof.exporter.pooling import adaptive_average
+from onnxproof.exporter.recurrences import as_scans
 from onnxproof.sources.pytorch.state import restored_afterwards
 
 _POOLED_AXES: dict[type, int] = {torch.nn.AdaptiveAvgPool1d: 1, torch.nn.AdaptiveAvgPool2d: 2}
@@ -17,7 +18,7 @@ _POOLED_AXES: dict[type, int] = {torch.nn.AdaptiveAvgPool1d: 1, torch.nn.Adaptiv
 
 @contextmanager
 def traceable(root: torch.nn.Module) -> Iterator[None]:
-    with restored_afterwards(root):
+    with restored_afterwards(root), as_scans(root):
         for module in root.modules():
             if any(kind in str(getattr(module, "rope_type", "")) for kind in ("dynamic", "longrope")):
                 module.forward = partial(_stateless_rotary, module)

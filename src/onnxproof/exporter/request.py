@@ -1,6 +1,6 @@
 """What the parent asks of the exporter's processes, and what comes back. Importing this loads no framework."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -34,11 +34,31 @@ class Request:
 
 @dataclass(frozen=True)
 class Traced:
-    """A serialised graph, which from PyTorch is weightless, and the stacks that were repeated in it."""
+    """A serialised graph, which from PyTorch is weightless, and the stacks that were repeated in it.
+
+    `loop` is where the model's code loops over a dynamic size, if it does.
+    """
 
     graph: bytes
     repeated: tuple[str, ...] = ()
     note: str | None = None
+    loop: str | None = None
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The place in a file for one of the original's weights. `shape` is as it is written."""
+
+    weight: str
+    transposed: bool
+    shape: tuple[int, ...]
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+
+Piece = bytes | Gap
 
 
 def trace_part(original: "TorchOriginal", request: Request, part: Part) -> Traced:
@@ -47,11 +67,10 @@ def trace_part(original: "TorchOriginal", request: Request, part: Part) -> Trace
     return trace(original.for_export(), request, part)
 
 
-def write_part(original: "TorchOriginal", part: Part, traced: Traced, folder: Path) -> set[str]:
-    """Returns the names of the weights that were written."""
-    from onnxproof.exporter.files import write_files
+def write_part(original: "TorchOriginal", files: Mapping[str, Sequence[Piece]], folder: Path) -> None:
+    from onnxproof.exporter.weights import write_with_weights
 
-    return write_files(original.for_export().module, part, traced, folder)
+    write_with_weights(original.for_export().module, files, folder)
 
 
 def run_latest_capture(
@@ -70,9 +89,8 @@ def prepare_tracer(original: "TorchOriginal", is_cached: Callable[[str], bool] |
     from onnxproof.exporter.fingerprint import fingerprint
 
     found = fingerprint(original.for_export().module) if is_cached else None
-    import_module(
-        "onnxproof.exporter.files" if is_cached and found and is_cached(found) else "onnxproof.exporter.tracing"
-    )
+    if not (is_cached and found and is_cached(found)):
+        import_module("onnxproof.exporter.tracing")
     return found
 
 
@@ -82,9 +100,7 @@ def convert_part(original: "TensorFlowOriginal", request: Request, part: Part) -
     return convert(original, request)
 
 
-def write_converted_part(original: "TensorFlowOriginal", part: Part, traced: Traced, folder: Path) -> set[str]:
-    """Names no weights, since TensorFlow loads all of them or none."""
+def write_converted_part(original: "TensorFlowOriginal", traced: Traced, folder: Path) -> None:
     from onnxproof.exporter.tensorflow.conversion import write_model
 
     write_model(traced, folder)
-    return set()

@@ -9,15 +9,16 @@ import torch
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.signature import Signature
 from onnxproof.exporter.capture import capture
+from onnxproof.exporter.loops import unrolled_loops
 from onnxproof.exporter.patches import traceable
 from onnxproof.exporter.repeat import Stack, repeat_stack
 from onnxproof.exporter.request import Part, Request, Traced
 from onnxproof.exporter.stacks import find_stacks, shortened
 from onnxproof.exporter.stamp import stamp
+from onnxproof.exporter.tied_weights import merge_tied
 from onnxproof.exporter.translate import translate
 from onnxproof.exporter.units import Unit, whole_model
 from onnxproof.exporter.weightless import lay_out_weights
-from onnxproof.exporter.weights import merge_tied
 from onnxproof.sources.pytorch.original import TorchOriginal
 
 
@@ -36,14 +37,14 @@ def trace(original: TorchOriginal, request: Request, part: Part) -> Traced:
     except (OnnxproofError, MemoryError):
         raise
     except Exception as error:
-        raise RuntimeError(f"{first_line(_root_cause(error))}{_where(error)}") from error
+        raise RuntimeError(f"{first_line(_root_cause(error)).rstrip('.:')}{_where(error)}. {_why(error)}") from error
 
 
 def _trace(
     original: TorchOriginal, request: Request, part: Part, stacks: list[Stack], note: str | None = None
 ) -> Traced:
     root = original.module
-    with shortened(root, stacks), traceable(root), torch.no_grad():
+    with shortened(root, stacks), traceable(root), torch.no_grad(), unrolled_loops() as loops:
         captured = capture(root, _unit(original, request.signature, part))
     original.latest_capture = captured if part == "model" and not stacks else None
     model = translate(captured, root, request.opset)
@@ -52,7 +53,7 @@ def _trace(
     lay_out_weights(model.graph)
     stamp(model, request.signature, captured.bounds)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
-    return Traced(model.SerializeToString(), layers, note)
+    return Traced(model.SerializeToString(), layers, note, next(iter(loops), None))
 
 
 def _unit(original: Any, signature: Signature, part: Part) -> Unit:
@@ -67,6 +68,12 @@ def _unit(original: Any, signature: Signature, part: Part) -> Unit:
 
 def _root_cause(error: BaseException) -> BaseException:
     return _root_cause(error.__cause__) if error.__cause__ else error
+
+
+def _why(error: BaseException) -> str:
+    if isinstance(error, torch.onnx.OnnxExporterError):
+        return "PyTorch cannot translate that to ONNX; another --opset or release of it may"
+    return "Its code may branch on data, which torch.export cannot follow"
 
 
 def _where(error: BaseException) -> str:

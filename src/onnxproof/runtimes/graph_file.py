@@ -15,30 +15,17 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxproof.core import wire
-from onnxproof.core.case import Array
 from onnxproof.core.errors import GraphError, OnnxproofError, first_line
 from onnxproof.core.graph_names import DYNAMIC_AXES_KEY, TRACED_BOUNDS_KEY
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.json_files import LFS_POINTER
+from onnxproof.core.stored_tensor import StoredTensor
 from onnxproof.runtimes.routes import Port
 
 _LARGEST_READ = 4096
 _MOST_DIGITS = 20
 
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class StoredTensor:
-    """Where a large weight's bytes are."""
-
-    path: Path
-    offset: int
-    shape: tuple[int, ...]
-    data_type: int
-
-    def mapped(self) -> Array:
-        return np.memmap(self.path, onnx.helper.tensor_dtype_to_np_dtype(self.data_type), "r", self.offset, self.shape)
 
 
 @dataclass(frozen=True)
@@ -111,7 +98,7 @@ def read_graph(path: Path) -> GraphFile:
             offset, length = inline[tensor.name]
             if length < _needed_bytes(path, tensor):
                 raise GraphError(f"{path} holds too few bytes for its weight {tensor.name}. Export or copy it again.")
-            stored[tensor.name] = StoredTensor(path, offset, tuple(tensor.dims), tensor.data_type)
+            stored[tensor.name] = StoredTensor(path, offset, tuple(tensor.dims), _dtype(path, tensor))
     graph = GraphFile(path, model, stored, tuple(dict.fromkeys(data_files)))
     _recorded(graph, DYNAMIC_AXES_KEY, str)
     _recorded(graph, TRACED_BOUNDS_KEY, int)
@@ -221,7 +208,7 @@ def _external(graph: Path, tensor: onnx.TensorProto) -> StoredTensor:
     end, size = int(offset) + max(int(length), needed), path.stat().st_size
     if end > size:
         raise GraphError(f"{path} is cut short: it has {size} bytes, and {graph.name} needs {end}. Copy it again.")
-    return StoredTensor(path, int(offset), tuple(tensor.dims), tensor.data_type)
+    return StoredTensor(path, int(offset), tuple(tensor.dims), _dtype(graph, tensor))
 
 
 def _lies_inside(path: Path, graph: Path) -> bool:
@@ -233,11 +220,15 @@ def _lies_inside(path: Path, graph: Path) -> bool:
     return any(real.parent == folder.parent / "blobs" for folder in snapshots)
 
 
-def _needed_bytes(graph: Path, tensor: onnx.TensorProto) -> int:
+def _dtype(graph: Path, tensor: onnx.TensorProto) -> np.dtype[np.generic]:
     try:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        return onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
     except KeyError:
         raise GraphError(f"{graph} gives its weight {tensor.name} an unknown type. Export it again.") from None
+
+
+def _needed_bytes(graph: Path, tensor: onnx.TensorProto) -> int:
+    dtype = _dtype(graph, tensor)
     bits = next(
         (packed for packed in (4, 2) if dtype.name.startswith((f"int{packed}", f"uint{packed}", f"float{packed}_"))),
         None,

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnxproof.core.capacity import available_memory
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DATA_SUFFIX
 from onnxproof.runtimes.providers import CPU, Provider, imported_onnxruntime
 from onnxproof.runtimes.session import UnsupportedError
 
-# Packing copies every weight out of the mapped file. Results are the same without it, only later.
-_LARGEST_PACKED = 1 << 31
+# Packing copies every weight out of the mapped file. Without it, results are the same and take twice as long.
+_MEMORY_SHARE_FOR_PACKING = 0.25
 _FATAL_ONLY = 4
 
 
@@ -25,7 +26,7 @@ class OnnxRuntimeSession:
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         data = path.with_name(path.name + DATA_SUFFIX)
-        if data.is_file() and data.stat().st_size > _LARGEST_PACKED:
+        if data.is_file() and data.stat().st_size > _MEMORY_SHARE_FOR_PACKING * available_memory():
             options.add_session_config_entry("session.disable_prepacking", "1")
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

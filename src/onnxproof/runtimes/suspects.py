@@ -7,7 +7,8 @@ import onnx
 
 from onnxproof.core.case import Array
 from onnxproof.core.graph_walk import all_graphs, all_nodes
-from onnxproof.runtimes.graph_file import GraphFile, StoredTensor
+from onnxproof.core.stored_tensor import StoredTensor
+from onnxproof.runtimes.graph_file import GraphFile
 
 _COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Min", "Max", "Clip", "Mod"}
 _HANDING_ON = {"Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand"}
@@ -35,9 +36,7 @@ def lookup_tables(graphs: Iterable[GraphFile]) -> list[StoredTensor]:
         for node in all_nodes(graph.model.graph)
         if node.op_type == "Gather" and node.input and node.input[0] in graph.stored
     ]
-    return [
-        table for table in dict.fromkeys(tables) if len(table.shape) == 2 and table.data_type == onnx.TensorProto.FLOAT
-    ]
+    return [table for table in dict.fromkeys(tables) if len(table.shape) == 2 and table.dtype == np.float32]
 
 
 def active_dropouts(graph: GraphFile) -> list[str]:

@@ -66,6 +66,12 @@ def describe(original: Original) -> Description:
     return original.describe()
 
 
+def stand_for(original: Original, signature: Signature) -> None:
+    """Some decoders mask padding ids only when they have no cache, so the original keeps one if the graphs do."""
+    if signature.decoding and hasattr(original, "keeps_cache"):
+        original.keeps_cache = signature.decoding.cached
+
+
 def run(runner: Runner, case: Case, spool: Path) -> Spooled:
     return Spooled.write(runner.run(case), spool)
 

@@ -7,6 +7,7 @@ room, which it cannot do with weights that were widened in memory.
 import json
 import shutil
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,7 +32,7 @@ def worth_widening(files: list[Path], scratch: Path) -> bool:
 
 
 def widen(source: Path, target: Path) -> None:
-    with source.open("rb") as old, target.open("wb") as new:
+    with source.open("rb") as old, target.open("wb") as new, ThreadPoolExecutor(1) as writer:
         header = _header(old)
         body, position = old.tell(), 0
         tensors = sorted(
@@ -44,11 +45,14 @@ def widen(source: Path, target: Path) -> None:
             position += size
         text = json.dumps(header).encode()
         text += b" " * (-(len(text) + 8) % 64)
-        new.write(struct.pack("<Q", len(text)) + text)
+        writing = writer.submit(new.write, struct.pack("<Q", len(text)) + text)
         for dtype, start, end in spans:
             old.seek(body + start)
             for offset in range(start, end, _BLOCK_BYTES):
-                new.write(_as_float32(old.read(min(_BLOCK_BYTES, end - offset)), dtype))
+                block = _as_float32(old.read(min(_BLOCK_BYTES, end - offset)), dtype)
+                writing.result()
+                writing = writer.submit(new.write, block)
+        writing.result()
 
 
 def _header(file: IO[bytes]) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """The graphs on one runtime, in a child process that is replaced if a case kills it."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +16,7 @@ from onnxproof.runtimes.pipeline import Pipeline, open_route, run_case
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
 from onnxproof.runtimes.routes import Route
 
-_AHEAD = 3  # cases submitted beyond the one that is being measured
+_AHEAD = 12  # cases submitted beyond the one that is being measured
 
 
 class RefusedError(Exception):
@@ -39,21 +41,29 @@ class CandidateRuns:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def run(self, route: Route, cases: Sequence[Case]) -> Iterator[Spooled | WorkError]:
-        """Each case's outputs, or what stopped it. Raises RefusedError if the runtime refuses the graph."""
-        pending: list[Future[Spooled]] = []
-        for index in range(len(cases)):
-            self._ensure_open(route)
-            upcoming = cases[index + len(pending) : index + 1 + _AHEAD]
-            pending += [self._child.submit(run_case, case, self._spool) for case in upcoming]
+    def run(self, route: Route, cases: Iterable[Case]) -> Iterator[tuple[Case, Spooled | WorkError]]:
+        """Each case with its outputs, or what stopped it. Raises RefusedError if the runtime refuses the graph."""
+        upcoming = iter(cases)
+        pending: deque[tuple[Case, Future[Spooled]]] = deque()
+        while True:
+            for case in islice(upcoming, 1 + _AHEAD - len(pending)):
+                self._ensure_open(route)
+                pending.append((case, self._child.submit(run_case, case, self._spool)))
+            if not pending:
+                return
+            case, running = pending.popleft()
             try:
-                yield pending.pop(0).result()
+                yield case, running.result()
             except (ChildDiedError, OutOfMemoryError) as error:
                 self.stop()
-                pending = []
-                yield error
+                upcoming = chain([each for each, _ in pending], upcoming)
+                pending.clear()
+                yield case, error
             except WorkError as error:
-                yield error
+                yield case, error
+
+    def run_one(self, route: Route, case: Case) -> Spooled | WorkError:
+        return next(self.run(route, [case]))[1]
 
     def preload(self, route: Route) -> None:
         """Start loading a route's graphs, without waiting."""

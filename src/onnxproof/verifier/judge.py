@@ -14,10 +14,9 @@ from onnxproof.core.report import Finding, Kind, Measurement
 from onnxproof.core.signature import Output
 from onnxproof.core.spool import Spooled
 from onnxproof.verifier.pairing import pair_up
-from onnxproof.verifier.reference import NOISE_MULTIPLE, Expectations
+from onnxproof.verifier.reference import LARGEST_USEFUL_NOISE, NOISE_MULTIPLE, Expectations
 from onnxproof.verifier.task_metrics import task_metrics
 
-LARGEST_USEFUL_NOISE = 1e-2
 _CONFIRMATIONS = 2
 _BEYOND_DOUBT = 4
 

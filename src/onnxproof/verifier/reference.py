@@ -3,7 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from statistics import median
 
@@ -22,6 +24,9 @@ from onnxproof.verifier.pairing import pair_up
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 # Correct exports of published models reach about 5 times the noise, and the subtlest faults start near 15.
 NOISE_MULTIPLE = 16
+LARGEST_USEFUL_NOISE = 1e-2
+CALIBRATION_CASES = 3
+_MAJORITY = CALIBRATION_CASES // 2 + 1
 _PERTURBED_DRAWS = 3
 
 
@@ -78,6 +83,7 @@ class Reference(Expectations):
         self._noise_runs: dict[tuple[str, int], Future[Spooled]] = {}
         self._noise: dict[tuple[str, int], dict[str, float]] = {}
         self._calibration: Sequence[Case] = ()
+        host.submit(original.stand_for, signature)
 
     def start(self, cases: Sequence[Case]) -> None:
         for case in cases:
@@ -87,12 +93,13 @@ class Reference(Expectations):
     def calibrate_on(self, cases: Sequence[Case]) -> None:
         self._calibration = cases
         self.start(cases)
-        for case in cases:
-            self._noise_runs[case.name, 0] = self._submit_noise_run(case, 0)
+        for case in cases[:_MAJORITY]:
+            self._noise_runs[case.name, 0] = self.host.submit(original.run_precisely, case, self.spool)
 
     def result(self, case: Case) -> Spooled:
         self.start([case])
-        return _collect(self._results[case.name])
+        with _original_running():
+            return self._results[case.name].result()
 
     def noise_floor(self, output: Output) -> float:
         """The median noise of a fixed set of cases, since one case's own can be small by chance."""
@@ -101,6 +108,7 @@ class Reference(Expectations):
 
     def noise_estimates(self, case: Case, output: Output) -> Iterator[float]:
         """Ever more careful estimates, which only grow. Each costs a run, so the caller stops at one that suffices."""
+        yield from self._bound_on_floor(output)
         noise = self.noise_floor(output)
         yield noise
         for attempt in range(1 + _PERTURBED_DRAWS):
@@ -117,17 +125,26 @@ class Reference(Expectations):
             changes.get(each.name, 0) > NOISE_MULTIPLE * self.noise_floor(each) for each in self.signature.outputs
         )
 
-    def _submit_noise_run(self, case: Case, attempt: int) -> Future[Spooled]:
+    def _bound_on_floor(self, output: Output) -> Iterator[float]:
+        """A median lies between the ends of any majority, so the costliest calibration run is often not needed."""
+        if len(self._calibration) > _MAJORITY:
+            noises = [self._measure(case, 0).get(output.name, inf) for case in self._calibration[:_MAJORITY]]
+            if all(noise <= LARGEST_USEFUL_NOISE for noise in noises):
+                yield max(min(noises), FLOAT32_EPSILON)
+
+    def _noise_run(self, case: Case, attempt: int) -> Spooled:
+        if started := self._noise_runs.pop((case.name, attempt), None):
+            return started.result()
         if attempt == 0:
-            return self.host.submit(original.run_precisely, case, self.spool)
-        return self.host.submit(original.run_perturbed, case, attempt, self.spool)
+            return self.host.call(original.run_precisely, case, self.spool)
+        return self.host.call(original.run_perturbed, case, attempt, self.spool)
 
     def _measure(self, case: Case, attempt: int) -> dict[str, float]:
         key = case.name, attempt
         if key not in self._noise:
             try:
-                started = key in self._noise_runs
-                other = _collect(self._noise_runs.pop(key) if started else self._submit_noise_run(case, attempt))
+                with _original_running():
+                    other = self._noise_run(case, attempt)
                 self._noise[key] = self.differences(case, other)
                 other.discard()
             except RejectedError:
@@ -135,9 +152,10 @@ class Reference(Expectations):
         return self._noise[key]
 
 
-def _collect(future: Future[Spooled]) -> Spooled:
+@contextmanager
+def _original_running() -> Iterator[None]:
     try:
-        return future.result()
+        yield
     except OutOfMemoryError:
         raise
     except ChildDiedError as error:

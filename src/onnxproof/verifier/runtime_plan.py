@@ -1,4 +1,6 @@
-"""The part of a suite that a slow runtime can afford."""
+"""The part of a suite that runs: the cases that count, as far as a slow runtime can afford them."""
+
+from collections.abc import Iterable, Iterator
 
 from onnxproof.core.case import Case
 from onnxproof.core.report import Untested
@@ -8,10 +10,16 @@ from onnxproof.verifier.workload import Workload
 _MOST_NAMES_SHOWN = 8
 
 
-def affordable(suite: Workload, cases: list[Case], runtime: Runtime) -> tuple[list[Case], list[Untested]]:
+def counting(suite: Workload, cases: Iterable[Case]) -> Iterator[Case]:
+    """Lazy, so that the runtime starts while the original is still working towards the doubtful cases."""
+    return (case for case in cases if case.name not in suite.may_be_rejected or suite.reference.accepts(case))
+
+
+def affordable(suite: Workload, runtime: Runtime) -> tuple[list[Case], list[Untested]]:
     """The essential cases and the user's own always run. Of the others, those that the graph singles out come first."""
     if runtime.slowness == 1 or suite.options.thorough:
-        return cases, []
+        return suite.cases, []
+    cases = list(counting(suite, suite.cases))
     signature, left = suite.signature, suite.budget / runtime.slowness
     kept = {case.name for case in (*suite.essential, *suite.options.cases, suite.repetition)}
     kept |= suite.required | {case.name for case in cases if case.real}

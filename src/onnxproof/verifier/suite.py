@@ -19,11 +19,9 @@ from onnxproof.runtimes.graph_file import GraphFile
 from onnxproof.runtimes.suspects import compared_numbers, lookup_tables
 from onnxproof.sources import original
 from onnxproof.verifier.given_cases import GivenCases
-from onnxproof.verifier.reference import Reference, RejectedError
+from onnxproof.verifier.reference import CALIBRATION_CASES, Reference, RejectedError
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.token_tables import changed_token_ids
-
-_CALIBRATION_CASES = 3
 
 
 class Suite:
@@ -119,7 +117,7 @@ class Suite:
             )
 
         ranked = sorted(self.essential, key=lambda case: (bool(case.steps), is_tiny(case), work(case)))
-        return ranked[:_CALIBRATION_CASES]
+        return ranked[:CALIBRATION_CASES]
 
 
 def _require_accepted(reference: Reference, cases: Iterable[Case]) -> None:

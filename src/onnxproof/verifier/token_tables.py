@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnxproof.core.case import Array
-from onnxproof.runtimes.graph_file import StoredTensor
+from onnxproof.core.stored_tensor import StoredTensor
 from onnxproof.sources.original import Original
 
 _MOST_IDS = 64

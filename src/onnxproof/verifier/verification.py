@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
@@ -19,7 +20,7 @@ from onnxproof.verifier.exchanges import exchanged
 from onnxproof.verifier.judge import Judge, Judgement
 from onnxproof.verifier.pairing import pair_up
 from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE, RejectedError
-from onnxproof.verifier.runtime_plan import affordable
+from onnxproof.verifier.runtime_plan import affordable, counting
 from onnxproof.verifier.tally import Outcome, Tally
 from onnxproof.verifier.workload import Workload
 
@@ -44,7 +45,6 @@ class Verification:
         self._reference, self._signature = suite.reference, suite.signature
         self.judge = judge or Judge(suite.reference, suite.options.tolerances)
         self._tally = Tally(self._signature, list(candidate.untested), list(candidate.notes))
-        self._original_is_random = False
 
     def run(self) -> Outcome:
         tally = self._tally
@@ -64,15 +64,14 @@ class Verification:
     def _run_all(self) -> None:
         self._progress("Loading the graph")
         self._suite.add_suspects(self._candidate.graphs)
-        self._check_that_the_original_repeats()
-        cases = [
-            case
-            for case in self._suite.cases
-            if case.name not in self._suite.may_be_rejected or self._reference.accepts(case)
-        ]
         for runs in self._all_runs:
             self._turn_to(runs)
-            self._run_runtime(cases)
+            self._run_runtime()
+        if changing := self._random_output:
+            self._tally.obstacle = (
+                f"The original is random: the same input twice gives another {changing}. "
+                "Turn off its sampling, masking or dropout."
+            )
         self._check_dropped_inputs()
         self._check_for_dropout()
         for graph in self._candidate.graphs:
@@ -84,9 +83,9 @@ class Verification:
             self._runs.stop()
             self._runs = runs
 
-    def _run_runtime(self, planned: list[Case]) -> None:
+    def _run_runtime(self) -> None:
         tally, runtime = self._tally, self._runs.runtime
-        cases, untested = affordable(self._suite, planned, runtime)
+        cases, untested = affordable(self._suite, runtime)
         tally.untested += untested
         for index, route in enumerate(self._candidate.routes):
             try:
@@ -94,7 +93,7 @@ class Verification:
             except RefusedError as error:
                 self._note_refusal(route, error.cause)
         troubled = {*self._cut_short, *(finding.runtime for finding in tally.findings())}
-        if runtime.name not in troubled and not self._original_is_random:
+        if runtime.name not in troubled and not self._random_output:
             self._passed_on.append(runtime.label)
 
     def _note_refusal(self, route: Route, cause: WorkError) -> None:
@@ -141,13 +140,16 @@ class Verification:
         return finding.model_copy(update={"message": message, "stage": "runtime"})
 
     def _run_route(self, route: Route, cases: list[Case], index: int) -> None:
+        def remaining(done: int) -> int:
+            return len(list(counting(self._suite, cases))) - done - 1
+
         deaths, repeated = 0, None
         activity = "Checking" if len(self._all_runs) == 1 else f"Checking on {self._runs.runtime.label}"
-        for done, (case, actual) in enumerate(zip(cases, self._runs.run(route, cases), strict=True)):
+        for done, (case, actual) in enumerate(self._runs.run(route, counting(self._suite, cases))):
             self._progress(activity, index * len(cases) + done, len(cases) * len(self._candidate.routes))
             if isinstance(actual, UnsupportedError) and self._reference.accepts(case):
                 why = f"{self._runs.runtime.label} lacks an operator that {route.name} needs: {actual}"
-                self._leave_untested(f"{case.name} and the {len(cases) - done - 1} cases after it", why)
+                self._leave_untested(f"{case.name} and the {remaining(done)} cases after it", why)
                 return
             self._judge_case(route, case, actual)
             if isinstance(actual, Spooled):
@@ -158,9 +160,9 @@ class Verification:
                 else:
                     actual.discard()
             deaths += isinstance(actual, ChildDiedError | OutOfMemoryError)
-            if deaths == _MOST_DEATHS and (rest := cases[done + 1 :]):
+            if deaths == _MOST_DEATHS and (rest := remaining(done)):
                 why = f"the runtime's process died {deaths} times"
-                self._tally.untested.append(Untested(what=f"the last {len(rest)} cases", why=why))
+                self._tally.untested.append(Untested(what=f"the last {rest} cases", why=why))
                 self._tally.obstacle = self._tally.obstacle or f"Not every case ran: {why}."
                 return
 
@@ -182,26 +184,22 @@ class Verification:
         else:
             for output in self._signature.outputs:
                 judgement = self.judge.judge(case, output, route.name, actual)
-                about_values = judgement.measurement is not None
-                if self._original_is_random and about_values:
+                if judgement.measurement and judgement.finding and self._random_output:
                     judgement = replace(judgement, measurement=None, finding=None, doubt="the original is random")
                 tally.add(case, self._on_this_runtime(judgement))
 
-    def _check_that_the_original_repeats(self) -> None:
+    @cached_property
+    def _random_output(self) -> str | None:
+        """One that changes when the original gets the same input again. That is its last case, so ask late."""
         suite = self._suite
         if not (self._reference.accepts(suite.repeated) and self._reference.accepts(suite.repetition)):
-            return
+            return None
         changes = self._reference.differences(suite.repeated, self._reference.result(suite.repetition))
-        if changing := [name for name, change in changes.items() if not change <= _SAME_RESULT]:
-            self._original_is_random = True
-            self._tally.obstacle = (
-                f"The original is random: the same input twice gives another {changing[0]}. "
-                "Turn off its sampling, masking or dropout."
-            )
+        return next((name for name, change in changes.items() if not change <= _SAME_RESULT), None)
 
     def _check_that_the_graph_repeats(self, route: Route, first: Spooled, second: Spooled) -> None:
         case = self._suite.repetition
-        for output in self._signature.outputs if not self._original_is_random else ():
+        for output in self._signature.outputs if not self._random_output else ():
             pairs = pair_up(self._signature, case, output, second, first)
             same_shapes = all(pair.actual.shape == pair.desired.shape for pair in pairs)
             if not same_shapes or not distance(pairs).error <= _SAME_RESULT:
@@ -214,7 +212,7 @@ class Verification:
                 )
 
     def _check_for_dropout(self) -> None:
-        for graph in self._candidate.graphs if not self._original_is_random else ():
+        for graph in self._candidate.graphs if not self._random_output else ():
             if results := active_dropouts(graph):
                 message = (
                     f"{graph.path.name} has dropout left on, first at {results[0]}: a runtime that keeps the node "
@@ -246,7 +244,7 @@ class Verification:
         self._turn_to(next(runs for runs in self._all_runs if runs.runtime.name == worst.runtime))
 
         def run(trial: Case) -> Spooled | None:
-            result = next(self._runs.run(route, [trial]))
+            result = self._runs.run_one(route, trial)
             return result if isinstance(result, Spooled) else None
 
         remark = exchanged(self._reference, case, run)

@@ -8,12 +8,15 @@ from onnxproof.cases.probes import USUAL
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions
+from onnxproof.core.processes.hosts import ThisProcess
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord, FileRecord, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.spool import Spooled
+from onnxproof.exporter.files import files_of
 from onnxproof.exporter.graph_cache import GraphCache
 from onnxproof.exporter.request import (
+    Gap,
     Request,
     Traced,
     convert_part,
@@ -100,12 +103,16 @@ class Attempts:
         request = Request(signature, self._options.opset, self._options.monolith, not self._takes_shortcuts)
         while len(self._tracers) < len(request.parts):
             self._tracers.append(self._original.new_host())
+        # The original works beside the tracers. In this process it must finish first: tracing sets global flags.
+        if self._options.verify:
+            self.checker.prepare(signature)
         with explained("Preparing the tracer"):
             fingerprint = self._fingerprint.result() if self._cache else None
         if fingerprint and (attempt := self._from_cache(fingerprint, request)):
             return attempt
         traced = self._trace(request)
         attempt = self._write_and_check(request, traced)
+        self._refuse_if_unrolled(attempt.outcome, traced)
         if attempt.outcome.verdict == "fail" and attempt.record.repeated:
             note = f"All layers were traced, since the graph with repeated layers failed: {attempt.outcome.reason}"
             traced = self._trace(replace(request, full_trace=True))
@@ -115,12 +122,20 @@ class Attempts:
                 self._cache.put(fingerprint, request, part, each)
         return attempt
 
+    def _refuse_if_unrolled(self, outcome: Outcome, traced: list[Traced]) -> None:
+        """A plain module's code is its user's own, and they get the failure with its diagnosis."""
+        checkpoint, loop = self._original.checkpoint, next((each.loop for each in traced if each.loop), None)
+        if loop and checkpoint.library != "torch" and outcome.verdict == "fail" and _depends_on_size(outcome):
+            raise _TraceError(
+                f"{checkpoint.source} loops in Python over the size of an input (at {loop}), so its graph is right "
+                "only near the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
+            )
+
     def _from_cache(self, fingerprint: str, request: Request) -> Attempt | None:
         assert self._cache
         found = [traced for part in request.parts if (traced := self._cache.get(fingerprint, request, part))]
         if len(found) < len(request.parts):
             return None
-        self.checker.prepare(request.signature)
         try:
             attempt = self._write_and_check(request, found, cached=True)
         except _WriteError:
@@ -129,30 +144,21 @@ class Attempts:
 
     def _trace(self, request: Request) -> list[Traced]:
         self._progress("Tracing")
-        if self._original.runs_here and self._options.verify:  # tracing sets flags of the whole process
-            self.checker.prepare(request.signature)
         trace = convert_part if self._converts else trace_part
         tracing = [
             tracer.submit(trace, request, part) for tracer, part in zip(self._tracers, request.parts, strict=False)
         ]
-        if self._options.verify:
-            self.checker.prepare(request.signature)
-        advice = "Its code may branch on data, which torch.export cannot follow; --verbose shows the whole error."
-        advice = "--verbose shows the whole error." if self._converts else advice
-        with explained(f"Exporting {self._original.checkpoint.source}", advice, _TraceError):
+        with explained(f"Exporting {self._original.checkpoint.source}", kind=_TraceError):
             return [future.result() for future in tracing]
 
     def _write_and_check(self, request: Request, traced: list[Traced], cached: bool = False) -> Attempt:
         self._progress("Writing")
-        source, signature = self._original.checkpoint.source, request.signature
-        jobs = zip(self._tracers, request.parts, traced, strict=False)
-        with explained(f"Writing the export of {source}", kind=_WriteError):
-            write = write_converted_part if self._converts else write_part
-            writing = [tracer.submit(write, part, each, self._graphs) for tracer, part, each in jobs]
-            wait(writing)
-            written = set().union(*(future.result() for future in writing))
-        if random := sorted(written.intersection(self._original.description.unloaded)):
-            raise random_weights_error(source, signature.task, random)
+        signature = request.signature
+        with explained(f"Writing the export of {self._original.checkpoint.source}", kind=_WriteError):
+            if self._converts:
+                self._tracers[0].call(write_converted_part, traced[0], self._graphs)
+            else:
+                self._write(request, traced)
         if self._options.layout == "hub":
             complete_for_transformers_js(self._root)
         repeated = tuple(stack for each in traced for stack in each.repeated)
@@ -176,6 +182,19 @@ class Attempts:
         return _noted(
             Attempt(outcome, record, hashed.result(), signature), *(each.note for each in traced if each.note)
         )
+
+    def _write(self, request: Request, traced: list[Traced]) -> None:
+        parts = [ThisProcess(each).call(files_of, part) for each, part in zip(traced, request.parts, strict=True)]
+        pieces = (piece for files in parts for file in files.values() for piece in file)
+        weights = {piece.weight for piece in pieces if isinstance(piece, Gap)}
+        if random := sorted(weights.intersection(self._original.description.unloaded)):
+            raise random_weights_error(self._original.checkpoint.source, request.signature.task, random)
+        writing = [
+            tracer.submit(write_part, files, self._graphs) for tracer, files in zip(self._tracers, parts, strict=False)
+        ]
+        wait(writing)
+        for future in writing:
+            future.result()
 
 
 def _noted(attempt: Attempt, *notes: str) -> Attempt:

@@ -55,10 +55,6 @@ class OpenOriginal:
     _loaded: Host[Original]
     _stack: ExitStack
 
-    @property
-    def runs_here(self) -> bool:
-        return isinstance(self._loaded, ThisProcess)
-
     def new_host(self) -> Host[Original]:
         if runs_on_tensorflow(self.checkpoint):  # its threads do not survive a fork, so the stages take turns
             return self._loaded

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -51,7 +52,7 @@ _CHILD_ENVIRONMENT = {
 
 
 class Host(ABC, Generic[Held]):
-    """Holds one object. Work is done in the order in which it was submitted."""
+    """Holds one object. Submitted work is done in order."""
 
     @abstractmethod
     def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
@@ -66,6 +67,7 @@ class Host(ABC, Generic[Held]):
         """Stop at once, whatever is running."""
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Someone waits for this, so it goes before submitted work that has not begun."""
         return self.submit(function, *arguments).result()
 
     def __enter__(self) -> Self:
@@ -100,6 +102,7 @@ class _Piped(Host[Held]):
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         self._requests, self._replies = requests, replies
         self._queue = ThreadPoolExecutor(1)
+        self._backlog: deque[tuple[Future[Any], object, tuple[object, ...]]] = deque()
         self._failure: Exception | None = None
 
     @abstractmethod
@@ -112,7 +115,23 @@ class _Piped(Host[Held]):
     def _last_words(self) -> str: ...
 
     def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        return self._queue.submit(self._exchange, "call", function, arguments)
+        future: Future[Result] = Future()
+        self._backlog.append((future, function, arguments))
+        self._queue.submit(self._do_next)
+        return future
+
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        future: Future[Result] = Future()
+        self._backlog.appendleft((future, function, arguments))
+        self._queue.submit(self._do_next)
+        return future.result()
+
+    def _do_next(self) -> None:
+        future, function, arguments = self._backlog.popleft()
+        try:
+            future.set_result(self._exchange("call", function, arguments))
+        except BaseException as error:
+            future.set_exception(error)
 
     def close(self) -> None:
         if self._requests.closed:
@@ -120,6 +139,8 @@ class _Piped(Host[Held]):
         self._failure = ChildDiedError("the process was stopped")
         self._kill()
         self._queue.shutdown(cancel_futures=True)
+        for future, _, _ in self._backlog:
+            future.cancel()
         for pipe in (self._requests, self._replies):
             with suppress(OSError):
                 pipe.close()

@@ -57,6 +57,7 @@ class DecoderOriginal(TransformersOriginal):
 
 class EncoderDecoderOriginal(TransformersOriginal):
     decoding = Decoding(DECODER_TOKENS, cached=True, has_encoder=True)
+    keeps_cache = False
 
     def interfaces(self, maker: InputMaker) -> Iterator[Interface]:
         return maker.for_encoder_decoder()
@@ -88,10 +89,9 @@ class EncoderDecoderOriginal(TransformersOriginal):
         hidden = memo.recall(case, source, lambda: self.encode(source))
         assert isinstance(hidden, torch.Tensor)
         cache, first = None, {ENCODER_RESULT: hidden}
+        cached = self.keeps_cache or bool(case.steps)
         for span in case.spans(DECODER_TOKENS):
-            result = self.decode(
-                inputs[DECODER_TOKENS][:, span], hidden, inputs.get("attention_mask"), cache, bool(case.steps)
-            )
+            result = self.decode(inputs[DECODER_TOKENS][:, span], hidden, inputs.get("attention_mask"), cache, cached)
             yield {"logits": result.logits, **first}
             cache, first = cache_of(result), {}
 

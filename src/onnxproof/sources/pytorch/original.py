@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from onnxproof.core.encoder_memo import EncoderMemo
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.original import Description
 from onnxproof.sources.pytorch.float64 import in_float64
+from onnxproof.sources.pytorch.large_products import in_blocks
 from onnxproof.sources.pytorch.perturbation import perturbed
 from onnxproof.sources.pytorch.rounding import rounded
 from onnxproof.sources.pytorch.state import restored_afterwards
@@ -64,7 +65,7 @@ class TorchOriginal(ABC):
         return self.inspect()
 
     def run(self, case: Case) -> Iterator[Arrays]:
-        return self._run(case, nullcontext(), self._memos["float32"])
+        return self._run(case, in_blocks(self.module), self._memos["float32"])
 
     def run_precisely(self, case: Case) -> Iterator[Arrays]:
         steps = self._run(case, in_float64(), self._memos["float64"], np.float64)
@@ -102,7 +103,7 @@ class TorchOriginal(ABC):
 
     def try_inputs(self, arrays: Mapping[str, Array]) -> Tensors:
         """One plain call that leaves no trace in the module."""
-        with torch.no_grad(), restored_afterwards(self.module):
+        with torch.no_grad(), restored_afterwards(self.module), in_blocks(self.module):
             return self.forward(as_tensors(arrays))
 
 
