@@ -21,7 +21,7 @@ def small_model(entry: Entry) -> Any:
     if weights > _MOST_WEIGHTS:
         raise ValueError(f"{weights:,} weights are left after shrinking")
     torch.manual_seed(0)
-    return _randomised(build(config).float().eval())
+    return _with_true_statistics(_randomised(build(config).float().eval()))
 
 
 def _randomised(model: Any) -> Any:
@@ -37,3 +37,14 @@ def _randomised(model: Any) -> Any:
             if name.endswith(("running_mean", "running_var")):
                 buffer.add_(0.2 * torch.rand_like(buffer))
     return model.requires_grad_(False)
+
+
+def _with_true_statistics(model: Any) -> Any:
+    """Else a picture fades through the batch norms, until all places score alike and ties decide a detector's picks."""
+    norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    if norms and model.main_input_name == "pixel_values":
+        for norm in norms:
+            norm.train().momentum = 1.0
+        side = getattr(model.config, "image_size", 64)
+        model(torch.randn(8, 3, *(side if isinstance(side, list | tuple) else (side, side))))
+    return model.eval()
