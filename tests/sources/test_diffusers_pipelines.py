@@ -150,6 +150,32 @@ def test_sdxl_adds_conditions_and_hidden_states(tmp_path):
     assert outputs == ["text_embeds", "last_hidden_state", "hidden_states.0", "hidden_states.1"]
 
 
+def test_a_transformer_pipeline(tmp_path):
+    from diffusers import FlowMatchEulerDiscreteScheduler, SD3Transformer2DModel, StableDiffusion3Pipeline
+
+    widths = dict.fromkeys(("joint_attention_dim", "caption_projection_dim", "pooled_projection_dim"), WIDTH)
+    sizes = {"sample_size": 8, "in_channels": 4, "out_channels": 4, "pos_embed_max_size": 12}
+    denoiser = SD3Transformer2DModel(num_layers=1, attention_head_dim=4, num_attention_heads=2, **widths, **sizes)
+    pipeline = StableDiffusion3Pipeline(denoiser, FlowMatchEulerDiscreteScheduler(), *[None] * 7)
+    report = onnxproof.export(pipeline, tmp_path, budget=0)
+    inputs = ["hidden_states", "encoder_hidden_states", "pooled_projections", "timestep"]
+    assert ports(tmp_path / "transformer" / "model.onnx") == (inputs, ["out_hidden_states"])
+    assert "transformer/height" in report.export.dynamic_axes
+
+
+def test_a_flux_transformer_takes_packed_latents_with_their_places(tmp_path):
+    from diffusers import FlowMatchEulerDiscreteScheduler, FluxPipeline, FluxTransformer2DModel
+
+    widths = dict.fromkeys(("joint_attention_dim", "pooled_projection_dim"), WIDTH)
+    sizes = {"in_channels": 16, "attention_head_dim": 8, "num_attention_heads": 2, "axes_dims_rope": (2, 2, 4)}
+    denoiser = FluxTransformer2DModel(num_layers=1, num_single_layers=1, guidance_embeds=True, **widths, **sizes)
+    pipeline = FluxPipeline(FlowMatchEulerDiscreteScheduler(), *[None] * 5, transformer=denoiser)
+    report = onnxproof.export(pipeline, tmp_path, budget=0)
+    inputs = ["hidden_states", "encoder_hidden_states", "pooled_projections", "timestep", "txt_ids", "img_ids"]
+    assert ports(tmp_path / "transformer" / "model.onnx") == ([*inputs, "guidance"], ["out_hidden_states"])
+    assert "transformer/packed_height_width" in report.export.dynamic_axes
+
+
 def test_an_unconditional_pipeline_from_its_folder(tmp_path):
     from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 

@@ -10,13 +10,16 @@ from onnxproof.core.errors import OnnxproofError
 INDEX_FILE = "model_index.json"
 SAFETY_CHECKER = "safety_checker"
 
-Kind = Literal["unet", "text_encoder", "vae_encoder", "vae_decoder"]
+Kind = Literal["unet", "transformer", "text_encoder", "vae_encoder", "vae_decoder"]
 # Denoisers come first: they are the likeliest to be refused, which should not wait for the others' export.
 _KINDS: dict[str, tuple[Kind, ...]] = {
     "UNet2DConditionModel": ("unet",),
     "UNet2DModel": ("unet",),
+    "SD3Transformer2DModel": ("transformer",),
+    "FluxTransformer2DModel": ("transformer",),
     "CLIPTextModel": ("text_encoder",),
     "CLIPTextModelWithProjection": ("text_encoder",),
+    "T5EncoderModel": ("text_encoder",),
     "AutoencoderKL": ("vae_encoder", "vae_decoder"),
 }
 _WITHOUT_WEIGHTS = re.compile(r".*(Scheduler\w*|Tokenizer\w*|Processor\w*|FeatureExtractor|Watermarker)")
@@ -54,15 +57,15 @@ def networks_of(index: Mapping[str, Any], source: str) -> list[Network]:
             )
         for kind in _KINDS[class_name]:
             name = component + kind.removeprefix("vae") if kind.startswith("vae") else component
-            # Pipelines with several text encoders read CLIP's last layer but one.
-            reads_inside = "text_encoder_2" in present and kind == "text_encoder"
+            # Pipelines with two CLIP encoders read their last layer but one.
+            reads_inside = class_name.startswith("CLIP") and "CLIP" in present.get("text_encoder_2", ("", ""))[1]
             networks.append(Network(name, kind, component, library, class_name, reads_inside))
     if not networks:
         raise OnnxproofError(
             f"{source} is not a whole pipeline: it has no {INDEX_FILE} that names networks. Give the pipeline's "
             "folder, or export one network as a PyTorch module with samples."
         )
-    return sorted(networks, key=lambda network: (network.kind != "unet", network.name))
+    return sorted(networks, key=lambda network: (network.kind not in ("unet", "transformer"), network.name))
 
 
 def pipeline_task(class_name: str, index: Mapping[str, Any]) -> str | None:

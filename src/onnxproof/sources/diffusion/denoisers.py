@@ -1,8 +1,9 @@
-"""The networks that predict noise."""
+"""The networks that predict noise: UNets, and the transformers of Stable Diffusion 3 and Flux."""
 
+from dataclasses import replace
 from functools import cached_property
 
-from onnxproof.core.signature import Axis, Input
+from onnxproof.core.signature import Axis, Input, Landmark
 from onnxproof.sources.diffusion.network import LATENT_REACH, NetworkOriginal, Setting
 from onnxproof.sources.diffusion.upsampling import replace_upsamplers
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
@@ -10,6 +11,8 @@ from onnxproof.sources.pytorch.private_copy import private_copy
 
 _ADDED_CONDITIONS = ("text_embeds", "time_ids")
 _LARGEST_SIDE = 1024  # time ids are a picture's sizes and crop
+_PACKED = "packed_height_width"
+_FLUX_PROMPT = 512
 
 
 class UnetOriginal(NetworkOriginal):
@@ -31,7 +34,7 @@ class UnetOriginal(NetworkOriginal):
     def interface(self) -> tuple[list[Input], dict[str, Axis]]:
         config, setting = self.model.config, self.setting
         step = 1 << (len(config.block_out_channels) - 1)
-        inputs = [_latents("sample", config.in_channels), _timestep(setting)]
+        inputs = [_latents("sample", config.in_channels), _timestep(setting, ())]
         if setting.network.class_name == "UNet2DModel":
             side = Axis("side", 2 * step, minimum=step, multiple=step)
             return inputs, setting.batch() | setting.sides("", side, 5 * step, setting.latent_scale)
@@ -50,13 +53,62 @@ class UnetOriginal(NetworkOriginal):
         return inputs, axes
 
 
+class TransformerOriginal(NetworkOriginal):
+    def forward(self, inputs: Tensors) -> Tensors:
+        return {"out_hidden_states": self.model(**inputs, return_dict=False)[0]}
+
+    def interface(self) -> tuple[list[Input], dict[str, Axis]]:
+        return self._on_tokens() if self.setting.network.class_name.startswith("Flux") else self._on_latents()
+
+    def _on_tokens(self) -> tuple[list[Input], dict[str, Axis]]:
+        """The pipeline packs each 2 x 2 latents into a token, and gives its row and column in `img_ids`."""
+        config, setting = self.model.config, self.setting
+        inputs = [
+            replace(_latents("hidden_states", 0), shape=("batch_size", _PACKED, config.in_channels)),
+            _prompt(config.joint_attention_dim),
+            _pooled("pooled_projections", config.pooled_projection_dim),
+            Input("timestep", "float32", "values", ("batch_size",), 0, 1),
+            Input("txt_ids", "float32", "values", ("sequence_length", 3), 0, 1),
+            Input("img_ids", "float32", "values", (_PACKED, 3), 0, _LARGEST_SIDE // 16),
+        ]
+        if config.guidance_embeds:
+            inputs.append(Input("guidance", "float32", "values", ("batch_size",), 0, 10))
+        rows, columns = (
+            setting.shapes.get(side, _LARGEST_SIDE) // (2 * setting.latent_scale) for side in ("height", "width")
+        )
+        tokens = max(rows * columns, 1)
+        heads = config.num_attention_heads
+        packed = Axis("length", 24, native=tokens, landmarks=(Landmark(tokens, "limit", "sample_size"),))
+        per_pair = 4 * heads * config.attention_head_dim * (config.num_layers + config.num_single_layers)
+        packed = replace(packed, pair_work=per_pair, pair_bytes=4 * heads)
+        prompt = Axis("length", 19, native=setting.shapes.get("sequence_length", _FLUX_PROMPT), work_share=0.4)
+        return inputs, setting.batch() | {_PACKED: packed, "sequence_length": prompt}
+
+    def _on_latents(self) -> tuple[list[Input], dict[str, Axis]]:
+        config, setting = self.model.config, self.setting
+        patch = config.patch_size
+        most = config.pos_embed_max_size * patch if config.pos_embed_max_size else None
+        side = Axis("side", 3 * patch, minimum=patch, maximum=most, multiple=patch)
+        inputs = [
+            _latents("hidden_states", config.in_channels),
+            _prompt(config.joint_attention_dim),
+            _pooled("pooled_projections", config.pooled_projection_dim),
+            _timestep(setting, ("batch_size",)),
+        ]
+        prompt = _prompt_axis(setting)["sequence_length"]
+        # The pipeline puts T5's positions, 256 unless it is told otherwise, behind CLIP's.
+        joined = replace(prompt, native=setting.prompt_length + 256)
+        sides = setting.sides("", side, 5 * patch, setting.latent_scale)
+        return inputs, setting.batch() | sides | {"sequence_length": joined}
+
+
 def _latents(name: str, channels: int) -> Input:
     return Input(name, "float32", "values", ("batch_size", channels, "height", "width"), -LATENT_REACH, LATENT_REACH)
 
 
-def _timestep(setting: Setting) -> Input:
+def _timestep(setting: Setting, shape: tuple[str, ...]) -> Input:
     steps = setting.configs.get("scheduler", {}).get("num_train_timesteps", 1000)
-    return Input("timestep", "float32", "values", (), 0, steps - 1)
+    return Input("timestep", "float32", "values", shape, 0, steps - 1)
 
 
 def _prompt(width: int) -> Input:

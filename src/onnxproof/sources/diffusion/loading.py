@@ -15,7 +15,7 @@ from onnxproof.detection.file_names import standard_name
 from onnxproof.detection.listing import some_of
 from onnxproof.detection.pipelines import INDEX_FILE, Network, components, networks_of
 from onnxproof.sources.diffusion.autoencoder import DecoderOriginal, EncoderOriginal
-from onnxproof.sources.diffusion.denoisers import UnetOriginal
+from onnxproof.sources.diffusion.denoisers import TransformerOriginal, UnetOriginal
 from onnxproof.sources.diffusion.network import NetworkOriginal, Setting
 from onnxproof.sources.diffusion.text_encoder import TextEncoderOriginal
 from onnxproof.sources.hf.processors import Processors
@@ -23,6 +23,7 @@ from onnxproof.sources.pytorch.private_copy import private_copy
 
 _ORIGINALS: dict[str, type[NetworkOriginal]] = {
     "unet": UnetOriginal,
+    "transformer": TransformerOriginal,
     "vae_encoder": EncoderOriginal,
     "vae_decoder": DecoderOriginal,
 }

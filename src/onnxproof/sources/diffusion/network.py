@@ -45,7 +45,7 @@ class Setting:
 
     def sides(self, prefix: str, side: Axis, wider: int, scale: int) -> dict[str, Axis]:
         """Small and not square. `scale` is the pixels of the picture to one of these."""
-        denoiser = self.configs.get("unet", {})
+        denoiser = self.configs.get("unet") or self.configs.get("transformer") or {}
         made_for = denoiser.get("sample_size") or 64
         pair = made_for if isinstance(made_for, list | tuple) else (made_for, made_for)
         axes = {}

@@ -13,6 +13,7 @@ from onnxproof.sources.pytorch.original import Tensors
 _OUTPUTS = {
     "CLIPTextModel": ("last_hidden_state", "pooler_output"),
     "CLIPTextModelWithProjection": ("text_embeds", "last_hidden_state"),
+    "T5EncoderModel": ("last_hidden_state",),
 }
 _USUAL_LENGTH = 16
 
@@ -31,7 +32,8 @@ class TextEncoderOriginal(NetworkOriginal):
 
     def interface(self) -> tuple[list[Input], dict[str, Axis]]:
         length = text_axis(self.model, self.model.config, _USUAL_LENGTH)
-        native = self.setting.prompt_length
+        # T5 has no limit, and its pipelines give it 256 tokens.
+        native = self.setting.prompt_length if length.maximum else 256
         tokens = Input("input_ids", "int64", "tokens", ("batch_size", "sequence_length"), vocabulary=self._vocabulary())
         return [tokens], self.setting.batch() | {"sequence_length": replace(length, native=length.nearest(native))}
 
