@@ -2,9 +2,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from batch.batch_zoo import jobs_of, write_manifest
 
+from onnxproof.batch.folder_owners import in_their_folders
 from onnxproof.batch.job_folder import JobFolder
 from onnxproof.batch.output_folder import claimed
+from onnxproof.batch.survey import Survey
 from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import FileRecord, Report
@@ -104,3 +107,18 @@ def test_users_text_stays_text():
     job = result("error", model=markup, reason=markup, options=(markup,), html=markup)
     page = summary_html(Summary.of(markup, (job,), {}))
     assert "<script" not in page and "&lt;script&gt;" in page
+
+
+def test_entries_whose_names_clash_keep_their_folders_when_the_manifest_changes(tmp_path):
+    def placed(*models):
+        jobs = in_their_folders(jobs_of(write_manifest(tmp_path, "\n".join(models), name="zoo.txt")), tmp_path)
+        for job in jobs:
+            folder = JobFolder(tmp_path / job.name)
+            folder.begin()
+            folder.report.touch()
+            folder.finish(job.result("pass", ""), Survey(None, 0, {}), lasting=False)
+        return [job.name for job in jobs]
+
+    assert placed("a/runs/best", "b/runs/best") == ["runs--best", "runs--best-2"]
+    assert placed("c/runs/best", "b/runs/best") == ["runs--best-3", "runs--best-2"]
+    assert placed("b/runs/best", "a/runs/best") == ["runs--best-2", "runs--best"]

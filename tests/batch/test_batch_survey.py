@@ -66,3 +66,19 @@ def test_weights_that_are_not_downloaded_yet_are_sized_by_the_hub(tmp_path, monk
     monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: listing)
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: SimpleNamespace(size=10**9))
     assert surveyed(tmp_path, "export = [{model = 'team/bert', cache_dir = 'cache'}]").memory == 7 * 10**9
+
+
+def test_a_hub_adapter_is_sized_by_its_base_and_changes_with_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    adapter = {"adapter_config.json": {"peft_type": "LORA", "base_model_name_or_path": "team/bert"}}
+    found = []
+    for commit in ("a" * 40, "b" * 40):
+        for name, files, at in (
+            ("bert", PLAIN, commit),
+            ("lora", adapter | {"adapter_model.safetensors": SAFETENSORS}, "c" * 40),
+        ):
+            write(tmp_path / f"cache/models--team--{name}/snapshots" / at, files)
+            write(tmp_path / f"cache/models--team--{name}", {"refs/main": at.encode()})
+        found.append(surveyed(tmp_path, "export = [{model = 'team/lora', cache_dir = 'cache'}]"))
+    assert len({each.fingerprint for each in found} - {None}) == 2
+    assert found[0].memory == 10**9 + 12 * len(SAFETENSORS)

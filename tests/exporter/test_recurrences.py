@@ -30,7 +30,8 @@ def test_a_recurrent_layer_becomes_a_scan_that_takes_any_length(kind, tmp_path):
 
     graph = onnx.load(tmp_path / "model.onnx").graph
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    logits = run_graph(tmp_path / "model.onnx", **inputs)["logits"]
+    inputs["position_ids"] = torch.arange(131).expand(2, -1)
+    logits = run_graph(tmp_path / "model.onnx", **{each.name: inputs[each.name] for each in graph.input})["logits"]
     assert [node.op_type for node in graph.node].count("Scan") == 1
     np.testing.assert_allclose(logits, model(tokens, use_cache=False).logits.detach(), atol=1e-4)
 

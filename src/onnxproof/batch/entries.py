@@ -70,6 +70,7 @@ def make_job(command: str, settings: Mapping[str, Any], options: Mapping[str, Op
         flags=tuple(flag for option, value in chosen for flag in option.flags(value)),
         values={option.parameter: value for option, value in chosen if not (option.repeatable or option.negated)},
         paths=tuple(word for option, value in read for word in option.words(value)),
+        named_by_user="name" in settings,
         **{key: settings[key] for key in SHARED_KEYS if key in settings},
     )
 

@@ -29,6 +29,7 @@ class Job:
     token: str | None = field(default=None, repr=False)
     timeout: float | None = None
     memory_gb: float | None = None
+    named_by_user: bool = False
 
     def result(self, verdict: JobVerdict, reason: str, **links: Any) -> JobResult:
         model, *onnx = map(self.shareable, self.sources)

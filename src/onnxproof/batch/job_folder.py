@@ -58,7 +58,7 @@ class JobFolder:
         self.path.mkdir(exist_ok=True)
         self.remove_staging()
         ours = self._ours(record)
-        self._save(JobRecord(written=self._names(ours), inputs=record.inputs if record else {}))
+        self._save((record or JobRecord()).model_copy(update={"written": self._names(ours), "fingerprint": None}))
         # The last good export stays until a new one passes. Beside a user's files it must go first, since
         # the export is then not allowed to replace anything.
         all_ours = set(_files_in(self.model)) <= ours

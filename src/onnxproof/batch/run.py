@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from onnxproof.batch.folder_owners import in_their_folders
 from onnxproof.batch.job import Job
 from onnxproof.batch.job_folder import JobFolder
 from onnxproof.batch.local_pool import LocalPool
@@ -39,8 +40,9 @@ class BatchOptions:
 def run_batch(manifest: Path, jobs: Sequence[Job], output: Path, options: BatchOptions, progress: Progress) -> Summary:
     output = Path(os.path.abspath(output))  # noqa: PTH100
     jobs = [replace(job, timeout=job.timeout or options.timeout, token=job.token or options.token) for job in jobs]
-    results = {job.name: job.result("pending", "Not finished. Run the batch again.") for job in jobs}
     with claimed(output), _pool(options, [output, jobs[0].base], progress) as pool:
+        jobs = in_their_folders(jobs, output)
+        results = {job.name: job.result("pending", "Not finished. Run the batch again.") for job in jobs}
         versions = pool.versions()
         tasks = []
         for number, job in enumerate(jobs):

@@ -16,8 +16,8 @@ from onnxproof.batch.stamps import Stamp, stamp
 from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import GRAPH_FILES
-from onnxproof.core.json_files import read_json_object
 from onnxproof.detection.detect import detect_checkpoint
+from onnxproof.detection.fetch import base_of
 from onnxproof.detection.graph_source import list_hub_graphs
 from onnxproof.detection.listing import joined
 from onnxproof.detection.local import list_local, walk
@@ -82,9 +82,8 @@ def _find(job: Job, sources: _Sources, output: Path) -> None:
     _add_checkpoint(checkpoint, hub, sources, output)
     if ".py:" in model:
         raise OnnxproofError("a script may read any file, so its last result cannot be trusted")
-    if checkpoint.folder and "adapter_config.json" in checkpoint.files:
-        base = read_json_object(checkpoint.folder / "adapter_config.json").get("base_model_name_or_path")
-        _add_checkpoint(detect_checkpoint(str(base), at_root, **chosen), at_root, sources, output)
+    if checkpoint.is_adapter:
+        _add_checkpoint(base_of(checkpoint, hub), at_root, sources, output)
     for onnx in graphs:
         if listing := list_hub_graphs(onnx, hub if onnx == model else at_root):
             sources.commits.append(str(listing.commit))

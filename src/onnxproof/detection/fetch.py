@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.progress import Progress
+from onnxproof.core.progress import Progress, silent
 from onnxproof.detection.adapter import ADAPTER_CONFIG, base_options, detect_base, require_mergeable, task_without_type
 from onnxproof.detection.custom_code import required_code, required_stage
 from onnxproof.detection.file_names import is_shard, standard_name
@@ -36,16 +36,32 @@ def fetch(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> Checkp
     return fetched
 
 
-def _gather(
-    checkpoint: Checkpoint, folder: Path, hub: HubOptions, progress: Progress, download: Callable[[list[str]], None]
-) -> Checkpoint:
-    """Cheapest first: the names, then the small files, and only then the weights."""
+def base_of(adapter: Checkpoint, hub: HubOptions) -> Checkpoint:
+    """The model under an adapter, with no weights downloaded."""
+    if adapter.folder:
+        return detect_base(_listing(adapter, adapter.folder, lambda files: None), adapter.folder, hub)
 
+    from onnxproof.detection.hub import Snapshot
+
+    assert adapter.location and adapter.commit
+    snapshot = Snapshot(adapter.location, adapter.commit, hub)
+    listing = _listing(adapter, snapshot.folder, lambda files: snapshot.download(files, silent))
+    return detect_base(listing, snapshot.folder, hub)
+
+
+def _listing(checkpoint: Checkpoint, folder: Path, download: Callable[[list[str]], None]) -> Listing:
     def path_of(file: str) -> Path:
         download([file])
         return folder / file
 
-    listing = Listing(_name(checkpoint), checkpoint.files, path_of, (), location=checkpoint.location)
+    return Listing(_name(checkpoint), checkpoint.files, path_of, (), location=checkpoint.location)
+
+
+def _gather(
+    checkpoint: Checkpoint, folder: Path, hub: HubOptions, progress: Progress, download: Callable[[list[str]], None]
+) -> Checkpoint:
+    """Cheapest first: the names, then the small files, and only then the weights."""
+    listing = _listing(checkpoint, folder, download)
     _require_weights(checkpoint, listing)
     _require_config(checkpoint, listing)
     if checkpoint.library == "diffusers":
@@ -56,9 +72,9 @@ def _gather(
     if hub.trust_remote_code:
         small += _python_files(listing, checkpoint.library)
     for file in small:
-        check_side_file(path_of(file))
+        check_side_file(listing.path_of(file))
     for file in checkpoint.weights:
-        check_weights_file(path_of(file))
+        check_weights_file(listing.path_of(file))
     download(_external_data(checkpoint))
     fetched = replace(checkpoint, folder=folder)
     return _with_base(fetched, listing, folder, hub, progress) if checkpoint.is_adapter else fetched
