@@ -7,6 +7,7 @@ import argparse
 import logging
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,12 @@ MODELS = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "sentence-transformers/all-MiniLM-L6-v2",
     "distilbert/distilgpt2",
+    "google-t5/t5-small",
+    "facebook/dinov2-small",
+    "google/vit-base-patch16-224",
+    "timm/resnet18.a1_in1k",
+    "openai/whisper-tiny",
+    "facebook/wav2vec2-base-960h",
 )
 VARIANTS = {
     "fp16": Variant(dtype="fp16"),
@@ -46,6 +53,7 @@ _GROSS: dict[str, Change] = {
     "one scale x 2": lambda values: values * 2,
     "one scale x 8": lambda values: values * 8,
 }
+_FIRST_MATRICES = ("lin1", "intermediate.dense", "intermediate_dense", "c_fc", "fc1", ".wi.", ".conv1.")
 _EXPORTS = Path("build/precision")
 
 
@@ -70,23 +78,27 @@ def _trials(model: str, variants: list[str]) -> Iterator[tuple[str, str, Outcome
     float32 = find_layout(folder)
     with open_original(model, obtain(model, load, silent), load) as original, tempfile.TemporaryDirectory() as scratch:
         checker, signature = Checker(original, CheckOptions(budget=0), silent), original.description.signature
-        source, path = float32.paths[0], Path(scratch, "model.onnx")
-        candidate = bind_candidate(float32, [read_graph(source)], signature)
+        float32 = replace(float32, chains=float32.chains[:1])  # the merged decoder is the same again
+        candidate = bind_candidate(float32, list(map(read_graph, float32.paths)), signature)
+        path = Path(scratch, float32.paths[0].name)  # of an encoder-decoder, the encoder
         for name in variants:
             precision = VARIANTS[name].precision
-            peaks = peaks_on_cases(checker.prepare(candidate.signature), candidate)[source] if name == "fp16" else {}
-            Rewriter(Path(scratch)).rewrite(source, path, name, peaks)
-            yield name, "none", checker.check(find_layout(path), signature, precision=precision)
+            peaks = peaks_on_cases(checker.prepare(candidate.signature), candidate) if name == "fp16" else {}
+            for source in float32.paths:
+                Rewriter(Path(scratch)).rewrite(source, Path(scratch, source.name), name, peaks.get(source, {}))
+            layout = find_layout(Path(scratch))
+            yield name, "none", checker.check(layout, signature, precision=precision)
             graph = onnx.load(path)
-            tensor = _middle_scale(graph, name)
+            if (tensor := _middle_scale(graph, name)) is None:
+                continue
             sound = onnx.numpy_helper.to_array(tensor)
             for fault, change in (_GROSS if VARIANTS[name].quantize else _SUBTLE).items():
                 tensor.CopyFrom(onnx.numpy_helper.from_array(change(sound).astype(sound.dtype), tensor.name))
                 onnx.save(graph, path)
-                yield name, fault, checker.check(find_layout(path), signature, precision=precision)
+                yield name, fault, checker.check(layout, signature, precision=precision)
 
 
-def _middle_scale(model: onnx.ModelProto, variant: str) -> onnx.TensorProto:
+def _middle_scale(model: onnx.ModelProto, variant: str) -> onnx.TensorProto | None:
     """The scales of a feed-forward block's first matrix halfway through the model, or that matrix itself."""
     ending = {"int8": "_scale", "q4": "_scales"}.get(variant)
     tensors = {each.name: each for each in model.graph.initializer}
@@ -94,10 +106,10 @@ def _middle_scale(model: onnx.ModelProto, variant: str) -> onnx.TensorProto:
     found = [
         each
         for each in in_order
-        if any(part in each.name for part in ("lin1", "intermediate.dense", "c_fc"))
-        and (each.name.endswith(ending) if ending else len(each.dims) == 2)
+        if any(part in each.name for part in _FIRST_MATRICES)
+        and (each.name.endswith(ending) if ending else len(each.dims) >= 2)
     ]
-    return found[len(found) // 2]
+    return found[len(found) // 2] if found else None
 
 
 def _figures(outcome: Outcome) -> str:
@@ -107,8 +119,10 @@ def _figures(outcome: Outcome) -> str:
         return f"error over noise {ratio:.2g}, noise up to {max(each.noise or 0 for each in noisy):.1e}"
     worst: dict[str, float] = {}
     for each in outcome.agreement:
-        worst[each.metric] = (max if each.metric == "kl" else min)(each.value, worst.get(each.metric, each.value))
-    worst["error"] = max((each.error or 0 for each in measured), default=np.nan)
+        worst[each.metric] = (max if each.metric in ("kl", "error") else min)(
+            each.value, worst.get(each.metric, each.value)
+        )
+    worst["error"] = max([worst.pop("error", 0), *(each.error or 0 for each in measured)])
     return ", ".join(f"{name} {value:.{5 if name == 'cosine' else 3}g}" for name, value in worst.items())
 
 

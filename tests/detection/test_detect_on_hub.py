@@ -145,6 +145,8 @@ def test_a_missing_shard_is_refused_before_the_others_are_downloaded(hub):
         (f"https://huggingface.co/{REPO}/tree/v2/small", {}),
         (f"https://huggingface.co/{REPO}/resolve/v2/small/{SHARDS[0]}?download=true", {}),
         (f"hf://{REPO}", {"revision": "v2", "subfolder": "small/"}),
+        (f"hf://{REPO}@v2/small", {}),
+        (f"hf://{REPO}@v2/small/{SHARDS[0]}", {}),
     ],
 )
 def test_revision_subfolder_and_cache_dir(hub, tmp_path, model, options):

@@ -26,12 +26,13 @@ def test_a_recurrent_layer_becomes_a_scan_that_takes_any_length(kind, tmp_path):
     model = randomised(*RECURRENT[kind]())
     tokens = torch.randint(3, 99, (2, 131), generator=torch.Generator().manual_seed(0))
 
-    onnxproof.export(model, tmp_path, task="text-generation", budget=0)
+    onnxproof.export(model, tmp_path, task="text-generation", budget=0, layout="hub", dtype="fp16")
 
-    graph = onnx.load(tmp_path / "model.onnx").graph
+    path = tmp_path / "onnx/model.onnx"
+    graph = onnx.load(path).graph
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
     inputs["position_ids"] = torch.arange(131).expand(2, -1)
-    logits = run_graph(tmp_path / "model.onnx", **{each.name: inputs[each.name] for each in graph.input})["logits"]
+    logits = run_graph(path, **{each.name: inputs[each.name] for each in graph.input})["logits"]
     assert [node.op_type for node in graph.node].count("Scan") == 1
     np.testing.assert_allclose(logits, model(tokens, use_cache=False).logits.detach(), atol=1e-4)
 

@@ -5,10 +5,13 @@ import onnx
 import pytest
 from faults.catalogue import SUBJECTS
 from faults.graph import Graph
+from support.graphs import run_graph
+from support.onnx_graphs import save_graph
 from support.tiny_models import tiny_model
 
 import onnxproof
 from onnxproof.core.graph_walk import all_nodes
+from onnxproof.variants.rewriting import Rewriter
 from onnxproof.views.html_report import html_text
 from onnxproof.views.markdown import markdown_text
 
@@ -130,3 +133,21 @@ def test_every_graph_of_an_encoder_decoder_is_converted_with_its_data_file(tmp_p
     for path in tmp_path.glob("*.onnx"):
         weights = onnx.load(path).graph.initializer
         assert max(weights, key=lambda each: len(each.raw_data)).data_type == onnx.TensorProto.FLOAT16
+
+
+def test_int8_stores_kernels_by_channel_and_leaves_computed_ones_alone(tmp_path):
+    generator = np.random.default_rng(0)
+    shapes = {"first": (16, 3, 3), "uneven": (16, 16, 3), "direction": (16, 16, 1)}
+    kernels = {name: generator.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+    kernels["uneven"] *= np.float32([0, *np.logspace(-3, 1, 15)])[:, None, None]
+    text = """g (float[N, 3, 9] x) => (float[N, 16, 5] y, float[N, 16, 5] z) {
+        wide = Conv(x, first)  y = Conv(wide, uneven)  computed = Neg(direction)  z = Conv(y, computed) }"""
+    source, target = save_graph(tmp_path / "a.onnx", text, kernels), tmp_path / "b.onnx"
+
+    Rewriter(tmp_path).rewrite(source, target, "int8", {})
+
+    stored = {each.name for each in onnx.load(target).graph.initializer if each.data_type == onnx.TensorProto.INT8}
+    x = generator.normal(size=(20, 3, 9)).astype(np.float32)
+    actual, desired = (run_graph(path, x=x)["y"] for path in (target, source))
+    assert stored == {"uneven_quantized"}
+    assert (abs(actual - desired).max(axis=(0, 2)) <= 0.02 * abs(desired).max(axis=(0, 2))).all()

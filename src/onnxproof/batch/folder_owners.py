@@ -1,5 +1,6 @@
 """Keeps each entry in the folder that it had. A derived name depends on the other entries, and those may change."""
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -32,10 +33,14 @@ def _owners(output: Path) -> Iterator[tuple[str, JobResult]]:
             yield folder.path.name, record.result
 
 
+def _asked(result: JobResult) -> list[str]:
+    return [result.command, *(os.path.normpath(source) for source in (result.model, result.onnx) if source)]
+
+
 def _was(job: Job, name: str, last: JobResult, with_same_options: bool) -> bool:
     now, stem = job.result("pending", ""), Names().derive(job.sources[-1])
     return (
-        (now.command, now.model, now.onnx) == (last.command, last.model, last.onnx)
+        _asked(now) == _asked(last)
         and (now.options == last.options or not with_same_options)
         and re.fullmatch(rf"{re.escape(stem)}(-\d+)?", name) is not None
     )

@@ -69,6 +69,10 @@ def sample_set(signature: Signature) -> list[RawSample]:
     return [TextSample(f"{_SOURCE}_texts", line, text) for line, text in enumerate(_TEXTS, 1)]
 
 
+def is_computed(signature: Signature) -> bool:
+    return not kinds_taken(signature).isdisjoint({"pictures", "sound"})
+
+
 def _pictures() -> Iterator[PictureSample]:
     """Parts of one landscape, every other one mirrored."""
     whole = landscape(480, 544)

@@ -17,6 +17,10 @@ _HUB_URL = re.compile(
     r"(?:/(?P<view>tree|blob|resolve)/(?P<revision>refs/pr/\d+|[^/?#]+)(?P<path>/[^?#]*)?)?/?(?:[?#].*)?",
     re.ASCII,
 )
+# As huggingface_hub's file system writes it: hf://owner/name@revision/path.
+_HUB_PATH = re.compile(
+    r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>refs/pr/\d+|[^/]+))?(?P<path>/.*)?", re.ASCII
+)
 
 
 def locate(model: str | os.PathLike[str], hub: HubOptions) -> Listing:
@@ -39,9 +43,9 @@ def locate(model: str | os.PathLike[str], hub: HubOptions) -> Listing:
 
 def _hub_location(text: str, hub: HubOptions) -> tuple[HubLocation | None, str | None]:
     """Where the text points on the Hub, and the weights file if it names one."""
-    if url := _HUB_URL.fullmatch(text):
+    if url := _HUB_URL.fullmatch(text) or _HUB_PATH.fullmatch(text):
         inside, chosen = clean_subfolder(unquote(url["path"] or "")), None
-        if url["view"] in ("blob", "resolve"):
+        if url["view"] in ("blob", "resolve") if url.re is _HUB_URL else is_model_file(inside.rpartition("/")[2]):
             inside, _, name = inside.rpartition("/")
             chosen = name if is_model_file(name) else None
             if chosen and inside == "onnx":

@@ -50,10 +50,13 @@ def networks_of(index: Mapping[str, Any], source: str) -> list[Network]:
     for component, (library, class_name) in present.items():
         if component == SAFETY_CHECKER or _WITHOUT_WEIGHTS.fullmatch(class_name):
             continue
-        if class_name not in _KINDS or library not in ("diffusers", "transformers") or not component.isidentifier():
+        # Beside a UNet, as in DeepFloyd IF, T5 is given a mask, which its graph does not take.
+        known = class_name in _KINDS and (class_name != "T5EncoderModel" or "unet" not in present)
+        if not known or library not in ("diffusers", "transformers") or not component.isidentifier():
             raise OnnxproofError(
                 f"{source} has a {component} of the class {class_name}, and onnxproof handles pipelines of "
-                f"{', '.join(_KINDS)}. Export that network by itself, as a PyTorch module with samples."
+                f"{', '.join(_KINDS)} (T5 only beside a transformer). "
+                "Export that network by itself, as a PyTorch module with samples."
             )
         for kind in _KINDS[class_name]:
             name = component + kind.removeprefix("vae") if kind.startswith("vae") else component

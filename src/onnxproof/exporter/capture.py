@@ -1,7 +1,7 @@
 """Captures a unit with torch.export."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
@@ -10,6 +10,7 @@ import torch.fx.experimental._config
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
 from torch.utils._sympy.functions import Mod, PythonMod
 
+from onnxproof.exporter.loops import noting_loops
 from onnxproof.exporter.units import Unit
 
 ROOT = "root"  # the wrapper's name for the original, with which all captured names begin
@@ -18,19 +19,31 @@ Dimension = int | str
 
 @dataclass(frozen=True)
 class Captured:
-    """`bounds` are numbers with which the model compared a size: the graph holds only the branch that was taken."""
+    """`bounds` are numbers with which the model compared a size: the graph holds only the branch that was taken.
+
+    `loops` says, by axis, where the model loops over its size.
+    """
 
     program: torch.export.ExportedProgram
     inputs: dict[str, list[Dimension]]
     outputs: dict[str, list[Dimension]]
     bounds: list[int]
+    loops: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """What only the traced call itself can tell."""
+
+    output_names: list[str] = field(default_factory=list)
+    loops: dict[str, str] = field(default_factory=dict)
 
 
 class _Wrapper(torch.nn.Module):
-    def __init__(self, root: torch.nn.Module, unit: Unit, output_names: list[str]) -> None:
+    def __init__(self, root: torch.nn.Module, unit: Unit, seen: _Seen) -> None:
         super().__init__()
         self.add_module(ROOT, root)
-        self._unit, self._note_names = unit, output_names.extend
+        self._unit, self._seen = unit, lambda: seen  # the tracer undoes changes to attributes
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         inputs = dict(zip(self._unit.examples, tensors, strict=True))
@@ -44,17 +57,18 @@ class _Wrapper(torch.nn.Module):
         sizes = dict(reversed(named))
         for axis, size in sorted(named, key=lambda entry: " + " in entry[0]):
             torch._check(size == sum(sizes[term] for term in axis.split(" + ")))
-        outputs = self._unit.forward(inputs)
-        self._note_names(outputs)
+        with noting_loops(sizes, self._seen().loops):
+            outputs = self._unit.forward(inputs)
+        self._seen().output_names.extend(outputs)
         return tuple(outputs.values())
 
 
 def capture(root: torch.nn.Module, unit: Unit) -> Captured:
     try:
-        program, output_names = _export(root, unit, any_size=True)
+        program, seen = _export(root, unit, any_size=True)
     except (ValueError, ConstraintViolationError):
         # Allowing for sizes of 1 can make the tracer's algebra contradict itself. The verification tries them anyway.
-        program, output_names = _export(root, unit, any_size=False)
+        program, seen = _export(root, unit, any_size=False)
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     given = [values[str(name)].shape for name in program.graph_signature.user_inputs]
     results = [values[str(name)].shape for name in program.graph_signature.user_outputs]
@@ -66,26 +80,26 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
         symbols |= {str(size): str(axis) for axis, size in pairs if size.free_symbols and str(size) not in symbols}
     outputs = {
         name: [_dimension(unit, name, index, _expression(size), symbols) for index, size in enumerate(shape)]
-        for name, shape in zip(output_names, results, strict=False)
+        for name, shape in zip(seen.output_names, results, strict=False)
     }
-    return Captured(program, inputs, outputs, _bounds(program, [size for shape in given for size in shape]))
+    return Captured(program, inputs, outputs, _bounds(program, [size for shape in given for size in shape]), seen.loops)
 
 
-def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.export.ExportedProgram, list[str]]:
+def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.export.ExportedProgram, _Seen]:
     """Without `any_size`, the tracer assumes that no dynamic size is ever 0 or 1."""
-    output_names: list[str] = []
+    seen = _Seen()
     dynamic = tuple(
         {index: torch.export.Dim.AUTO for index, axis in enumerate(unit.axes[name]) if axis} for name in unit.examples
     )
     with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=any_size):  # type: ignore[attr-defined]
         program = torch.export.export(
-            _Wrapper(root, unit, output_names),
+            _Wrapper(root, unit, seen),
             tuple(unit.examples.values()),
             dynamic_shapes=(dynamic,),
             strict=False,
             prefer_deferred_runtime_asserts_over_guards=True,
         )
-    return program, output_names
+    return program, seen
 
 
 def _expression(size: Any) -> Any:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
@@ -14,13 +15,22 @@ from torch.nn import functional
 
 @contextmanager
 def as_scans(root: torch.nn.Module) -> Iterator[None]:
-    """Each architecture's file has its own copy of these functions, under the same name."""
     with ExitStack() as stack:
-        for file in {type(module).__module__ for module in root.modules()}:
-            for name, replacement in _SCANS.items():
-                if file.startswith("transformers.") and hasattr(sys.modules[file], name):
-                    stack.enter_context(patch.object(sys.modules[file], name, replacement))
+        for file, name in _looping_functions(root):
+            stack.enter_context(patch.object(file, name, _SCANS[name]))
         yield
+
+
+def has_scans(root: torch.nn.Module) -> bool:
+    """Layers that hold a scan cannot be repeated in the graph."""
+    return bool(_looping_functions(root))
+
+
+def _looping_functions(root: torch.nn.Module) -> list[tuple[ModuleType, str]]:
+    """Each architecture's file has its own copy of them, under the same name."""
+    names = {type(module).__module__ for module in root.modules()}
+    files = [sys.modules[name] for name in names if name.startswith("transformers.")]
+    return [(file, name) for file in files for name in _SCANS if hasattr(file, name)]
 
 
 def _selective_scan(
@@ -40,13 +50,14 @@ def _selective_scan(
     dt = dt if delta_bias is None else dt + delta_bias[:, None]
     dt = functional.softplus(dt) if delta_softplus else dt
 
-    def step(state: Tensor, token: list[Tensor]) -> tuple[Tensor, Tensor]:
-        x, dt, write, read = token
+    # `decay` is carried along, so that the body reads nothing outside it and can have a precision of its own.
+    def step(carried: list[Tensor], token: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        (state, decay), (x, dt, write, read) = carried, token
         state = (decay * dt[:, :, None]).exp() * state + dt[:, :, None] * write[:, None] * x[:, :, None]
-        return state, (state * read[:, None]).sum(-1)
+        return [state, decay.clone()], (state * read[:, None]).sum(-1)
 
     tokens = [each.permute(2, 0, 1).contiguous() for each in (x, dt, writes, reads)]
-    state, result = scan(step, x.new_zeros(x.shape[0], *decay.shape), tokens)
+    (state, _), result = scan(step, [x.new_zeros(x.shape[0], *decay.shape), decay], tokens)
     result = result.permute(1, 2, 0)
     result = result if D is None else result + x * D[:, None]
     result = result if z is None else result * functional.silu(z)

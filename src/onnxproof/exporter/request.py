@@ -1,7 +1,7 @@
 """What the parent asks of the exporter's processes, and what comes back. Importing this loads no framework."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -36,13 +36,13 @@ class Request:
 class Traced:
     """A serialised graph, which from PyTorch is weightless, and the stacks that were repeated in it.
 
-    `loop` is where the model's code loops over a dynamic size, if it does.
+    `loops` says, by axis, where the model's code loops over its size.
     """
 
     graph: bytes
     repeated: tuple[str, ...] = ()
     note: str | None = None
-    loop: str | None = None
+    loops: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import torch
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.signature import Signature
 from onnxproof.exporter.capture import capture
-from onnxproof.exporter.loops import unrolled_loops
 from onnxproof.exporter.patches import traceable
+from onnxproof.exporter.recurrences import has_scans
 from onnxproof.exporter.repeat import Stack, repeat_stack
 from onnxproof.exporter.request import Part, Request, Traced
 from onnxproof.exporter.stacks import find_stacks, shortened
@@ -23,7 +23,7 @@ from onnxproof.sources.pytorch.original import TorchOriginal
 
 
 def trace(original: TorchOriginal, request: Request, part: Part) -> Traced:
-    stacks = [] if request.full_trace else list(find_stacks(original.module))
+    stacks = [] if request.full_trace or has_scans(original.module) else list(find_stacks(original.module))
     note = None
     if stacks:
         try:
@@ -44,7 +44,7 @@ def _trace(
     original: TorchOriginal, request: Request, part: Part, stacks: list[Stack], note: str | None = None
 ) -> Traced:
     root = original.module
-    with shortened(root, stacks), traceable(root), torch.no_grad(), unrolled_loops() as loops:
+    with shortened(root, stacks), traceable(root), torch.no_grad():
         captured = capture(root, _unit(original, request.signature, part))
     original.latest_capture = captured if part == "model" and not stacks else None
     model = translate(captured, root, request.opset)
@@ -53,7 +53,7 @@ def _trace(
     lay_out_weights(model.graph)
     stamp(model, request.signature, captured.bounds)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
-    return Traced(model.SerializeToString(), layers, note, next(iter(loops), None))
+    return Traced(model.SerializeToString(), layers, note, captured.loops)
 
 
 def _unit(original: Any, signature: Signature, part: Part) -> Unit:

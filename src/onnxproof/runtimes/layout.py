@@ -47,7 +47,7 @@ def find_layout(path: Path, *, with_companions: bool = False) -> Layout:
         siblings = entry_names(path.parent) if with_companions else []
         return layout_around(path.parent, siblings, path.name)
     if not path.is_dir():
-        advice = suggest_path(path) or "Give an ONNX file, or a folder that holds one."
+        advice = suggest_path(path) or "Give an ONNX file or its folder, or hf://owner/name/file for one on the Hub."
         raise OnnxproofError(f"{path} does not exist. {advice}")
     inner = [f"{names.HUB_GRAPH_FOLDER}/{name}" for name in entry_names(path / names.HUB_GRAPH_FOLDER)]
     return layout_among(path, [file for file in (*entry_names(path), *inner) if not (path / file).is_dir()], str(path))

@@ -89,6 +89,8 @@ def _converted(model: onnx.ModelProto, kept: set[str]) -> onnx.ModelProto:
     from onnxruntime.transformers.onnx_model import OnnxModel
 
     own = {node.name for node in model.graph.node}
+    # A recurrence would round its state at every token, and no range inside it was measured.
+    kept = kept | {node.name for node in model.graph.node if node.op_type == "Scan"}
     result: onnx.ModelProto = convert_float_to_float16(
         model, keep_io_types=True, disable_shape_infer=True, node_block_list=sorted(kept)
     )

@@ -2,27 +2,52 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 
+from onnxproof.core.graph_walk import all_nodes
+
 _Q4_BLOCK = 32
+_LARGEST_INT8 = 127
+_FEW_CHANNELS = 4  # first and depthwise layers: small, and the most sensitive
 _HIDDEN = "Unquantised"
 
 
 def in_int8(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
     """Weights get a scale for each channel, and activations get theirs at run time."""
-    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization import QuantType, quantize_dynamic
 
     target = scratch / "int8.onnx"
+    # The quantiser's own convolution has one scale for all channels. It ruins a ResNet, and is slower than float32.
+    for node in all_nodes(model.graph):
+        if node.op_type == "Conv":
+            node.op_type = _HIDDEN + node.op_type
     quantize_dynamic(
         _with_tied_tables_hidden(model),
         target,
         per_channel=True,
-        # With all 8 bits, x86 processors without VNNI saturate, and a pass here would not hold there.
-        reduce_range=True,
+        # With signed weights, x86 processors without VNNI saturate, and a pass here would not hold there.
+        weight_type=QuantType.QUInt8,
         use_external_data_format=True,
         extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},  # fused operators have no type inference
     )
-    return _revealed(onnx.load(target))
+    return _with_int8_kernels(_revealed(onnx.load(target)))
+
+
+def _with_int8_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Convolutions keep computing in float32, from kernels that are stored with a scale for each channel."""
+    graph = model.graph
+    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
+    floats = (each for each in graph.initializer if each.name in kernels and each.data_type == each.FLOAT)
+    for tensor in [each for each in floats if each.dims[1] > _FEW_CHANNELS]:
+        name, values = tensor.name, onnx.numpy_helper.to_array(tensor)
+        scales = abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True) / np.float32(_LARGEST_INT8)
+        scales[scales < np.finfo(np.float32).tiny] = 1
+        tensor.CopyFrom(onnx.numpy_helper.from_array(np.round(values / scales).astype(np.int8), f"{name}_quantized"))
+        graph.initializer.append(onnx.numpy_helper.from_array(scales.ravel(), f"{name}_scale"))
+        stored = [tensor.name, f"{name}_scale"]
+        graph.node.insert(0, onnx.helper.make_node("DequantizeLinear", stored, [name], f"{name}_dequantize", axis=0))
+    return model
 
 
 def in_q4(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -51,6 +76,6 @@ def _with_tied_tables_hidden(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _revealed(model: onnx.ModelProto) -> onnx.ModelProto:
-    for node in model.graph.node:
+    for node in all_nodes(model.graph):
         node.op_type = node.op_type.removeprefix(_HIDDEN)
     return model

@@ -28,6 +28,7 @@ DEFAULT_LIMITS: dict[Precision, AgreementLimits] = {
     "approximate": AgreementLimits(min_top1=0.99, min_cosine=0.9999, max_kl=1e-3, max_error=0.02),
 }
 FEWEST_ROWS = 8
+_NEAR_MISS = 2
 _WORDS = {"top1": "top-1 agreement", "cosine": "mean cosine", "kl": "mean KL divergence", "error": "relative error"}
 _UPPER_LIMITS = ("kl", "error")
 
@@ -42,8 +43,15 @@ class AgreementJudge(WideningJudge):
         precision: Precision,
         limits: AgreementLimits,
         tolerances: Tolerances,
+        computed: bool = False,
     ) -> None:
+        """On `computed` pictures or sound a model is undecided, and any change moves it more than on real ones.
+
+        Its top choice is then not held, and a near miss of a default limit decides nothing.
+        """
         super().__init__(reference, tolerances)
+        self._lenient = set(DEFAULT_LIMITS[precision].given) - set(limits.given) if computed else set()
+        self._near_misses: list[str] = []
         self._samples = samples
         self._limits = DEFAULT_LIMITS[precision].given | limits.given
         self._by_agreement: set[str] = set()
@@ -70,7 +78,19 @@ class AgreementJudge(WideningJudge):
         if measurement.agrees:
             return Judgement(measurement, blank=not measured.scale)
         message = f"differs by {sums.error:.3g} of its size, where --max-error allows {limit:g},"
-        return Judgement(measurement, subject.fault("tolerance", message))
+        fault = subject.fault("tolerance", message)
+        if self._is_near_miss("error", sums.error):
+            self._near_misses.append(fault.message)
+            return Judgement(measurement, doubt="a computed sample misses a limit narrowly")
+        return Judgement(measurement, fault)
+
+    def _is_near_miss(self, metric: str, value: float) -> bool:
+        """KL divergence and the cosine's distance from 1 grow with the square of the error."""
+        if metric == "top1" or _option(metric) not in self._lenient:
+            return False
+        limit = self._limits[_option(metric)]
+        excess = (1 - value) / (1 - limit) if metric == "cosine" else value / limit
+        return excess <= (_NEAR_MISS if metric == "error" else _NEAR_MISS**2)
 
     def _exact(self, subject: Subject, pairs: Sequence[Pair], desired: Spooled) -> Judgement:
         self._by_agreement.add(subject.output.name)
@@ -89,9 +109,7 @@ class AgreementJudge(WideningJudge):
         agreement = tuple(
             self._held(output, route, sums.rows, metric, value)
             for (output, route, _), sums in self._pools.items()
-            for metric, value in (
-                sums.metrics() | ({"error": sums.error} if output in self._error_is_pooled else {})
-            ).items()
+            for metric, value in self._pooled_metrics(output, sums).items()
         )
         agreement += tuple(
             self._held(output, f"{route}, on the cache", sums.rows, "kl", sums.metrics()["kl"])
@@ -106,9 +124,13 @@ class AgreementJudge(WideningJudge):
         rows = dict.fromkeys(sorted(self._by_agreement), 0)
         rows |= {output: sums.rows for (output, _, _), sums in self._pools.items()}
         enough = min(rows.values()) >= FEWEST_ROWS
-        faults = [_finding(each) for each in agreement if not each.agrees and each.rows >= FEWEST_ROWS]
+        missed = [each for each in agreement if not each.agrees and each.rows >= FEWEST_ROWS]
+        faults = [_finding(each) for each in missed if not self._is_near_miss(each.metric, each.value)]
         if findings := (*outcome.findings, *faults):
             return replace(outcome, verdict="fail", reason=findings[0].message, findings=findings)
+        if near := [*self._near_misses, *(_finding(each).message for each in missed)]:
+            reason = f"{near[0]} Computed samples cannot decide so near a miss. Give real ones with --inputs."
+            return replace(outcome, verdict="inconclusive", reason=reason)
         if not enough and (outcome.verdict == "pass" or not self._samples):
             had = f"only {fewest}" if (fewest := min(rows.values())) else "none"
             reason = (
@@ -119,6 +141,12 @@ class AgreementJudge(WideningJudge):
         if outcome.verdict == "pass":
             outcome = replace(outcome, reason="On the real samples, agreement with the original is within the limits.")
         return outcome
+
+    def _pooled_metrics(self, output: str, sums: Sums) -> dict[str, float]:
+        metrics = sums.metrics() | ({"error": sums.error} if output in self._error_is_pooled else {})
+        if "kl" in metrics and "min_top1" in self._lenient:
+            del metrics["top1"]
+        return metrics
 
     def _held(self, output: str, route: str, rows: int, metric: str, value: float) -> Agreement:
         limit = self._limits[_option(metric)]
@@ -147,7 +175,7 @@ def _measurement(
 
 def _finding(agreement: Agreement) -> Finding:
     message = (
-        f"{agreement.output} has a {_WORDS[agreement.metric]} of {agreement.value:.4g} on the real samples, "
+        f"{agreement.output} has a {_WORDS[agreement.metric]} of {agreement.value:.4g} on the samples, "
         f"where --{_option(agreement.metric).replace('_', '-')} is {agreement.limit:g}."
     )
     return Finding(kind="tolerance", message=message, output=agreement.output, route=agreement.route)

@@ -80,7 +80,9 @@ class Judge:
         confirmed = self._confirmed_limits.setdefault(name, [])
         # Once the verdict is certain, measuring the noise of each grossly wrong case again only costs time.
         beyond_doubt = len(confirmed) >= _CONFIRMATIONS and error > _BEYOND_DOUBT * max(confirmed)
-        for noise in self._reference.noise_estimates(subject.case, subject.output):
+        bound = self._reference.bound_on_floor(subject.output)
+        amply_within = bound and 2 * error <= self.multiple * bound  # or a safe pass would look narrow
+        for noise in [bound] if amply_within else self._reference.noise_estimates(subject.case, subject.output):
             if error <= self.multiple * noise or beyond_doubt or not noise <= self.largest_noise:
                 break
         if not noise <= self.largest_noise:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
-from onnxproof.cases.sample_set import sample_set
+from onnxproof.cases.sample_set import is_computed, sample_set
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Precision, is_judged_by_agreement
@@ -19,6 +19,10 @@ from onnxproof.verifier.tally import Outcome
 from onnxproof.verifier.verification import Verification
 
 _BUILT_IN = "Agreement was measured on a few built-in samples. Give your own with --inputs: they say more."
+_COMPUTED = (
+    "Agreement was measured on built-in samples that are computed and show nothing that the model knows, so top "
+    "choices say little. Give real pictures or sound with --inputs."
+)
 
 
 def verify_reduced(
@@ -34,12 +38,14 @@ def verify_reduced(
     suffice = samples and (not masks or any(not case.inputs[name].all() for case in samples for name in masks))
     built_in = [] if suffice else _built_in_cases(suite)
     names = {case.name for case in (*samples, *built_in)}
-    judge = AgreementJudge(suite.reference, names, precision, options.limits, options.tolerances)
+    computed = not samples and is_computed(suite.signature)
+    judge = AgreementJudge(suite.reference, names, precision, options.limits, options.tolerances, computed)
     suite.add_suspects(candidate.graphs)  # before the copy, so that later variants get them too
     extended = copy(suite)
     extended.cases = [*suite.cases, *built_in]
     outcome = judge.conclude(Verification(extended, candidate, runs, progress, judge).run())
-    return replace(outcome, notes=(*outcome.notes, _BUILT_IN)) if built_in and not samples else outcome
+    note = _COMPUTED if computed else _BUILT_IN
+    return replace(outcome, notes=(*outcome.notes, note)) if built_in and not samples else outcome
 
 
 def _built_in_cases(suite: Suite) -> list[Case]:

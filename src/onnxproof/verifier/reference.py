@@ -55,6 +55,10 @@ class Expectations(ABC):
     def needs(self, case: Case, name: str) -> bool:
         """Whether the original's result is known to change without that input."""
 
+    def bound_on_floor(self, output: Output) -> float:
+        """No more than the floor, and quicker to have. 0 if none is known."""
+        return 0.0
+
     def accepts(self, case: Case) -> bool:
         try:
             self.result(case)
@@ -83,6 +87,7 @@ class Reference(Expectations):
         self._noise_runs: dict[tuple[str, int], Future[Spooled]] = {}
         self._noise: dict[tuple[str, int], dict[str, float]] = {}
         self._calibration: Sequence[Case] = ()
+        self._calibrates_lazily = False
         host.submit(original.stand_for, signature)
 
     def start(self, cases: Sequence[Case]) -> None:
@@ -90,10 +95,10 @@ class Reference(Expectations):
             if case.name not in self._results:
                 self._results[case.name] = self.host.submit(original.run, case, self.spool)
 
-    def calibrate_on(self, cases: Sequence[Case]) -> None:
-        self._calibration = cases
+    def calibrate_on(self, cases: Sequence[Case], lazily: bool) -> None:
+        self._calibration, self._calibrates_lazily = cases, lazily and len(cases) > _MAJORITY
         self.start(cases)
-        for case in cases[:_MAJORITY]:
+        for case in cases[:_MAJORITY] if lazily else cases:
             self._noise_runs[case.name, 0] = self.host.submit(original.run_precisely, case, self.spool)
 
     def result(self, case: Case) -> Spooled:
@@ -106,9 +111,15 @@ class Reference(Expectations):
         noises = [noise for case in self._calibration if (noise := self._measure(case, 0).get(output.name)) is not None]
         return max(median(noises) if noises else 0.0, FLOAT32_EPSILON)
 
+    def bound_on_floor(self, output: Output) -> float:
+        """A median lies between the ends of any majority, so the costliest calibration run is often not needed."""
+        if not self._calibrates_lazily:
+            return 0.0
+        noises = [self._measure(case, 0).get(output.name, inf) for case in self._calibration[:_MAJORITY]]
+        return max(min(noises), FLOAT32_EPSILON) if all(noise <= LARGEST_USEFUL_NOISE for noise in noises) else 0.0
+
     def noise_estimates(self, case: Case, output: Output) -> Iterator[float]:
         """Ever more careful estimates, which only grow. Each costs a run, so the caller stops at one that suffices."""
-        yield from self._bound_on_floor(output)
         noise = self.noise_floor(output)
         yield noise
         for attempt in range(1 + _PERTURBED_DRAWS):
@@ -124,13 +135,6 @@ class Reference(Expectations):
         return any(
             changes.get(each.name, 0) > NOISE_MULTIPLE * self.noise_floor(each) for each in self.signature.outputs
         )
-
-    def _bound_on_floor(self, output: Output) -> Iterator[float]:
-        """A median lies between the ends of any majority, so the costliest calibration run is often not needed."""
-        if len(self._calibration) > _MAJORITY:
-            noises = [self._measure(case, 0).get(output.name, inf) for case in self._calibration[:_MAJORITY]]
-            if all(noise <= LARGEST_USEFUL_NOISE for noise in noises):
-                yield max(min(noises), FLOAT32_EPSILON)
 
     def _noise_run(self, case: Case, attempt: int) -> Spooled:
         if started := self._noise_runs.pop((case.name, attempt), None):

@@ -53,7 +53,7 @@ class Suite:
         self.repeated = calibration[0]
         self.repetition = replace(self.repeated, name=probes.REPEAT, fresh=True)
         if any(options.tolerances.for_output(output.name) is None for output in self.signature.outputs):
-            reference.calibrate_on(calibration)
+            reference.calibrate_on(calibration, lazily=options.save_cases is None)  # saving needs every run
         self.cases.append(self.repetition)
         reference.start(self.cases)
 

@@ -32,17 +32,21 @@ def agreement_lines(report: Report) -> list[str]:
 def _row(variant: VariantResult) -> tuple[str, ...]:
     measurements = (each for case in variant.cases for each in case.measurements)
     worst = max(measurements, key=lambda each: (not each.agrees, each.ratio), default=None)
+    error, limit = (worst.error, worst.limit) if worst else (None, None)
+    if limit is None and (pooled := [each for each in variant.agreement if each.metric == "error"]):
+        error, limit = max((each.value, each.limit) for each in pooled)
     return (
         variant.name,
         variant.verdict,
         "task agreement" if variant.rule == "agreement" else f"{variant.precision} noise",
-        number(worst.error if worst else None),
-        number(worst.limit if worst else None),
+        number(error),
+        number(limit),
         f"{variant.bytes / 1e6:.1f} MB",
         "-" if variant.latency_ms is None else f"{variant.latency_ms:.1f} ms",
     )
 
 
 def _figure(agreement: Agreement) -> str:
-    name, side = {"top1": ("top-1", "least"), "kl": ("KL", "most")}.get(agreement.metric, (agreement.metric, "least"))
+    name = {"top1": "top-1", "kl": "KL"}.get(agreement.metric, agreement.metric)
+    side = "most" if agreement.metric in ("kl", "error") else "least"
     return f"{name} {agreement.value:.5g} (at {side} {agreement.limit:g})"

@@ -112,24 +112,25 @@ class Attempts:
             return attempt
         traced = self._trace(request)
         attempt = self._write_and_check(request, traced)
-        self._refuse_if_unrolled(attempt.outcome, traced)
         if attempt.outcome.verdict == "fail" and attempt.record.repeated:
             note = f"All layers were traced, since the graph with repeated layers failed: {attempt.outcome.reason}"
             traced = self._trace(replace(request, full_trace=True))
             attempt = _noted(self._write_and_check(request, traced), note)
+        self._refuse_if_unrolled(attempt, traced)
         if self._cache and fingerprint and attempt.outcome.verdict == "pass":
             for part, each in zip(request.parts, traced, strict=True):
                 self._cache.put(fingerprint, request, part, each)
         return attempt
 
-    def _refuse_if_unrolled(self, outcome: Outcome, traced: list[Traced]) -> None:
+    def _refuse_if_unrolled(self, attempt: Attempt, traced: list[Traced]) -> None:
         """A plain module's code is its user's own, and they get the failure with its diagnosis."""
-        checkpoint, loop = self._original.checkpoint, next((each.loop for each in traced if each.loop), None)
-        if loop and checkpoint.library != "torch" and outcome.verdict == "fail" and _depends_on_size(outcome):
-            raise _TraceError(
-                f"{checkpoint.source} loops in Python over the size of an input (at {loop}), so its graph is right "
-                "only near the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
-            )
+        checkpoint = self._original.checkpoint
+        for axis, place in (loop for each in traced for loop in each.loops.items()):
+            if checkpoint.library != "torch" and _fails_only_along(attempt, axis):
+                raise _TraceError(
+                    f"{checkpoint.source} loops in Python over {axis} (at {place}), so its graph is right only near "
+                    "the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
+                )
 
     def _from_cache(self, fingerprint: str, request: Request) -> Attempt | None:
         assert self._cache
@@ -207,3 +208,10 @@ def _depends_on_size(outcome: Outcome) -> bool:
         any(case.name == USUAL and case.status in ("agreed", "no_evidence") for case in outcome.cases)
         or outcome.findings[0].kind == "frozen_axis"
     )
+
+
+def _fails_only_along(attempt: Attempt, axis: str) -> bool:
+    outcome, signature = attempt.outcome, attempt.signature
+    sizes = [signature.sizes_of(case.shapes) for case in outcome.cases if case.status in ("differed", "crashed")]
+    usual = signature.usual_sizes.get(axis)
+    return outcome.verdict == "fail" and _depends_on_size(outcome) and all(each.get(axis) != usual for each in sizes)

@@ -98,14 +98,13 @@ def open_original(
 
 
 @contextmanager
-def explained(
-    activity: str, advice: str = "--verbose shows the whole error.", kind: type[OnnxproofError] = OnnxproofError
-) -> Iterator[None]:
+def explained(activity: str, kind: type[OnnxproofError] = OnnxproofError) -> Iterator[None]:
     """Turns what went wrong in a child into one short message."""
     try:
         yield
     except WorkError as error:
-        advice = "Use a machine with more memory." if isinstance(error, OutOfMemoryError) else advice
+        exhausted = isinstance(error, OutOfMemoryError)
+        advice = "Use a machine with more memory." if exhausted else "--verbose shows the whole error."
         explanation = kind(f"{activity} failed: {str(error).removeprefix('RuntimeError: ').rstrip('.')}. {advice}")
         explanation.add_note(error.details)
         raise explanation from None

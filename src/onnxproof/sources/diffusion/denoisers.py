@@ -12,7 +12,6 @@ from onnxproof.sources.pytorch.private_copy import private_copy
 _ADDED_CONDITIONS = ("text_embeds", "time_ids")
 _LARGEST_SIDE = 1024  # time ids are a picture's sizes and crop
 _PACKED = "packed_height_width"
-_FLUX_PROMPT = 512
 
 
 class UnetOriginal(NetworkOriginal):
@@ -58,7 +57,7 @@ class TransformerOriginal(NetworkOriginal):
         return {"out_hidden_states": self.model(**inputs, return_dict=False)[0]}
 
     def interface(self) -> tuple[list[Input], dict[str, Axis]]:
-        return self._on_tokens() if self.setting.network.class_name.startswith("Flux") else self._on_latents()
+        return self._on_tokens() if self.setting.is_flux else self._on_latents()
 
     def _on_tokens(self) -> tuple[list[Input], dict[str, Axis]]:
         """The pipeline packs each 2 x 2 latents into a token, and gives its row and column in `img_ids`."""
@@ -73,15 +72,13 @@ class TransformerOriginal(NetworkOriginal):
         ]
         if config.guidance_embeds:
             inputs.append(Input("guidance", "float32", "values", ("batch_size",), 0, 10))
-        rows, columns = (
-            setting.shapes.get(side, _LARGEST_SIDE) // (2 * setting.latent_scale) for side in ("height", "width")
-        )
+        rows, columns = (pixels // (2 * setting.latent_scale) for pixels in setting.picture_size().values())
         tokens = max(rows * columns, 1)
         heads = config.num_attention_heads
         packed = Axis("length", 24, native=tokens, landmarks=(Landmark(tokens, "limit", "sample_size"),))
         per_pair = 4 * heads * config.attention_head_dim * (config.num_layers + config.num_single_layers)
         packed = replace(packed, pair_work=per_pair, pair_bytes=4 * heads)
-        prompt = Axis("length", 19, native=setting.shapes.get("sequence_length", _FLUX_PROMPT), work_share=0.4)
+        prompt = Axis("length", 19, native=setting.t5_length, work_share=0.4)
         return inputs, setting.batch() | {_PACKED: packed, "sequence_length": prompt}
 
     def _on_latents(self) -> tuple[list[Input], dict[str, Axis]]:
@@ -96,8 +93,8 @@ class TransformerOriginal(NetworkOriginal):
             _timestep(setting, ("batch_size",)),
         ]
         prompt = _prompt_axis(setting)["sequence_length"]
-        # The pipeline puts T5's positions, 256 unless it is told otherwise, behind CLIP's.
-        joined = replace(prompt, native=setting.prompt_length + 256)
+        # The pipeline puts T5's positions behind CLIP's.
+        joined = replace(prompt, native=setting.prompt_length + setting.t5_length)
         sides = setting.sides("", side, 5 * patch, setting.latent_scale)
         return inputs, setting.batch() | sides | {"sequence_length": joined}
 

@@ -37,20 +37,34 @@ class Setting:
 
     @property
     def prompt_length(self) -> int:
-        usual = self.configs.get("text_encoder", {}).get("max_position_embeddings", 77)
-        return self.shapes.get("sequence_length", usual)
+        longest = self.configs.get("text_encoder", {}).get("max_position_embeddings")
+        asked = self.shapes.get("sequence_length", longest or 77)
+        return min(asked, longest or asked)
+
+    @property
+    def is_flux(self) -> bool:
+        return "num_single_layers" in self.configs.get("transformer", {})
+
+    @property
+    def t5_length(self) -> int:
+        """The pipelines' own defaults. In Stable Diffusion 3, --sequence_length is CLIP's."""
+        return self.shapes.get("sequence_length", 512) if self.is_flux else 256
+
+    def picture_size(self) -> dict[str, int]:
+        """In pixels: the user's, or what the pipeline makes by default."""
+        denoiser = self.configs.get("unet") or self.configs.get("transformer") or {}
+        made_for = denoiser.get("sample_size") or (128 if self.is_flux else 64)
+        pair = made_for if isinstance(made_for, list | tuple) else (made_for, made_for)
+        sides = zip(("height", "width"), pair, strict=True)
+        return {name: self.shapes.get(name, latents * self.latent_scale) for name, latents in sides}
 
     def batch(self) -> dict[str, Axis]:
         return {"batch_size": Axis("batch", self.shapes.get("batch_size", 2))}
 
     def sides(self, prefix: str, side: Axis, wider: int, scale: int) -> dict[str, Axis]:
         """Small and not square. `scale` is the pixels of the picture to one of these."""
-        denoiser = self.configs.get("unet") or self.configs.get("transformer") or {}
-        made_for = denoiser.get("sample_size") or 64
-        pair = made_for if isinstance(made_for, list | tuple) else (made_for, made_for)
         axes = {}
-        for name, size, latents in zip(("height", "width"), (side.size, wider), pair, strict=True):
-            pixels = self.shapes.get(name, latents * self.latent_scale)
+        for (name, pixels), size in zip(self.picture_size().items(), (side.size, wider), strict=True):
             native = pixels // scale
             if pixels % scale or not side.admits(native):
                 raise OnnxproofError(

@@ -32,8 +32,7 @@ class TextEncoderOriginal(NetworkOriginal):
 
     def interface(self) -> tuple[list[Input], dict[str, Axis]]:
         length = text_axis(self.model, self.model.config, _USUAL_LENGTH)
-        # T5 has no limit, and its pipelines give it 256 tokens.
-        native = self.setting.prompt_length if length.maximum else 256
+        native = self.setting.prompt_length if length.maximum else self.setting.t5_length
         tokens = Input("input_ids", "int64", "tokens", ("batch_size", "sequence_length"), vocabulary=self._vocabulary())
         return [tokens], self.setting.batch() | {"sequence_length": replace(length, native=length.nearest(native))}
 

@@ -40,7 +40,8 @@ def _is_large_and_plain(module: torch.nn.Module) -> bool:
 def _linear(layer: torch.nn.Module, input: torch.Tensor) -> torch.Tensor:
     assert isinstance(layer, torch.nn.Linear)
     weight = layer.weight
-    fits = not input.is_nested and input.shape[-1:] == weight.shape[1:] and len(weight) >= _BLOCK
+    plain = not input.is_nested and not torch.is_autocast_enabled("cpu")
+    fits = plain and input.shape[-1:] == weight.shape[1:] and len(weight) >= _BLOCK
     if not fits or input.numel() // weight.shape[1] not in _ROWS_THAT_GAIN:
         return torch.nn.Linear.forward(layer, input)
     rows = input.reshape(-1, weight.shape[1]).contiguous()

@@ -1,0 +1,64 @@
+"""The rule for quantised graphs, on outputs that are made up to lie on either side of its limits."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from onnxproof.comparison.tolerance import Tolerances
+from onnxproof.core.case import Case
+from onnxproof.core.precision import AgreementLimits
+from onnxproof.core.signature import Output, Signature
+from onnxproof.core.spool import Spooled
+from onnxproof.verifier.agreement_rule import AgreementJudge
+from onnxproof.verifier.tally import Outcome
+from onnxproof.views.variants import agreement_lines
+
+
+def judged(name, actual, desired, computed=False, **limits):
+    """`actual` and `desired` are lists of steps."""
+    actual, desired = (Spooled(tuple({name: step.astype(np.float32)} for step in each)) for each in (actual, desired))
+    reference = SimpleNamespace(signature=Signature(None, (), (Output(name),), {}), result=lambda case: desired)
+    judge = AgreementJudge(reference, {"sample"}, "int8", AgreementLimits(**limits), Tolerances(), computed)
+    fault = judge.judge(Case("sample", {}), Output(name), "model.onnx", actual).finding
+    return judge.conclude(Outcome("fail", fault.message, (fault,)) if fault else Outcome("pass", ""))
+
+
+@pytest.mark.parametrize(
+    ("factor", "options", "verdict"),
+    [
+        (1.2, {"computed": True}, "pass"),
+        (1.4, {"computed": True}, "inconclusive"),
+        (1.7, {"computed": True}, "fail"),
+        (1.4, {}, "fail"),
+        (1.4, {"computed": True, "max_error": 0.3}, "fail"),
+    ],
+)
+def test_computed_samples_do_not_decide_a_near_miss_of_a_default_limit(factor, options, verdict):
+    states = np.random.default_rng(0).normal(size=(8, 16))
+    outcome = judged("last_hidden_state", [factor * states], [states], **options)
+    assert outcome.verdict == verdict
+    assert ("--inputs" in outcome.reason) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("options", "verdict"), [({"computed": True}, "pass"), ({}, "fail"), ({"computed": True, "min_top1": 0.5}, "fail")]
+)
+def test_the_top_choice_of_an_undecided_model_counts_only_on_real_samples_or_on_request(options, verdict):
+    desired, actual = np.full((2, 8, 1000), 5.0)
+    desired[:, 0] = actual[:, 1] = 6
+    assert judged("logits", [actual], [desired], **options).verdict == verdict
+
+
+def test_a_broken_cache_is_not_hidden_by_a_long_prompt():
+    prompt, steps = np.split(np.random.default_rng(0).normal(5, 1, (1, 1008, 50)), [1000], axis=1)
+    outcome = judged("logits", [prompt, steps[..., ::-1]], [prompt, steps])
+    assert [each.route for each in outcome.findings] == ["model.onnx, on the cache"]
+
+
+def test_each_figure_is_shown_with_the_right_side_of_its_limit():
+    scores = np.random.default_rng(0).normal(size=(4, 5))
+    report = SimpleNamespace(agreement=judged("logits", [scores], [scores]).agreement, variants=())
+    assert agreement_lines(report) == [
+        "logits, 4 rows: top-1 1 (at least 0.95), KL 0 (at most 0.05), error 0 (at most 0.3)"
+    ]
