@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-browser report-picture bench-allclose bench-faults bench-precision
+.PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-docs test-browser report-picture bench-allclose bench-faults bench-precision
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
@@ -18,6 +18,9 @@ lint: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
+
+test-docs: .venv/installed-dev
+	$(BIN)/pytest -m slow tests/documentation
 
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -m browser

@@ -2,25 +2,25 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from onnxproof.cases.given import GivenInputs
-from onnxproof.comparison.tolerance import ToleranceOption, Tolerances
+from onnxproof.comparison.tolerance import ToleranceOption
 from onnxproof.compat.additions import Additions
 from onnxproof.compat.configs import ExporterConfig
 from onnxproof.compat.samples import Samples
 from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions, ModuleOptions
-from onnxproof.core.precision import AgreementLimits, Precision, plan_variants
+from onnxproof.core.precision import Precision, plan_variants
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
-from onnxproof.runtimes.choices import RunOptions
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.command import command_from_call
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.workflows.export import export_model
+from onnxproof.workflows.option_records import option_records
 from onnxproof.workflows.originals import detect_model
 from onnxproof.workflows.plain_modules import is_plain
 from onnxproof.workflows.verify import verify_model
@@ -98,32 +98,13 @@ def export(
     tolerances. A plain PyTorch module needs `inputs`, and its `dynamic_axes` may be stated, as in
     `{"x": {0: "batch_size"}}`. The other options are those of `onnxproof export`.
     """
-    command = command_from_call(export, locals())
-    hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
-    files, samples = _files_and_samples(inputs)
-    samples, module = _for_cases_or_module(model, samples, dynamic_axes)
-    additions = Additions.read(config, samples)
-    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id, module)
-    if additions.samples and not verify:
-        raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
+    arguments = dict(locals())
+    command = command_from_call(export, arguments)
+    load, check = _records(arguments)
     steps = ([each] if isinstance(each, str) else each or () for each in (dtype, quantize, optimize))
     variants = plan_variants(*steps, side_by_side=layout == "hub")
     options = ExportOptions(
         opset, dynamic_axes is not False, monolith, layout, overwrite, verify, full_trace, cache, variants
-    )
-    run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device)
-    given = GivenInputs(files, input_shapes or (), val_range or ())
-    check = CheckOptions(
-        Tolerances.parse(atol, rtol),
-        seed,
-        budget,
-        thorough,
-        run,
-        given,
-        diagnose=diagnose,
-        complete=additions.completion,
-        save_cases=None if save_cases is None else Path(save_cases),
-        limits=AgreementLimits(min_top1, min_cosine, max_kl, max_error),
     )
     paths = check_report_paths(report)
     result = export_model(model, Path(output), options, load, check, silent).model_copy(update={"command": command})
@@ -173,31 +154,24 @@ def verify(
 
     `inputs`, `dynamic_axes` and `config` are as for `export`. The other options are those of `onnxproof verify`.
     """
-    command = command_from_call(verify, locals())
-    hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
-    files, samples = _files_and_samples(inputs)
-    samples, module = _for_cases_or_module(model, samples, dynamic_axes)
-    additions = Additions.read(config, samples)
-    load = LoadOptions(hub, framework, library_name, additions.task(task), shapes or {}, pad_token_id, module)
-    run = RunOptions([runtime] if isinstance(runtime, str) else runtime, provider, device, name_map or ())
-    given = GivenInputs(files, input_shapes or (), val_range or ())
-    check = CheckOptions(
-        Tolerances.parse(atol, rtol),
-        seed,
-        budget,
-        thorough,
-        run,
-        given,
-        diagnose=diagnose,
-        complete=additions.completion,
-        save_cases=None if save_cases is None else Path(save_cases),
-        limits=AgreementLimits(min_top1, min_cosine, max_kl, max_error),
-        precision=precision,
-    )
+    arguments = dict(locals())
+    command = command_from_call(verify, arguments)
+    load, check = _records(arguments)
     paths = check_report_paths(report)
     result = verify_model(model, onnx, load, check, silent).model_copy(update={"command": command})
     write_reports(result, paths)
     return result
+
+
+def _records(arguments: Mapping[str, Any]) -> tuple[LoadOptions, CheckOptions]:
+    """With what only Python can give: samples in memory, a config and a module's axes."""
+    files, samples = _files_and_samples(arguments["inputs"])
+    samples, module = _for_cases_or_module(arguments["model"], samples, arguments["dynamic_axes"])
+    additions = Additions.read(arguments["config"], samples)
+    load, check = option_records({**arguments, "inputs": files, "task": additions.task(arguments["task"])})
+    if additions.samples and not arguments.get("verify", True):
+        raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
+    return replace(load, module=module), replace(check, complete=additions.completion)
 
 
 def _for_cases_or_module(

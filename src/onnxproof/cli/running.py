@@ -8,21 +8,17 @@ from typing import Any, NoReturn
 
 import typer
 
-from onnxproof.cases.given import GivenInputs
-from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.options import SHAPE_NAMES, LoadOptions
-from onnxproof.core.precision import AgreementLimits
 from onnxproof.core.processes.hosts import show_child_output
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import EXIT_CODES, Report
-from onnxproof.runtimes.choices import RunOptions
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.command import command_from_arguments
 from onnxproof.views.console import stdout_console
 from onnxproof.views.progress import shown_progress
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.views.terminal import print_report
+from onnxproof.workflows.option_records import option_records
 
 _PIPED_WIDTH = 160
 
@@ -31,26 +27,8 @@ def run_and_exit(
     flags: Mapping[str, Any], workflow: Callable[[LoadOptions, CheckOptions, Progress], Report]
 ) -> NoReturn:
     """`flags` are the command's arguments, by name."""
-    hub = HubOptions(
-        flags["revision"], flags["subfolder"], flags["cache_dir"], flags["token"], flags["trust_remote_code"]
-    )
     shapes = {name: flags[name] for name in SHAPE_NAMES if flags.get(name) is not None}
-    load = LoadOptions(hub, flags["framework"], flags["library_name"], flags["task"], shapes, flags["pad_token_id"])
-    run = RunOptions(flags["runtime"] or (), flags["provider"], flags["device"], flags.get("name_map") or ())
-    given = GivenInputs(flags["inputs"] or (), flags["input_shapes"] or (), flags["val_range"] or ())
-    tolerances = Tolerances.parse(flags["atol"], flags["rtol"])
-    check = CheckOptions(
-        tolerances,
-        flags["seed"],
-        flags["budget"],
-        flags["thorough"],
-        run,
-        given,
-        diagnose=not flags["no_diagnose"],
-        save_cases=flags["save_cases"],
-        precision=flags.get("precision"),
-        limits=AgreementLimits(flags["min_top1"], flags["min_cosine"], flags["max_kl"], flags["max_error"]),
-    )
+    load, check = option_records({**flags, "shapes": shapes, "diagnose": not flags["no_diagnose"]})
     report_and_exit(partial(workflow, load, check), flags["report"] or (), flags["verbose"])
 
 

@@ -16,7 +16,7 @@ from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.sources.original import complete_side_files
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.attempts import Attempt, Attempts
-from onnxproof.workflows.originals import explained, obtain, open_original
+from onnxproof.workflows.originals import OpenOriginal, explained, obtain, open_original
 from onnxproof.workflows.pipelines import Pipeline
 from onnxproof.workflows.plain_modules import is_plain, with_known_inputs, with_samples_as_cases
 from onnxproof.workflows.publishing import Destination, files_in
@@ -30,9 +30,78 @@ def export_model(
     model: object, output: Path, options: ExportOptions, load: LoadOptions, check: CheckOptions, progress: Progress
 ) -> Report:
     """Returns whatever the verdict."""
-    _refuse_contradictions(load, options)
+    _refuse_contradictions(model, options, load, check)
     require_ready(check.run)
     require_variants_possible(options, check)
+    check.given.read()
+    with Destination(output, options.overwrite) as destination:
+        destination.require_no_conflict(_graph_folder(options))
+        if check.save_cases:
+            require_replaceable(check.save_cases)
+        checkpoint = obtain(model, load, progress)
+        destination.require_room(_weights_size(checkpoint))
+        if checkpoint.library == "diffusers":
+            return Pipeline(model, checkpoint, load, check, progress).export(destination, options)
+        if checkpoint.library == "torch":  # its graph depends on constants and code that no fingerprint sees
+            options = replace(options, cache=False)
+        load = with_known_inputs(load, checkpoint, check)
+        copy_side_files(checkpoint, destination.staging)
+        destination.require_no_conflict(_graph_folder(options))
+        progress("Loading the model")
+        with open_original(model, checkpoint, load) as original:
+            if checkpoint.library == "torch":
+                check = with_samples_as_cases(check, original.description, one_shape=not options.dynamic_axes)
+            report = _staged(original, destination, options, load, check, progress)
+        return destination.publish(report)
+
+
+def _staged(
+    original: OpenOriginal,
+    destination: Destination,
+    options: ExportOptions,
+    load: LoadOptions,
+    check: CheckOptions,
+    progress: Progress,
+) -> Report:
+    """Fills the staging folder with the graphs, their variants and any failing cases."""
+    root, graph_folder = destination.staging, _graph_folder(options)
+    attempts = Attempts(original, root, root / graph_folder, options, check, progress)
+    with explained("Writing the side files"):
+        original.reference.call(complete_side_files, root)
+    destination.require_no_conflict(graph_folder)
+    attempt = attempts.best(_signature_asked(original.description.signature, load, options))
+    checker = attempts.checker
+    recorded = recorded_options(check, checker.suite)
+    # Saved cases are held to float32 limits, so they serve a variant only if it is that graph, optimised.
+    replayable = attempt.outcome.verdict == "fail" or (
+        options.layout != "hub" and all(each.precision == "fp32" for each in options.variants)
+    )
+    if options.variants:
+        float32 = checker.asked
+        attempt = Variants(checker, root, original.scratch, options, check, progress).added_to(attempt)
+        checker.asked = float32
+        destination.require_no_conflict(graph_folder)
+    moving = root, destination.folder_for(attempt.outcome.verdict)
+    checked = Checked(checker, original.checkpoint, attempt.outcome, moving)
+    if check.save_cases:
+        save_all(check.save_cases, {"": checked}, progress)
+    if attempt.outcome.verdict == "fail" and replayable:
+        attempt = _with_failing_cases(attempt, checked, root, progress)
+    fields = {"files": attempt.files, "export": attempt.record, "options": recorded}
+    return make_report(attempt.outcome, original.checkpoint, original.description.reference, **fields)
+
+
+def _graph_folder(options: ExportOptions) -> str:
+    return names.HUB_GRAPH_FOLDER if options.layout == "hub" else ""
+
+
+def _with_failing_cases(attempt: Attempt, checked: Checked, root: Path, progress: Progress) -> Attempt:
+    if trouble := save_failing(checked, root, progress):
+        return replace(attempt, outcome=replace(attempt.outcome, notes=(*attempt.outcome.notes, trouble)))
+    return replace(attempt, files=(*attempt.files, *file_records(root, files_in(root / FAILING_CASES))))
+
+
+def _refuse_contradictions(model: object, options: ExportOptions, load: LoadOptions, check: CheckOptions) -> None:
     needs_files = check.given.files and is_plain(model)  # as its samples
     if check.given and not options.verify and not needs_files:
         raise OnnxproofError(
@@ -43,66 +112,6 @@ def export_model(
         raise OnnxproofError(
             "--save-cases saves the cases of the verification, which --no-verify turns off. Drop either."
         )
-    check.given.read()
-    graph_folder = names.HUB_GRAPH_FOLDER if options.layout == "hub" else ""
-    with Destination(output, options.overwrite) as destination:
-        destination.require_no_conflict(graph_folder)
-        if check.save_cases:
-            require_replaceable(check.save_cases)
-        checkpoint = obtain(model, load, progress)
-        destination.require_room(_weights_size(checkpoint))
-        if checkpoint.library == "diffusers":
-            if options.variants:
-                raise OnnxproofError(
-                    f"{checkpoint.source} is a pipeline, which is exported in float32 only. "
-                    "Drop --dtype, --quantize and --optimize."
-                )
-            return Pipeline(model, checkpoint, load, check, progress).export(destination, options)
-        if checkpoint.library == "torch":  # its graph depends on constants and code that no fingerprint sees
-            options = replace(options, cache=False)
-        load = with_known_inputs(load, checkpoint, check)
-        copy_side_files(checkpoint, destination.staging)
-        destination.require_no_conflict(graph_folder)
-        progress("Loading the model")
-        with open_original(model, checkpoint, load) as original:
-            if checkpoint.library == "torch":
-                check = with_samples_as_cases(check, original.description, one_shape=not options.dynamic_axes)
-            attempts = Attempts(
-                original, destination.staging, destination.staging / graph_folder, options, check, progress
-            )
-            with explained("Writing the side files"):
-                original.reference.call(complete_side_files, destination.staging)
-            destination.require_no_conflict(graph_folder)
-            attempt = attempts.best(_signature_asked(original.description.signature, load, options))
-            recorded = recorded_options(check, attempts.checker.suite)
-            # Saved cases are held to float32 limits, so they serve a variant only if it is that graph, optimised.
-            replayable = attempt.outcome.verdict == "fail" or (
-                options.layout != "hub" and all(each.precision == "fp32" for each in options.variants)
-            )
-            if options.variants:
-                float32 = attempts.checker.asked
-                variants = Variants(attempts.checker, destination.staging, original.scratch, options, check, progress)
-                attempt = variants.added_to(attempt)
-                attempts.checker.asked = float32
-                destination.require_no_conflict(graph_folder)
-            moving = destination.staging, destination.folder_for(attempt.outcome.verdict)
-            checked = Checked(attempts.checker, checkpoint, attempt.outcome, moving)
-            if check.save_cases:
-                save_all(check.save_cases, {"": checked}, progress)
-            if attempt.outcome.verdict == "fail" and replayable:
-                attempt = _with_failing_cases(attempt, checked, destination.staging, progress)
-        reference = original.description.reference
-        fields = {"files": attempt.files, "export": attempt.record, "options": recorded}
-        return destination.publish(make_report(attempt.outcome, checkpoint, reference, **fields))
-
-
-def _with_failing_cases(attempt: Attempt, checked: Checked, root: Path, progress: Progress) -> Attempt:
-    if trouble := save_failing(checked, root, progress):
-        return replace(attempt, outcome=replace(attempt.outcome, notes=(*attempt.outcome.notes, trouble)))
-    return replace(attempt, files=(*attempt.files, *file_records(root, files_in(root / FAILING_CASES))))
-
-
-def _refuse_contradictions(load: LoadOptions, options: ExportOptions) -> None:
     if str(load.task).endswith(WITH_PAST) and (options.monolith or not options.dynamic_axes):
         flag = "--monolith" if options.monolith else "--no-dynamic-axes"
         raise OnnxproofError(

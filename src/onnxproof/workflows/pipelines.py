@@ -46,6 +46,11 @@ class Pipeline:
         _refuse_unsuited_options(checkpoint, load, check, self._networks)
 
     def export(self, destination: Destination, options: ExportOptions) -> Report:
+        if options.variants:
+            raise OnnxproofError(
+                f"{self._checkpoint.source} is a pipeline, which is exported in float32 only. "
+                "Drop --dtype, --quantize and --optimize."
+            )
         if options.monolith or options.layout != "optimum":
             flag = "--monolith" if options.monolith else f"--layout {options.layout}"
             raise OnnxproofError(f"A pipeline has one layout, with a folder for each network. Drop {flag}.")

@@ -38,7 +38,7 @@ class Setting:
     @property
     def prompt_length(self) -> int:
         longest = self.configs.get("text_encoder", {}).get("max_position_embeddings")
-        asked = self.shapes.get("sequence_length", longest or 77)
+        asked = ({} if self.is_flux else self.shapes).get("sequence_length", longest or 77)  # there it is T5's
         return min(asked, longest or asked)
 
     @property
