@@ -75,7 +75,7 @@ def test_the_wheel_is_what_runs(run, installed):
     assert Path(location.strip()).is_relative_to(installed)
 
 
-@pytest.mark.parametrize("page", filter(commands_in, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands_in, PAGES)), ids=lambda page: page.name)
 def test_the_commands_of_a_page_run_in_order(page, run, installed):
     for command in commands_in(page):
         code, text = next((OTHER_ENDS[word] for word in command if word in OTHER_ENDS), (0, ""))

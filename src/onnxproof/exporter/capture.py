@@ -1,6 +1,7 @@
 """Captures a unit with torch.export."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,7 +44,8 @@ class _Wrapper(torch.nn.Module):
     def __init__(self, root: torch.nn.Module, unit: Unit, seen: _Seen) -> None:
         super().__init__()
         self.add_module(ROOT, root)
-        self._unit, self._seen = unit, lambda: seen  # the tracer undoes changes to attributes
+        self._unit = unit
+        self._seen: Callable[[], _Seen] = lambda: seen  # the tracer undoes changes to attributes
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         inputs = dict(zip(self._unit.examples, tensors, strict=True))

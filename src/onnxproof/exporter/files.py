@@ -18,7 +18,7 @@ def files_of(traced: Traced, part: Part) -> dict[str, list[Piece]]:
         first, later = decoder_forms.first_step(model), decoder_forms.later_steps(model)
         merged = decoder_forms.merged(model, first, later)
         files = {names.DECODER_FILE: first, names.DECODER_WITH_PAST_FILE: later, names.MERGED_DECODER_FILE: merged}
-    pieces = {}
+    pieces: dict[str, list[Piece]] = {}
     for name, form in files.items():
         _make_node_names_unique(form.graph)
         pieces |= lay_out(form, name)
