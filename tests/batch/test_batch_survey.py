@@ -82,3 +82,11 @@ def test_a_hub_adapter_is_sized_by_its_base_and_changes_with_it(tmp_path, monkey
         found.append(surveyed(tmp_path, "export = [{model = 'team/lora', cache_dir = 'cache'}]"))
     assert len({each.fingerprint for each in found} - {None}) == 2
     assert found[0].memory == 10**9 + 12 * len(SAFETENSORS)
+
+
+def test_a_variant_changes_with_the_other_graphs_of_its_set(tmp_path):
+    for name in ("decoder_model_merged_quantized", "encoder_model_quantized"):
+        save_operator(save_zoo(tmp_path) / f"{name}.onnx")
+    first = surveyed(tmp_path, pair("decoder_model_merged_quantized"))
+    save_operator(tmp_path / "encoder_model_quantized.onnx", "Neg")
+    assert surveyed(tmp_path, pair("decoder_model_merged_quantized")).fingerprint not in (first.fingerprint, None)

@@ -169,6 +169,7 @@ def test_a_training_run_means_its_latest_checkpoint_until_it_has_a_final_model(t
     for step in (500, 1000):
         write(tmp_path / f"checkpoint-{step}", PLAIN | stubs("optimizer.pt", "training_args.bin"))
     write(tmp_path / "checkpoint-1500", CONFIG)
+    write(tmp_path, CONFIG | stubs("model.onnx"))  # an earlier export must not become its own original
     assert detect_checkpoint(tmp_path, HUB).folder == tmp_path / "checkpoint-1000"
     assert detect_checkpoint(write(tmp_path, PLAIN), HUB).folder == tmp_path
 

@@ -42,9 +42,10 @@ def test_computed_samples_do_not_decide_a_near_miss_of_a_default_limit(factor, o
 
 
 @pytest.mark.parametrize(
-    ("options", "verdict"), [({"computed": True}, "pass"), ({}, "fail"), ({"computed": True, "min_top1": 0.5}, "fail")]
+    ("options", "verdict"),
+    [({"computed": True}, "inconclusive"), ({}, "fail"), ({"computed": True, "min_top1": 0.5}, "fail")],
 )
-def test_the_top_choice_of_an_undecided_model_counts_only_on_real_samples_or_on_request(options, verdict):
+def test_the_top_choice_of_an_undecided_model_fails_only_on_real_samples_or_on_request(options, verdict):
     desired, actual = np.full((2, 8, 1000), 5.0)
     desired[:, 0] = actual[:, 1] = 6
     assert judged("logits", [actual], [desired], **options).verdict == verdict
@@ -54,6 +55,11 @@ def test_a_broken_cache_is_not_hidden_by_a_long_prompt():
     prompt, steps = np.split(np.random.default_rng(0).normal(5, 1, (1, 1008, 50)), [1000], axis=1)
     outcome = judged("logits", [prompt, steps[..., ::-1]], [prompt, steps])
     assert [each.route for each in outcome.findings] == ["model.onnx, on the cache"]
+
+
+def test_a_miss_on_too_few_cached_steps_is_no_pass():
+    prompt, steps = np.split(np.random.default_rng(0).normal(5, 1, (1, 1002, 50)), [1000], axis=1)
+    assert judged("logits", [prompt, steps[..., ::-1]], [prompt, steps]).verdict == "inconclusive"
 
 
 def test_each_figure_is_shown_with_the_right_side_of_its_limit():

@@ -137,3 +137,16 @@ def test_a_missing_package_is_not_replaced_by_transformers(saved, tmp_path, monk
 
     with pytest.raises(OnnxproofError, match=r"pip install 'onnxproof\[sentence-transformers\]'"):
         onnxproof.export(saved, tmp_path / "out")
+
+
+def test_the_weights_file_that_is_named_is_the_one_that_is_loaded(saved, tmp_path):
+    import torch
+    from safetensors.torch import load_file
+
+    folder = shutil.copytree(saved, tmp_path / "both")
+    doubled = {name: 2 * tensor for name, tensor in load_file(folder / "model.safetensors").items()}
+    torch.save(doubled, folder / "pytorch_model.bin")
+
+    network = opened(folder / "pytorch_model.bin", tmp_path).module[0].auto_model
+
+    assert torch.equal(network.embeddings.word_embeddings.weight, doubled["embeddings.word_embeddings.weight"])

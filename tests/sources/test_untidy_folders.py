@@ -5,7 +5,9 @@ import os
 import shutil
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from detection.checkpoint_folders import LFS_POINTER
 from support.library_models import opened
 
@@ -13,6 +15,7 @@ import onnxproof
 from onnxproof import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
+from onnxproof.sources.widened_weights import size_in_float32
 from onnxproof.workflows.originals import obtain
 from onnxproof.workflows.side_files import copy_side_files
 
@@ -158,6 +161,12 @@ def test_a_mistyped_path_or_task_suggests_the_nearest(folder, tmp_path, no_slow_
         onnxproof.export(tmp_path / "mon modele", tmp_path / "out")
     with pytest.raises(OnnxproofError, match=r"Did you mean '?question-answering"):
         onnxproof.export(folder, tmp_path / "out", task="question-answerin")
+
+
+def test_half_weights_need_twice_their_room(tmp_path):
+    path = tmp_path / WEIGHTS
+    safetensors.numpy.save_file({"half": np.zeros(1000, np.float16), "whole": np.zeros(10, np.float32)}, path)
+    assert size_in_float32(path) == path.stat().st_size + 2000
 
 
 def test_a_full_disk_is_refused_before_slow_work(folder, tmp_path, monkeypatch, no_slow_work):

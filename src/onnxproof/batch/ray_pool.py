@@ -41,7 +41,8 @@ class RayPool:
         waiting = deque(sorted(tasks, key=lambda task: -task.survey.memory))
         running: dict[Any, Task] = {}
         # A request that no node can meet would wait for ever.
-        most = max(int(node["Resources"].get("memory", 0)) for node in ray.nodes() if node["Alive"])
+        workers = (node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
+        most = max((int(resources.get("memory", 0)) for resources in workers), default=0)
         remote = ray.remote(run_task)
         try:
             while waiting or running:

@@ -15,15 +15,16 @@ from onnxproof.batch.job import Job
 from onnxproof.batch.stamps import Stamp, stamp
 from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.graph_names import GRAPH_FILES
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import base_of
 from onnxproof.detection.graph_source import list_hub_graphs
 from onnxproof.detection.listing import joined
-from onnxproof.detection.local import list_local, walk
+from onnxproof.detection.local import MAX_DEPTH, list_local, walk
 from onnxproof.detection.side_files import side_file_names
+from onnxproof.runtimes.layout import find_layout
 
 _GB = 10**9
+_DEEPEST_SAMPLE = 32  # links may form a loop
 # The original, the graph and the runtime each hold the weights, which double if they are stored in 16 bits.
 _MEMORY_FOR_LIBRARIES, _COPIES_OF_WEIGHTS = _GB, 6
 _PACKAGES = (
@@ -90,7 +91,7 @@ def _find(job: Job, sources: _Sources, output: Path) -> None:
         else:
             sources.files += _model_files(_expanded(onnx), output)
     for path in map(_expanded, job.paths):
-        sources.files += _files_under(path, output) if path.is_dir() else [path]
+        sources.files += _files_under(path, output, _DEEPEST_SAMPLE) if path.is_dir() else [path]
 
 
 def _add_checkpoint(checkpoint: Checkpoint, hub: HubOptions, sources: _Sources, output: Path) -> None:
@@ -110,7 +111,7 @@ def _model_files(path: Path, output: Path) -> list[Path]:
         files = list(_files_under(path, output))
         return [each for file in files for each in _with_data(file)]
     listing = list_local(path, "")
-    companions = [path.with_name(name) for name in GRAPH_FILES] if path.name in GRAPH_FILES else []
+    companions = find_layout(path, with_companions=True).paths if path.suffix.lower() == ".onnx" else []
     beside = [*side_file_names(listing), *(name for name in listing.files if name.endswith(".py"))]
     graphs = [each for graph in (path, *companions) if graph.is_file() for each in _with_data(graph)]
     return graphs + [listing.path_of(name) for name in beside]
@@ -127,10 +128,10 @@ def _with_data(file: Path) -> list[Path]:
         return [file]
 
 
-def _files_under(folder: Path, output: Path) -> Iterator[Path]:
+def _files_under(folder: Path, output: Path, depth: int = MAX_DEPTH) -> Iterator[Path]:
     """OUTPUT may lie inside a model's folder, and is no part of the model."""
     root, written = folder.resolve(), output.resolve()
-    for name in walk(folder):
+    for name in walk(folder, depth):
         if root.is_relative_to(written) or not (root / name).is_relative_to(written):
             yield folder / name
 

@@ -30,7 +30,7 @@ def list_local(path: Path, subfolder: str) -> Listing:
     return Listing(str(folder), walk(folder), folder.joinpath, (Evidence("source", reason),), folder=folder)
 
 
-def walk(folder: Path) -> tuple[str, ...]:
+def walk(folder: Path, depth: int = MAX_DEPTH) -> tuple[str, ...]:
     files: list[str] = []
     pending = deque([""])
     while pending and len(files) < MAX_FILES:
@@ -43,7 +43,7 @@ def walk(folder: Path) -> tuple[str, ...]:
                 raise OnnxproofError(f"Cannot read the folder {folder}: {error.strerror}.") from error
             continue
         files += [name for name, is_folder in found if not is_folder]
-        pending += sorted(name for name, is_folder in found if is_folder and name.count("/") < MAX_DEPTH)
+        pending += sorted(name for name, is_folder in found if is_folder and name.count("/") < depth)
     return tuple(sorted(files))
 
 
@@ -98,7 +98,7 @@ def _list_beside(file: Path) -> Listing:
 
 def _latest_training_checkpoint(folder: Path) -> Path | None:
     names = entry_names(folder)
-    if holds_checkpoint(names) or any(name.endswith(".onnx") for name in names):
+    if holds_checkpoint(names):
         return None
     steps = {int(match[1]): folder / name for name in names if (match := re.fullmatch(r"checkpoint-(\d+)", name))}
     saved = [step for step, path in steps.items() if holds_checkpoint(entry_names(path))]

@@ -31,6 +31,16 @@ def worth_widening(files: list[Path], scratch: Path) -> bool:
     return not kinds.isdisjoint(_HALVES) and kinds <= {*_HALVES, "F32", "I64", "BOOL"}
 
 
+def size_in_float32(file: Path) -> int:
+    """Only safetensors say cheaply which weights are halves. Any other file counts as it is."""
+    if file.suffix != ".safetensors":
+        return file.stat().st_size
+    with file.open("rb") as opened:
+        tensors = [entry for name, entry in _header(opened).items() if name != _METADATA]
+    halves = (entry["data_offsets"] for entry in tensors if entry.get("dtype") in _HALVES)
+    return file.stat().st_size + sum(end - start for start, end in halves)
+
+
 def widen(source: Path, target: Path) -> None:
     with source.open("rb") as old, target.open("wb") as new, ThreadPoolExecutor(1) as writer:
         header = _header(old)

@@ -37,7 +37,7 @@ def in_int8(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
 def _with_int8_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
     """Convolutions keep computing in float32, from kernels that are stored with a scale for each channel."""
     graph = model.graph
-    kernels = {node.input[1] for node in graph.node if node.op_type == "Conv"}
+    kernels = {node.input[1] for node in graph.node if node.op_type in ("Conv", "FusedConv")}
     floats = (each for each in graph.initializer if each.name in kernels and each.data_type == each.FLOAT)
     for tensor in [each for each in floats if each.dims[1] > _FEW_CHANNELS]:
         name, values = tensor.name, onnx.numpy_helper.to_array(tensor)

@@ -47,7 +47,7 @@ class AgreementJudge(WideningJudge):
     ) -> None:
         """On `computed` pictures or sound a model is undecided, and any change moves it more than on real ones.
 
-        Its top choice is then not held, and a near miss of a default limit decides nothing.
+        A near miss of a default limit then decides nothing, nor does another top choice.
         """
         super().__init__(reference, tolerances)
         self._lenient = set(DEFAULT_LIMITS[precision].given) - set(limits.given) if computed else set()
@@ -86,8 +86,10 @@ class AgreementJudge(WideningJudge):
 
     def _is_near_miss(self, metric: str, value: float) -> bool:
         """KL divergence and the cosine's distance from 1 grow with the square of the error."""
-        if metric == "top1" or _option(metric) not in self._lenient:
+        if _option(metric) not in self._lenient:
             return False
+        if metric == "top1":
+            return True
         limit = self._limits[_option(metric)]
         excess = (1 - value) / (1 - limit) if metric == "cosine" else value / limit
         return excess <= (_NEAR_MISS if metric == "error" else _NEAR_MISS**2)
@@ -123,30 +125,28 @@ class AgreementJudge(WideningJudge):
         outcome = replace(outcome, untested=(*outcome.untested, Untested(what="values on generated cases", why=why)))
         rows = dict.fromkeys(sorted(self._by_agreement), 0)
         rows |= {output: sums.rows for (output, _, _), sums in self._pools.items()}
-        enough = min(rows.values()) >= FEWEST_ROWS
         missed = [each for each in agreement if not each.agrees and each.rows >= FEWEST_ROWS]
         faults = [_finding(each) for each in missed if not self._is_near_miss(each.metric, each.value)]
         if findings := (*outcome.findings, *faults):
             return replace(outcome, verdict="fail", reason=findings[0].message, findings=findings)
         if near := [*self._near_misses, *(_finding(each).message for each in missed)]:
-            reason = f"{near[0]} Computed samples cannot decide so near a miss. Give real ones with --inputs."
+            reason = f"{near[0]} The samples are computed, and cannot decide this. Give real ones with --inputs."
             return replace(outcome, verdict="inconclusive", reason=reason)
-        if not enough and (outcome.verdict == "pass" or not self._samples):
-            had = f"only {fewest}" if (fewest := min(rows.values())) else "none"
+        # A miss on too few rows is no finding, and no pass either.
+        fewest = min([*rows.values(), *(each.rows for each in agreement if not each.agrees)])
+        if fewest < FEWEST_ROWS and (outcome.verdict == "pass" or not self._samples):
+            had = f"only {fewest}" if fewest else "none"
             reason = (
                 f"A quantised or approximate graph is judged on real samples, at least {FEWEST_ROWS}, "
                 f"and there were {had}. Give some with --inputs."
             )
             return replace(outcome, verdict="inconclusive", reason=reason)
         if outcome.verdict == "pass":
-            outcome = replace(outcome, reason="On the real samples, agreement with the original is within the limits.")
+            outcome = replace(outcome, reason="On the samples, agreement with the original is within the limits.")
         return outcome
 
     def _pooled_metrics(self, output: str, sums: Sums) -> dict[str, float]:
-        metrics = sums.metrics() | ({"error": sums.error} if output in self._error_is_pooled else {})
-        if "kl" in metrics and "min_top1" in self._lenient:
-            del metrics["top1"]
-        return metrics
+        return sums.metrics() | ({"error": sums.error} if output in self._error_is_pooled else {})
 
     def _held(self, output: str, route: str, rows: int, metric: str, value: float) -> Agreement:
         limit = self._limits[_option(metric)]

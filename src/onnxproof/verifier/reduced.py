@@ -9,8 +9,9 @@ from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Precision, is_judged_by_agreement
 from onnxproof.core.progress import Progress
+from onnxproof.core.signature import Signature
 from onnxproof.runtimes.candidate import Candidate
-from onnxproof.verifier.agreement_rule import AgreementJudge
+from onnxproof.verifier.agreement_rule import FEWEST_ROWS, AgreementJudge
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.given_cases import GivenCases
 from onnxproof.verifier.half_rule import HalfJudge
@@ -19,10 +20,7 @@ from onnxproof.verifier.tally import Outcome
 from onnxproof.verifier.verification import Verification
 
 _BUILT_IN = "Agreement was measured on a few built-in samples. Give your own with --inputs: they say more."
-_COMPUTED = (
-    "Agreement was measured on built-in samples that are computed and show nothing that the model knows, so top "
-    "choices say little. Give real pictures or sound with --inputs."
-)
+_COMPUTED = "Agreement was measured on computed samples. Give real pictures or sound with --inputs: they say more."
 
 
 def verify_reduced(
@@ -33,10 +31,7 @@ def verify_reduced(
         half = HalfJudge(suite.reference, suite.calibration, precision, options.tolerances)
         return Verification(suite, candidate, runs, progress, half).run()
     samples = [case for case in suite.cases if case.real and case.name in suite.required]
-    masks = [spec.name for spec in suite.signature.inputs if spec.role == "mask"]
-    # Without a padded row, a graph that ignores its mask would agree.
-    suffice = samples and (not masks or any(not case.inputs[name].all() for case in samples for name in masks))
-    built_in = [] if suffice else _built_in_cases(suite)
+    built_in = [] if samples and _suffice(samples, suite.signature) else _built_in_cases(suite)
     names = {case.name for case in (*samples, *built_in)}
     computed = not samples and is_computed(suite.signature)
     judge = AgreementJudge(suite.reference, names, precision, options.limits, options.tolerances, computed)
@@ -46,6 +41,15 @@ def verify_reduced(
     outcome = judge.conclude(Verification(extended, candidate, runs, progress, judge).run())
     note = _COMPUTED if computed else _BUILT_IN
     return replace(outcome, notes=(*outcome.notes, note)) if built_in and not samples else outcome
+
+
+def _suffice(samples: Sequence[Case], signature: Signature) -> bool:
+    """Texts are added until a lost mask and a broken cache would show. Computed samples would only raise alarms."""
+    masks = [spec.name for spec in signature.inputs if spec.role == "mask"]
+    padded = not masks or any(not case.inputs[name].all() for case in samples for name in masks)
+    cached = signature.decoding if signature.decoding and signature.decoding.cached else None
+    stepped = not cached or sum(len(c.inputs[cached.tokens]) * sum(c.steps[1:]) for c in samples) >= FEWEST_ROWS
+    return (padded and stepped) or is_computed(signature)
 
 
 def _built_in_cases(suite: Suite) -> list[Case]:

@@ -1,5 +1,6 @@
 """Makes graphs by the quickest route that verifies: from the cache, with repeated layers, or traced in full."""
 
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -125,12 +126,13 @@ class Attempts:
     def _refuse_if_unrolled(self, attempt: Attempt, traced: list[Traced]) -> None:
         """A plain module's code is its user's own, and they get the failure with its diagnosis."""
         checkpoint = self._original.checkpoint
-        for axis, place in (loop for each in traced for loop in each.loops.items()):
-            if checkpoint.library != "torch" and _fails_only_along(attempt, axis):
-                raise _TraceError(
-                    f"{checkpoint.source} loops in Python over {axis} (at {place}), so its graph is right only near "
-                    "the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
-                )
+        loops = {axis: place for each in traced for axis, place in each.loops.items()}
+        if loops and checkpoint.library != "torch" and _fails_only_along(attempt, loops):
+            axis, place = next(iter(loops.items()))
+            raise _TraceError(
+                f"{checkpoint.source} loops in Python over {axis} (at {place}), so its graph is right only near "
+                "the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
+            )
 
     def _from_cache(self, fingerprint: str, request: Request) -> Attempt | None:
         assert self._cache
@@ -210,8 +212,12 @@ def _depends_on_size(outcome: Outcome) -> bool:
     )
 
 
-def _fails_only_along(attempt: Attempt, axis: str) -> bool:
-    outcome, signature = attempt.outcome, attempt.signature
-    sizes = [signature.sizes_of(case.shapes) for case in outcome.cases if case.status in ("differed", "crashed")]
-    usual = signature.usual_sizes.get(axis)
-    return outcome.verdict == "fail" and _depends_on_size(outcome) and all(each.get(axis) != usual for each in sizes)
+def _fails_only_along(attempt: Attempt, axes: Collection[str]) -> bool:
+    outcome, signature, usual = attempt.outcome, attempt.signature, attempt.signature.usual_sizes
+    if outcome.verdict != "fail" or not _depends_on_size(outcome):
+        return False
+    frozen = [each.message.split() for each in outcome.findings if each.kind == "frozen_axis"]
+    failed = [signature.sizes_of(case.shapes) for case in outcome.cases if case.status in ("differed", "crashed")]
+    return all(any(axis in words for axis in axes) for words in frozen) and all(
+        any(sizes.get(axis) != usual.get(axis) for axis in axes) for sizes in failed
+    )

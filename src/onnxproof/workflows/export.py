@@ -1,6 +1,7 @@
 """Export: detect, load, trace beside the reference, write, verify, and publish."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onnxproof.core import graph_names as names
@@ -14,10 +15,11 @@ from onnxproof.core.tasks import WITH_PAST
 from onnxproof.runtimes.readiness import require_ready
 from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.sources.original import complete_side_files
+from onnxproof.sources.widened_weights import size_in_float32
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.attempts import Attempt, Attempts
 from onnxproof.workflows.originals import OpenOriginal, explained, obtain, open_original
-from onnxproof.workflows.pipelines import Pipeline
+from onnxproof.workflows.pipelines import Pipeline, require_suited_layout
 from onnxproof.workflows.plain_modules import is_plain, with_known_inputs, with_samples_as_cases
 from onnxproof.workflows.publishing import Destination, files_in
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
@@ -38,7 +40,7 @@ def export_model(
         destination.require_no_conflict(_graph_folder(options))
         if check.save_cases:
             require_replaceable(check.save_cases)
-        checkpoint = obtain(model, load, progress)
+        checkpoint = obtain(model, load, progress, require=partial(require_suited_layout, options))
         destination.require_room(_weights_size(checkpoint))
         if checkpoint.library == "diffusers":
             return Pipeline(model, checkpoint, load, check, progress).export(destination, options)
@@ -121,7 +123,7 @@ def _refuse_contradictions(model: object, options: ExportOptions, load: LoadOpti
 
 def _weights_size(checkpoint: Checkpoint) -> int:
     checkpoint = checkpoint.base or checkpoint
-    return sum((checkpoint.folder / name).stat().st_size for name in checkpoint.weights) if checkpoint.folder else 0
+    return sum(size_in_float32(checkpoint.folder / name) for name in checkpoint.weights) if checkpoint.folder else 0
 
 
 def _signature_asked(signature: Signature, load: LoadOptions, options: ExportOptions) -> Signature:

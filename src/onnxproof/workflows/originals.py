@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -30,9 +30,17 @@ def detect_model(model: object, options: LoadOptions) -> Checkpoint:
     )
 
 
-def obtain(model: object, options: LoadOptions, progress: Progress, *, onnx_too: bool = False) -> Checkpoint:
-    """Detected, on this machine, and checked."""
+def obtain(
+    model: object,
+    options: LoadOptions,
+    progress: Progress,
+    *,
+    onnx_too: bool = False,
+    require: Callable[[Checkpoint], None] = lambda checkpoint: None,
+) -> Checkpoint:
+    """Detected, on this machine, and checked. `require` may refuse it before the download."""
     checkpoint = detect_model(model, options)
+    require(checkpoint)
     if not (onnx_too and checkpoint.framework == "onnx"):
         require_loadable(checkpoint)
     return fetch(checkpoint, options.hub, progress)

@@ -34,6 +34,19 @@ from onnxproof.workflows.reporting import file_records, make_report, recorded_op
 _NO_SAFETY_CHECKER = Untested(what=SAFETY_CHECKER, why="it is not exported, so nothing filters the pictures")
 
 
+def require_suited_layout(options: ExportOptions, checkpoint: Checkpoint) -> None:
+    if checkpoint.library != "diffusers":
+        return
+    if options.variants:
+        raise OnnxproofError(
+            f"{checkpoint.source} is a pipeline, which is exported in float32 only. "
+            "Drop --dtype, --quantize and --optimize."
+        )
+    if options.monolith or options.layout != "optimum":
+        flag = "--monolith" if options.monolith else f"--layout {options.layout}"
+        raise OnnxproofError(f"A pipeline has one layout, with a folder for each network. Drop {flag}.")
+
+
 class Pipeline:
     def __init__(
         self, model: object, checkpoint: Checkpoint, load: LoadOptions, check: CheckOptions, progress: Progress
@@ -46,14 +59,6 @@ class Pipeline:
         _refuse_unsuited_options(checkpoint, load, check, self._networks)
 
     def export(self, destination: Destination, options: ExportOptions) -> Report:
-        if options.variants:
-            raise OnnxproofError(
-                f"{self._checkpoint.source} is a pipeline, which is exported in float32 only. "
-                "Drop --dtype, --quantize and --optimize."
-            )
-        if options.monolith or options.layout != "optimum":
-            flag = "--monolith" if options.monolith else f"--layout {options.layout}"
-            raise OnnxproofError(f"A pipeline has one layout, with a folder for each network. Drop {flag}.")
         staging = destination.staging
         write_side_files(self._model, self._checkpoint, self._networks, staging)
         for network in self._networks:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from math import prod
 
 from onnxproof.core.signature import Axis, Input, Landmark
 from onnxproof.sources.diffusion.network import LATENT_REACH, NetworkOriginal, Setting
@@ -72,8 +73,8 @@ class TransformerOriginal(NetworkOriginal):
         ]
         if config.guidance_embeds:
             inputs.append(Input("guidance", "float32", "values", ("batch_size",), 0, 10))
-        rows, columns = (pixels // (2 * setting.latent_scale) for pixels in setting.picture_size().values())
-        tokens = max(rows * columns, 1)
+        sides = setting.sides("", Axis("side", 2), 2, 2 * setting.latent_scale)
+        tokens = prod(side.native or 1 for side in sides.values())
         heads = config.num_attention_heads
         packed = Axis("length", 24, native=tokens, landmarks=(Landmark(tokens, "limit", "sample_size"),))
         per_pair = 4 * heads * config.attention_head_dim * (config.num_layers + config.num_single_layers)

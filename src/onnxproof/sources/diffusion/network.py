@@ -39,7 +39,8 @@ class Setting:
     def prompt_length(self) -> int:
         longest = self.configs.get("text_encoder", {}).get("max_position_embeddings")
         asked = ({} if self.is_flux else self.shapes).get("sequence_length", longest or 77)  # there it is T5's
-        return min(asked, longest or asked)
+        # A UNet may be given several prompts joined. A transformer's input is CLIP's and T5's.
+        return min(asked, longest or asked) if "transformer" in self.configs else asked
 
     @property
     def is_flux(self) -> bool:

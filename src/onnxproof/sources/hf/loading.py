@@ -50,7 +50,7 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
             raise MissingExtraError.of("timm", f"The backbone of {checkpoint.source}") from error
         raise OnnxproofError(
             f"transformers {transformers.__version__} cannot load {checkpoint.source}: {first_line(error)} "
-            "Check that its config.json matches its weights; --verbose shows the whole error."
+            f"Check that {checkpoint.weights[0]} is whole and matches config.json; --verbose shows the whole error."
         ) from error
     missing = {*outcome["missing_keys"], *(entry[0] for entry in outcome["mismatched_keys"])}
     processors = Processors(folder, trust)

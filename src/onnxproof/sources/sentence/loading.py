@@ -55,7 +55,7 @@ def load_model(checkpoint: Checkpoint, folder: Path, trust_remote_code: bool, **
             device="cpu",
             local_files_only=True,
             trust_remote_code=trust_remote_code,
-            model_kwargs={"dtype": torch.float32, "variant": checkpoint.variant, "weights_only": True} | model_kwargs,
+            model_kwargs={"dtype": torch.float32} | _choice_of_weights(checkpoint) | model_kwargs,
         ).eval()
     except MemoryError:
         raise
@@ -65,6 +65,12 @@ def load_model(checkpoint: Checkpoint, folder: Path, trust_remote_code: bool, **
             f"{first_line(error)} Check that its tokenizer and every folder in modules.json are there, "
             "and that the configs match the weights; --verbose shows the whole error."
         ) from error
+
+
+def _choice_of_weights(checkpoint: Checkpoint) -> dict[str, object]:
+    """transformers takes safetensors if there are any, even where the user named the other file."""
+    is_pickle = any(name.endswith(".bin") for name in (checkpoint.base or checkpoint).weights[:1])
+    return {"variant": checkpoint.variant, "weights_only": True} | ({"use_safetensors": False} if is_pickle else {})
 
 
 def _class_name(checkpoint: Checkpoint) -> str:
@@ -96,9 +102,8 @@ def _missing_weights(model: Any, checkpoint: Checkpoint, folder: Path) -> frozen
         folder / stage,
         config=type(network.config).from_dict(network.config.to_dict() | {"dtype": None}),
         dtype="auto",
-        variant=checkpoint.variant,
-        weights_only=True,
         output_loading_info=True,
+        **_choice_of_weights(checkpoint),
     )
     prefix = next(name for name, module in model.named_modules() if module is network)
     return frozenset(f"{prefix}.{name}" for name in outcome["missing_keys"])
