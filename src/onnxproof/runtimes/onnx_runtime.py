@@ -10,7 +10,7 @@ from onnxproof.core.graph_names import DATA_SUFFIX
 from onnxproof.runtimes.providers import CPU, Provider, imported_onnxruntime
 from onnxproof.runtimes.session import UnsupportedError
 
-# Packing copies every weight out of the mapped file. Without it, results are the same and take twice as long.
+# Packing copies every weight out of the mapped file. Without it, results are the same and come later.
 _MEMORY_SHARE_FOR_PACKING = 0.25
 _FATAL_ONLY = 4
 
