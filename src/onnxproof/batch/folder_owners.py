@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +16,19 @@ from onnxproof.core.batch_summary import JobResult
 def in_their_folders(jobs: Sequence[Job], output: Path) -> list[Job]:
     owners, names = dict(_owners(output)), Names()
     chosen = {index: job.name for index, job in enumerate(jobs) if job.named_by_user and names.take(job.name)}
+    by_request = defaultdict(list)
+    for name, last in owners.items():
+        by_request[_asked(last)].append(name)
     for with_same_options in (True, False):
         for index, job in enumerate(jobs):
             if index not in chosen:
-                own = (name for name, last in owners.items() if _was(job, name, last, with_same_options))
-                if name := next(filter(names.take, own), None):
+                now = job.result("pending", "")
+                own = (
+                    name
+                    for name in by_request[_asked(now)]
+                    if _is_derived_from(job, name) and (owners[name].options == now.options or not with_same_options)
+                )
+                if name := next(filter(names.take, own), ""):
                     chosen[index] = name
     for name in owners:
         names.take(name)
@@ -33,14 +42,10 @@ def _owners(output: Path) -> Iterator[tuple[str, JobResult]]:
             yield folder.path.name, record.result
 
 
-def _asked(result: JobResult) -> list[str]:
-    return [result.command, *(os.path.normpath(source) for source in (result.model, result.onnx) if source)]
+def _asked(result: JobResult) -> tuple[str, ...]:
+    return result.command, *(os.path.normpath(source) for source in (result.model, result.onnx) if source)
 
 
-def _was(job: Job, name: str, last: JobResult, with_same_options: bool) -> bool:
-    now, stem = job.result("pending", ""), Names().derive(job.sources[-1])
-    return (
-        _asked(now) == _asked(last)
-        and (now.options == last.options or not with_same_options)
-        and re.fullmatch(rf"{re.escape(stem)}(-\d+)?", name) is not None
-    )
+def _is_derived_from(job: Job, name: str) -> bool:
+    stem = Names().derive(job.sources[-1])
+    return re.fullmatch(rf"{re.escape(stem)}(-\d+)?", name) is not None

@@ -45,8 +45,10 @@ def _hub_location(text: str, hub: HubOptions) -> tuple[HubLocation | None, str |
     """Where the text points on the Hub, and the weights file if it names one."""
     if url := _HUB_URL.fullmatch(text) or _HUB_PATH.fullmatch(text):
         inside, chosen = clean_subfolder(unquote(url["path"] or "")), None
-        if url["view"] in ("blob", "resolve") if url.re is _HUB_URL else is_model_file(inside.rpartition("/")[2]):
-            inside, _, name = inside.rpartition("/")
+        parent, _, name = inside.rpartition("/")
+        names_a_file = url["view"] in ("blob", "resolve") if url.re is _HUB_URL else is_model_file(name)
+        if names_a_file:
+            inside = parent
             chosen = name if is_model_file(name) else None
             if chosen and inside == "onnx":
                 inside, chosen = "", joined(inside, chosen)

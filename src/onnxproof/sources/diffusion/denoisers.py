@@ -63,8 +63,9 @@ class TransformerOriginal(NetworkOriginal):
     def _on_tokens(self) -> tuple[list[Input], dict[str, Axis]]:
         """The pipeline packs each 2 x 2 latents into a token, and gives its row and column in `img_ids`."""
         config, setting = self.model.config, self.setting
+        shape = ("batch_size", _PACKED, config.in_channels)
         inputs = [
-            replace(_latents("hidden_states", 0), shape=("batch_size", _PACKED, config.in_channels)),
+            Input("hidden_states", "float32", "values", shape, -LATENT_REACH, LATENT_REACH),
             _prompt(config.joint_attention_dim),
             _pooled("pooled_projections", config.pooled_projection_dim),
             Input("timestep", "float32", "values", ("batch_size",), 0, 1),
@@ -76,9 +77,9 @@ class TransformerOriginal(NetworkOriginal):
         sides = setting.sides("", Axis("side", 2), 2, 2 * setting.latent_scale)
         tokens = prod(side.native or 1 for side in sides.values())
         heads = config.num_attention_heads
-        packed = Axis("length", 24, native=tokens, landmarks=(Landmark(tokens, "limit", "sample_size"),))
         per_pair = 4 * heads * config.attention_head_dim * (config.num_layers + config.num_single_layers)
-        packed = replace(packed, pair_work=per_pair, pair_bytes=4 * heads)
+        landmarks = (Landmark(tokens, "limit", "sample_size"),)
+        packed = Axis("length", 24, native=tokens, landmarks=landmarks, pair_work=per_pair, pair_bytes=4 * heads)
         prompt = Axis("length", 19, native=setting.t5_length, work_share=0.4)
         return inputs, setting.batch() | {_PACKED: packed, "sequence_length": prompt}
 
