@@ -19,10 +19,10 @@ import onnxproof
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.precision import Variant
 from onnxproof.core.progress import silent
-from onnxproof.runtimes.candidate import bind_candidate
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.layout import find_layout
-from onnxproof.variants.rewriting import Rewriter
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.layout import find_layout
+from onnxproof.passes.rewriting import Rewriter
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.checking import Checker

@@ -92,7 +92,7 @@ def huge() -> bool:
 
 def depth() -> bool:
     from onnxproof.core.options import DEFAULT_OPSET, LoadOptions
-    from onnxproof.exporter.request import Request, trace_part
+    from onnxproof.exporters.request import Request, trace_part
     from onnxproof.sources.hf.loading import load_checkpoint
 
     seconds = {}

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxproof.views.text import printable
+from onnxproof.core.text import printable
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from onnxproof.batch.local_pool import fitting
-from onnxproof.core.capacity import available_cores, available_memory
+from onnxproof.processes.capacity import available_cores, available_memory
 
 VERSION_2 = {
     "proc/self/cgroup": "0::/pod/job\n",

@@ -9,8 +9,8 @@ import pytest
 from support.child_work import die, print_and_append, process_id, wait_for_file
 
 from onnxproof import OnnxproofError
-from onnxproof.core.processes.hosts import Child
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.hosts import Child
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.workflows.originals import explained
 
 

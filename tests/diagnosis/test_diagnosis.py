@@ -7,7 +7,7 @@ from support.tiny_models import tiny_model
 
 import onnxproof
 from onnxproof.diagnosis.scopes import owners, scope_of
-from onnxproof.exporter import operators
+from onnxproof.exporters.torch import operators
 
 DENSE = "bert.encoder.layer.0.intermediate.dense"
 

@@ -13,7 +13,7 @@ from support.library_models import saved_bert
 from support.tiny_pipelines import build_stable_diffusion
 
 import onnxproof
-from onnxproof.variants.rewriting import Rewriter
+from onnxproof.passes.rewriting import Rewriter
 
 NET = """
 import torch

@@ -10,9 +10,9 @@ from support.tiny_models import BERT, randomised, tiny_model
 
 import onnxproof
 from onnxproof.core.signature import Signature
-from onnxproof.exporter.fingerprint import fingerprint
-from onnxproof.exporter.graph_cache import GraphCache
-from onnxproof.exporter.request import Request, Traced
+from onnxproof.exporters.request import Request, Traced
+from onnxproof.exporters.torch.fingerprint import fingerprint
+from onnxproof.exporters.torch.graph_cache import GraphCache
 from onnxproof.sources.widened_weights import widen
 
 REQUEST = Request(Signature("fill-mask", (), ()), opset=18, monolith=False, full_trace=False)

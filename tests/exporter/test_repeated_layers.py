@@ -7,8 +7,8 @@ from support.graphs import interface, run_graph
 from support.tiny_models import BERT, LLAMA, randomised, t5_config
 
 import onnxproof
-from onnxproof.exporter.repeat import Stack
-from onnxproof.exporter.stacks import find_stacks
+from onnxproof.exporters.torch.repeat import Stack
+from onnxproof.exporters.torch.stacks import find_stacks
 
 
 def bert(layers):

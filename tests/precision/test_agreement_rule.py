@@ -9,7 +9,7 @@ from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.precision import AgreementLimits
 from onnxproof.core.signature import Output, Signature
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.agreement_rule import AgreementJudge
 from onnxproof.verifier.tally import Outcome
 from onnxproof.views.variants import agreement_lines

@@ -9,10 +9,10 @@ from onnx.reference import ReferenceEvaluator
 
 from onnxproof.comparison.distance import Pair
 from onnxproof.comparison.task_agreement import sums_of
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.stored_precision import stored_precision
-from onnxproof.variants.halving import in_bfloat16, in_float16
-from onnxproof.variants.rewriting import Rewriter
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.stored_precision import stored_precision
+from onnxproof.passes.halving import in_bfloat16, in_float16
+from onnxproof.passes.rewriting import Rewriter
 
 MATRIX = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 HALF, LARGE = MATRIX.astype(np.float16), np.ones((8, 512))

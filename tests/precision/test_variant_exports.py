@@ -11,7 +11,7 @@ from support.tiny_models import tiny_model
 
 import onnxproof
 from onnxproof.core.graph_walk import all_nodes
-from onnxproof.variants.rewriting import Rewriter
+from onnxproof.passes.rewriting import Rewriter
 from onnxproof.views.html_report import html_text
 from onnxproof.views.markdown import markdown_text
 

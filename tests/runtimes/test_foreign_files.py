@@ -12,8 +12,8 @@ import onnxproof
 from onnxproof import GraphError, OnnxproofError
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.progress import silent
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.layout import layout_among, layout_around
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.layout import layout_among, layout_around
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.workflows.graphs import obtain_graphs
 

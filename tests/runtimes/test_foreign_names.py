@@ -8,10 +8,10 @@ import pytest
 from onnxproof import OnnxproofError
 from onnxproof.core.graph_names import DYNAMIC_AXES_KEY
 from onnxproof.core.signature import Axis, Decoding, Input, Output, Signature
-from onnxproof.runtimes.aliases import cache_name
-from onnxproof.runtimes.candidate import bind_candidate
-from onnxproof.runtimes.graph_file import GraphFile
-from onnxproof.runtimes.layout import layout_among
+from onnxproof.graphs.aliases import cache_name
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.layout import layout_among
 
 AXES = {"batch_size": Axis("batch", 2), "length": Axis("length", 16)}
 IDS, MASK = Input("input_ids", "int64", "tokens", tuple(AXES)), Input("attention_mask", "int64", "mask", tuple(AXES))

@@ -12,9 +12,9 @@ from support.onnx_graphs import POSITIONS, VOCABULARY, matrices, save_encoder, s
 
 import onnxproof
 from onnxproof.core.errors import GraphError, OnnxproofError
-from onnxproof.onnx_originals.original import OnnxOriginal
-from onnxproof.onnx_originals.perturbation import open_perturbed
 from onnxproof.runtimes.reference_evaluator import ReferenceSession
+from onnxproof.sources.onnx.original import OnnxOriginal
+from onnxproof.sources.onnx.perturbation import open_perturbed
 
 
 @pytest.fixture(scope="module")

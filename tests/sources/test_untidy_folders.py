@@ -15,9 +15,9 @@ import onnxproof
 from onnxproof import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
+from onnxproof.detection.side_files import copy_side_files
 from onnxproof.sources.widened_weights import size_in_float32
 from onnxproof.workflows.originals import obtain
-from onnxproof.workflows.side_files import copy_side_files
 
 WEIGHTS = "model.safetensors"
 

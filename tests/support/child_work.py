@@ -5,7 +5,7 @@ import resource
 import signal
 import time
 
-from onnxproof.runtimes.pipeline import run_case
+from onnxproof.graphs.pipeline import run_case
 
 
 def run_case_or_die(number, fatal_case, pipeline, case, spool):

@@ -4,8 +4,8 @@ import pytest
 from headless_chromium import open_tab
 from support.sample_reports import AWKWARD_TEXTS, CULPRIT, diagnosed_failure, report, report_full_of
 
+from onnxproof.core.text import printable
 from onnxproof.views.report_files import write_reports
-from onnxproof.views.text import printable
 
 pytestmark = pytest.mark.browser
 

@@ -8,10 +8,10 @@ from markdown_it import MarkdownIt
 from support.sample_reports import AWKWARD_TEXTS, CULPRIT, case, diagnosed_failure, measurement, report, report_full_of
 
 from onnxproof import OnnxproofError, Report
+from onnxproof.core.text import printable
 from onnxproof.views.junit import junit_text
 from onnxproof.views.markdown import markdown_text
 from onnxproof.views.report_files import check_report_paths, write_reports
-from onnxproof.views.text import printable
 
 
 def junit_results(result):

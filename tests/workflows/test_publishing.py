@@ -3,7 +3,7 @@
 import pytest
 
 from onnxproof import OnnxproofError, Report
-from onnxproof.core.report import Subject
+from onnxproof.core.report import OriginalRecord
 from onnxproof.workflows.publishing import Destination, files_in
 from onnxproof.workflows.reporting import file_records
 
@@ -26,7 +26,7 @@ def publish(output, files=FILES, verdict="pass", overwrite=False):
         write(destination.staging, files)
         destination.require_no_conflict()
         records = file_records(destination.staging, files_in(destination.staging))
-        subject = Subject(source="model", framework="pt", library="transformers")
+        subject = OriginalRecord(source="model", framework="pt", library="transformers")
         return destination.publish(Report(verdict=verdict, reason="", model=subject, files=records))
 
 

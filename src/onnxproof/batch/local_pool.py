@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from onnxproof.batch.survey import library_versions
 from onnxproof.batch.task import Task, run_task
 from onnxproof.core.batch_summary import JobResult
-from onnxproof.core.capacity import available_cores, available_memory
+from onnxproof.processes.capacity import available_cores, available_memory
 
 
 class LocalPool:

@@ -10,8 +10,8 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from onnxproof.core.capacity import available_cores, available_memory
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
+from onnxproof.processes.capacity import available_cores, available_memory
 
 _CONNECT_SECONDS = 10
 _OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum: models travel as files, and only short records as objects

@@ -21,7 +21,7 @@ from onnxproof.detection.graph_source import list_hub_graphs
 from onnxproof.detection.listing import joined
 from onnxproof.detection.local import MAX_DEPTH, list_local, walk
 from onnxproof.detection.side_files import side_file_names
-from onnxproof.runtimes.layout import find_layout
+from onnxproof.graphs.layout import find_layout
 
 _GB = 10**9
 _DEEPEST_SAMPLE = 32  # links may form a loop
@@ -120,7 +120,7 @@ def _model_files(path: Path, output: Path) -> list[Path]:
 def _with_data(file: Path) -> list[Path]:
     if file.suffix.lower() != ".onnx":
         return [file]
-    from onnxproof.runtimes.graph_file import external_locations
+    from onnxproof.graphs.graph_file import external_locations
 
     try:
         return [file, *(file.parent / location for location in external_locations(file))]

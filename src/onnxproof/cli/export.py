@@ -87,7 +87,7 @@ def export(
     if len(given) != 2:
         context.fail("Give a model and an output folder: MODEL OUTPUT, or -m MODEL OUTPUT.")
     arguments = dict(locals())
-    from onnxproof.core.processes.hosts import head_start, show_child_output
+    from onnxproof.processes.hosts import head_start, show_child_output
 
     variants = plan_variants(dtype or (), quantize or (), optimize or (), side_by_side=layout == "hub")
     show_child_output.set(verbose)

@@ -21,7 +21,7 @@ from onnxproof.cli.replay import replay
 from onnxproof.cli.spreading import spread_values
 from onnxproof.cli.verify import verify
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.views.text import printable
+from onnxproof.core.text import printable
 
 _NOTHING_JUDGED = 2
 

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 import typer
 
 from onnxproof.core.options import SHAPE_NAMES, LoadOptions
-from onnxproof.core.processes.hosts import show_child_output
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import EXIT_CODES, Report
+from onnxproof.processes.hosts import show_child_output
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.command import command_from_arguments
 from onnxproof.views.console import stdout_console

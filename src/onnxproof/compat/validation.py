@@ -16,12 +16,12 @@ from onnxproof.compat.samples import read_arrays
 from onnxproof.core.case import Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.processes.hosts import ThisProcess
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Finding
 from onnxproof.core.signature import Signature
-from onnxproof.runtimes.graph_file import GraphFile, read_graph
-from onnxproof.runtimes.layout import Layout, find_layout
+from onnxproof.graphs.graph_file import GraphFile, read_graph
+from onnxproof.graphs.layout import Layout, find_layout
+from onnxproof.processes.hosts import ThisProcess
 from onnxproof.sources.original import Original
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome

@@ -40,3 +40,12 @@ def read_json_object(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise OnnxproofError(f"{path} should hold a JSON object, in braces. Correct it, or copy it again.")
     return value
+
+
+def as_plain_utf8(path: Path) -> bytes | None:
+    """The same text in UTF-8 without a mark. None if the file is so already, or is not JSON."""
+    if path.suffix != ".json":
+        return None
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    return None if encoding == "utf-8" else path.read_bytes().decode(encoding, errors="replace").encode()

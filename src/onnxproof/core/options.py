@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
@@ -65,7 +65,7 @@ class ExportOptions:
     opset: int = DEFAULT_OPSET
     dynamic_axes: bool = True
     monolith: bool = False
-    layout: Literal["optimum", "hub"] = "optimum"
+    layout: str = "optimum"
     overwrite: bool = False
     verify: bool = True
     full_trace: bool = False

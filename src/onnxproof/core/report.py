@@ -1,9 +1,9 @@
 """The record of one verification. Its JSON form is a versioned format: add fields, never change one."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from onnxproof.core import errors
 from onnxproof.core.precision import Precision
@@ -13,7 +13,9 @@ MANIFEST_NAME = "onnxproof-cases.json"  # of a folder of saved cases
 FAILING_CASES = "failing_cases"  # such a folder, inside a failed export
 
 Verdict = Literal["pass", "unverified", "fail", "inconclusive"]
-Stage = Literal["capture", "translation", "optimization", "runtime"]
+FaultStage = Literal["capture", "translation", "optimization", "runtime"]
+# Why a check is inconclusive. Another run may have the memory or the time that this one lacked.
+Obstacle = Literal["memory", "time", "runtime", "evidence"]
 Status = Literal["agreed", "differed", "crashed", "rejected", "no_evidence"]
 Kind = Literal[
     "invalid_graph",
@@ -52,6 +54,8 @@ class Record(BaseModel):
 class Finding(Record):
     """One fault. `cases` lists every case that showed it, and `case` is the worst of them.
 
+    `route` names the graphs that ran it. A fault that was found by reading one file names that `graph`.
+
     Diagnosis adds `module` and its `nodes`, `stage`, what it found there in words (`cause`), which inputs show the
     fault (`condition`), and the smallest of those.
     """
@@ -61,7 +65,7 @@ class Finding(Record):
     case: str | None = None
     output: str | None = None
     module: str | None = None
-    stage: Stage | None = None
+    stage: FaultStage | None = None
     route: str | None = None
     runtime: str | None = None
     step: int | None = None
@@ -70,6 +74,8 @@ class Finding(Record):
     cause: str | None = None
     condition: str | None = None
     smallest_case: str | None = None
+    axis: str | None = None
+    graph: str | None = None
 
 
 class Measurement(Record):
@@ -132,7 +138,7 @@ class FileRecord(Record):
     sha256: str
 
 
-class Subject(Record):
+class OriginalRecord(Record):
     """The original that the graph was held against."""
 
     source: str
@@ -164,16 +170,15 @@ class Agreement(Record):
     agrees: bool
 
 
-class VariantResult(Record):
-    """The float32 graphs, or one variant of them. `files` is empty where another variant took their names."""
+class _Result(Record):
+    """The evidence on one set of files. `files` is empty where another variant took their names."""
 
-    name: str
     verdict: Verdict
     reason: str
-    precision: Precision
-    rule: str
-    files: tuple[str, ...]
-    bytes: int
+    precision: Precision = "fp32"
+    rule: str = "calibrated"
+    files: tuple[str, ...] = ()
+    bytes: int = 0
     latency_ms: float | None = None
     findings: tuple[Finding, ...] = ()
     agreement: tuple[Agreement, ...] = ()
@@ -182,13 +187,54 @@ class VariantResult(Record):
     cases: tuple[CaseResult, ...] = ()
 
 
+class VariantResult(_Result):
+    """A check, as the report's `variants` lists it."""
+
+    name: str
+
+
+class Check(_Result):
+    """One network in one variant, with its verdict and the evidence for it.
+
+    `network` is empty for a model's only network. `variant` is empty for the graphs as they were traced or given.
+    """
+
+    network: str = ""
+    variant: str = ""
+    obstacle: Obstacle | None = None
+    depth: tuple[ModuleError, ...] = ()
+    export: ExportRecord | None = None
+
+    @property
+    def name(self) -> str:
+        """Such as `fp32`, `int8` or `unet/fp16`."""
+        variant = self.variant or self.precision
+        return f"{self.network}/{variant}" if self.network else variant
+
+
+_SHARED_WITH_A_CHECK = (
+    "verdict",
+    "reason",
+    "precision",
+    "findings",
+    "agreement",
+    "untested",
+    "notes",
+    "cases",
+    "depth",
+)
+
+
 class Report(Record):
-    """The verdict and all the evidence for it. It is true only for a pass."""
+    """The verdict and all the evidence for it. It is true only for a pass.
+
+    `checks` has each network and variant by itself. The other fields sum them up.
+    """
 
     format_version: Literal[1] = 1
     verdict: Verdict
     reason: str
-    model: Subject
+    model: OriginalRecord
     folder: str | None = None
     export: ExportRecord | None = None
     findings: tuple[Finding, ...] = ()
@@ -203,6 +249,20 @@ class Report(Record):
     options: dict[str, Any] = {}
     environment: dict[str, Any] = {}
     command: str | None = None
+    checks: tuple[Check, ...] = ()
+
+    @model_validator(mode="after")
+    def _with_checks(self) -> Self:
+        """A report that was written without `checks` gets them from its other fields."""
+        if not self.checks:
+            shared = {name: getattr(self, name) for name in _SHARED_WITH_A_CHECK}
+            first = Check(**shared, rule="agreement" if self.agreement else "calibrated")
+            variants = [
+                Check(**each.model_dump(exclude={"name"}), variant=each.name if index else "")
+                for index, each in enumerate(self.variants)
+            ]
+            vars(self)["checks"] = tuple(variants or [first])
+        return self
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

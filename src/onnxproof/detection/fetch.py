@@ -7,13 +7,14 @@ from pathlib import Path
 from onnxproof.core.checkpoint import Checkpoint, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress, silent
+from onnxproof.core.text import some_of
 from onnxproof.detection.adapter import ADAPTER_CONFIG, base_options, detect_base, require_mergeable, task_without_type
 from onnxproof.detection.custom_code import required_code, required_stage
 from onnxproof.detection.file_names import is_shard, standard_name
 from onnxproof.detection.framework import no_weights_error
 from onnxproof.detection.integrity import check_side_file, check_weights_file
 from onnxproof.detection.library import part_folders, sentence_modules
-from onnxproof.detection.listing import Listing, joined, names_in, some_of
+from onnxproof.detection.listing import Listing, joined, names_in
 from onnxproof.detection.pipelines import INDEX_FILE, networks_of
 from onnxproof.detection.plain import plain_file
 from onnxproof.detection.side_files import side_file_names

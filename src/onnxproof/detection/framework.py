@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 from onnxproof.core.checkpoint import Framework
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.text import some_of
 from onnxproof.detection.file_names import (
     framework_of_file,
     holds_checkpoint,
@@ -11,7 +12,7 @@ from onnxproof.detection.file_names import (
     pytorch_markers,
     tensorflow_markers,
 )
-from onnxproof.detection.listing import Listing, names_in, some_of, subfolders
+from onnxproof.detection.listing import Listing, names_in, subfolders
 
 _SPELLINGS: dict[str, Framework] = {
     "pt": "pt",

@@ -16,7 +16,8 @@ from huggingface_hub.utils.tqdm import tqdm
 from onnxproof.core.checkpoint import Evidence, HubLocation, HubOptions
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.progress import Progress, silent
-from onnxproof.detection.listing import Listing, files_under, is_hidden, joined, some_of, subfolders
+from onnxproof.core.text import some_of
+from onnxproof.detection.listing import Listing, files_under, is_hidden, joined, subfolders
 from onnxproof.detection.local import cached_snapshot, walk
 
 LISTING_TIMEOUT_SECONDS = 10

@@ -54,10 +54,3 @@ def subfolders(files: Iterable[str]) -> list[str]:
 
 def clean_subfolder(subfolder: str) -> str:
     return "/".join(part for part in subfolder.replace("\\", "/").split("/") if part not in ("", "."))
-
-
-def some_of(names: Iterable[str], limit: int = 3) -> str:
-    """A few names for a message."""
-    listed = list(names)
-    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest

@@ -1,9 +1,11 @@
 """The files that belong beside a model's weights, and so beside its export."""
 
 import re
+import shutil
 from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.json_files import as_plain_utf8
 from onnxproof.detection.custom_code import named_code_files
 from onnxproof.detection.library import part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, is_hidden, joined, names_in
@@ -50,6 +52,17 @@ def side_file_paths(checkpoint: Checkpoint) -> dict[str, Path]:
     if any(map(_VOCABULARY_FILE.fullmatch, own)):  # parts of two tokenizers must not mix
         inherited = {name: path for name, path in inherited.items() if not _OF_TOKENIZER.fullmatch(name)}
     return inherited | own | {"config.json": inherited["config.json"]}
+
+
+def copy_side_files(checkpoint: Checkpoint, folder: Path) -> None:
+    """Copy them as they are, since older libraries cannot read what newer ones save. Only JSON is re-encoded."""
+    for name, source in side_file_paths(checkpoint).items():
+        target = folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if (recoded := as_plain_utf8(source)) is not None:
+            target.write_bytes(recoded)
+        else:
+            shutil.copyfile(source, target)
 
 
 def side_file_names(listing: Listing) -> list[str]:

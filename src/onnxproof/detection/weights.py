@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from onnxproof.core.checkpoint import Framework, Library
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.text import some_of
 from onnxproof.detection.file_names import StandardName, framework_of_file, onnx_graphs, standard_name
 from onnxproof.detection.library import part_folders
-from onnxproof.detection.listing import Listing, files_under, joined, names_in, some_of
+from onnxproof.detection.listing import Listing, files_under, joined, names_in
 
 _REDUCED_GRAPH = re.compile(r"[_.-](quantized|quant|b?fp?16|q?u?int[48]|q[248]|bnb4|O[1-4]).*(?=\.onnx$)")
 

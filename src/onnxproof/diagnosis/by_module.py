@@ -12,9 +12,9 @@ from onnxproof.core.report import ModuleError
 from onnxproof.diagnosis.changed_weights import describe_change, weights_read
 from onnxproof.diagnosis.forced_runs import ForcedRuns, Misfit, Point
 from onnxproof.diagnosis.place import Place, node_names
-from onnxproof.diagnosis.recording import Call, Recording
 from onnxproof.diagnosis.scopes import find_borders, owners
-from onnxproof.runtimes.graph_file import read_graph
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.recording import Call, Recording
 from onnxproof.sources.pytorch.original import TorchOriginal
 from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE
 

@@ -7,9 +7,9 @@ from onnxproof.core.graph_walk import names_read
 from onnxproof.core.report import ModuleError
 from onnxproof.diagnosis.changed_weights import describe_change, weights_read
 from onnxproof.diagnosis.place import Place, node_names
-from onnxproof.diagnosis.recording import Call, Recording
 from onnxproof.diagnosis.scopes import scope_of
-from onnxproof.runtimes.graph_file import read_graph
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.recording import Call, Recording
 from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE
 
 _MOST_POINTS_SHOWN = 400

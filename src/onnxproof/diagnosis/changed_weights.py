@@ -8,7 +8,7 @@ import onnx
 
 from onnxproof.core.case import Array
 from onnxproof.core.graph_walk import all_graphs
-from onnxproof.runtimes.graph_file import GraphFile
+from onnxproof.graphs.graph_file import GraphFile
 
 
 def weights_read(file: GraphFile, nodes: Iterable[onnx.NodeProto]) -> dict[str, Array]:

@@ -7,20 +7,20 @@ from math import inf
 
 from onnxproof.core.case import Case
 from onnxproof.core.errors import first_line
-from onnxproof.core.processes.hosts import Child
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
-from onnxproof.core.report import Finding, Stage
-from onnxproof.core.spool import Spooled
+from onnxproof.core.report import FaultStage, Finding
 from onnxproof.diagnosis import in_children
 from onnxproof.diagnosis.place import Place
-from onnxproof.diagnosis.recording import Recorder
 from onnxproof.diagnosis.shrinking import Shrinker
 from onnxproof.diagnosis.trials import Trials
-from onnxproof.runtimes.candidate import Candidate
+from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.recording import Recorder
+from onnxproof.graphs.routes import Route
+from onnxproof.graphs.suspects import active_dropouts
+from onnxproof.processes.hosts import Child
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
-from onnxproof.runtimes.routes import Route
-from onnxproof.runtimes.suspects import active_dropouts
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.suite import Suite
@@ -161,7 +161,7 @@ class _Diagnosis:
         inputs = {name: array[..., : sum(steps)] if name in stepped else array for name, array in case.inputs.items()}
         return replace(case, name=f"{case.name} up to step {first}", inputs=inputs, steps=steps)
 
-    def _stage(self, recorder: Child[Recorder], case: Case) -> tuple[Stage | None, bool]:
+    def _stage(self, recorder: Child[Recorder], case: Case) -> tuple[FaultStage | None, bool]:
         """The stage, as far as it can be told, and whether the graph is right when it is not optimised."""
         if self._finding.kind == "not_repeatable":
             return None, False

@@ -15,8 +15,8 @@ import torch
 
 from onnxproof.comparison.distance import Pair, distance
 from onnxproof.core.case import Array, Case
-from onnxproof.diagnosis.recording import Call, Recording
 from onnxproof.diagnosis.scopes import Borders
+from onnxproof.graphs.recording import Call, Recording
 from onnxproof.sources.pytorch.float64 import in_float64
 from onnxproof.sources.pytorch.original import TorchOriginal
 

@@ -8,16 +8,16 @@ import onnx
 
 from onnxproof.core.case import Case
 from onnxproof.core.graph_walk import all_graphs
-from onnxproof.core.spool import Spooled
 from onnxproof.diagnosis.by_node import locate_node
 from onnxproof.diagnosis.not_finite import first_not_finite
 from onnxproof.diagnosis.place import Place, node_names
-from onnxproof.diagnosis.recording import Recorder, Recording, all_values, no_values
 from onnxproof.diagnosis.scopes import find_borders, owners, scope_of
-from onnxproof.onnx_originals.original import OnnxOriginal
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.pipeline import Pipeline
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.pipeline import Pipeline
+from onnxproof.graphs.recording import Recorder, Recording, all_values, no_values
+from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.reference_evaluator import ReferenceSession
+from onnxproof.sources.onnx.original import OnnxOriginal
 from onnxproof.sources.original import Original
 
 

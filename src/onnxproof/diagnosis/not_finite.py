@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 
-from onnxproof.diagnosis.recording import Call, Recording
+from onnxproof.graphs.recording import Call, Recording
 
 _SELECTING = ("Where", "Expand", "ConstantOfShape")  # these write -inf into masks on purpose
 

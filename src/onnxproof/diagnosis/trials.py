@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from onnxproof.core.case import Case
-from onnxproof.core.processes.messages import OutOfMemoryError, WorkError
 from onnxproof.core.report import CaseResult, Finding
-from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.routes import Route
+from onnxproof.graphs.routes import Route
+from onnxproof.processes.messages import OutOfMemoryError, WorkError
+from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.judge import Judge, Judgement
 from onnxproof.verifier.reference import RejectedError

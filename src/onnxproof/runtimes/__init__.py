@@ -1,1 +1,1 @@
-"""The candidates: ONNX files and what runs them."""
+"""What runs one ONNX graph: ONNX Runtime, OpenVINO, the reference evaluator, and plug-ins."""

@@ -8,8 +8,8 @@ import onnx
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Precision
-from onnxproof.core.processes.hosts import Child
-from onnxproof.core.processes.messages import WorkError
+from onnxproof.processes.hosts import Child
+from onnxproof.processes.messages import WorkError
 from onnxproof.runtimes.choices import RunOptions
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime, choose_runtimes
 

@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.processes.hosts import Child
-from onnxproof.core.processes.messages import WorkError
+from onnxproof.processes.hosts import Child
+from onnxproof.processes.messages import WorkError
 from onnxproof.runtimes.choices import RunOptions
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.runtimes.providers import CPU, Provider

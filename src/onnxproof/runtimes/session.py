@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.processes.messages import WorkError
+from onnxproof.processes.messages import WorkError
 
 
 class Session(Protocol):

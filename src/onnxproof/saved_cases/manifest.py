@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
-from onnxproof.core.report import MANIFEST_NAME, Subject, Untested
+from onnxproof.core.report import MANIFEST_NAME, OriginalRecord, Untested
 from onnxproof.core.signature import Signature
 
 FORMAT_VERSION = 1
@@ -64,7 +64,7 @@ class Manifest(_Record):
     """
 
     format_version: Literal[1]
-    model: Subject
+    model: OriginalRecord
     graphs: tuple[SavedChain, ...]
     name_map: dict[str, str]
     signature: Signature

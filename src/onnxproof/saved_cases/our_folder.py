@@ -8,10 +8,10 @@ from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import MANIFEST_NAME, Untested
-from onnxproof.runtimes.candidate import Candidate, bind_candidate
-from onnxproof.runtimes.graph_file import GraphFile
-from onnxproof.runtimes.layout import Chain, Layout
-from onnxproof.runtimes.name_map import GivenNames, read_name_map
+from onnxproof.graphs.candidate import Candidate, bind_candidate
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.layout import Chain, Layout
+from onnxproof.graphs.name_map import GivenNames, read_name_map
 from onnxproof.saved_cases.manifest import SAVE_AGAIN, SavedCase, read_manifest
 from onnxproof.saved_cases.recording import Recorded, RecordedSuite, Recording, overridden
 from onnxproof.saved_cases.tensor_files import digest, read_tensor

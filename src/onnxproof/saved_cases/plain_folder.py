@@ -9,13 +9,13 @@ from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Array, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
-from onnxproof.core.report import MANIFEST_NAME, Finding, Kind, Subject
+from onnxproof.core.report import MANIFEST_NAME, Finding, Kind, OriginalRecord
 from onnxproof.core.signature import Input, Output, Signature
-from onnxproof.runtimes.candidate import Candidate
-from onnxproof.runtimes.graph_file import GraphFile
-from onnxproof.runtimes.layout import Layout
-from onnxproof.runtimes.name_map import GivenNames
-from onnxproof.runtimes.routes import BoundGraph, Port, Route
+from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.layout import Layout
+from onnxproof.graphs.name_map import GivenNames
+from onnxproof.graphs.routes import BoundGraph, Port, Route
 from onnxproof.saved_cases.manifest import SAVE_AGAIN
 from onnxproof.saved_cases.recording import Recorded, RecordedSuite, Recording, overridden
 from onnxproof.saved_cases.tensor_files import is_marked_as_ours, read_tensor
@@ -44,7 +44,7 @@ def _tensor_files(data_set: Path, side: str) -> list[Path]:
 class PlainFolder:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.model = Subject(source=str(folder), framework="onnx", library="onnx", reference="ONNX test data")
+        self.model = OriginalRecord(source=str(folder), framework="onnx", library="onnx", reference="ONNX test data")
         self._files = {
             side: {each: _tensor_files(each, side) for each in data_sets(folder)} for side in ("input", "output")
         }

@@ -8,8 +8,8 @@ from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Output, Signature
-from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.graph_file import GraphFile
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.processes.spool import Spooled
 from onnxproof.saved_cases.tensor_files import read_tensor
 from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE, Expectations, RejectedError
 from onnxproof.verifier.settings import CheckOptions

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from onnxproof.core.case import Case
 from onnxproof.core.progress import Progress
-from onnxproof.core.report import Subject, Untested
-from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.graph_file import GraphFile
-from onnxproof.runtimes.layout import Chain
-from onnxproof.runtimes.pipeline import feeds_for
-from onnxproof.runtimes.routes import BoundGraph
+from onnxproof.core.report import OriginalRecord, Untested
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.layout import Chain
+from onnxproof.graphs.pipeline import feeds_for
+from onnxproof.graphs.routes import BoundGraph
+from onnxproof.processes.spool import Spooled
 from onnxproof.saved_cases.manifest import Manifest, SavedCase, SavedChain, Tolerance, write_manifest
 from onnxproof.saved_cases.tensor_files import digest, write_tensor
 from onnxproof.verifier.reference import NOISE_MULTIPLE, RejectedError
@@ -34,7 +34,7 @@ class Evidence:
     """What one verification leaves to be saved."""
 
     suite: Suite
-    model: Subject
+    model: OriginalRecord
     name_map: Mapping[str, str]
     untested: Sequence[Untested]
     sole_graph: SoleGraph | None = None

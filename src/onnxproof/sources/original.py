@@ -10,7 +10,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Untested
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Signature
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.spool import Spooled
 
 _MOST_NAMES_SHOWN = 12
 

@@ -1,23 +1,14 @@
 """A checkpoint as its library should see it: JSON in plain UTF-8, and large weights in float32."""
 
-import json
 import tempfile
 from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.json_files import as_plain_utf8
 from onnxproof.detection.side_files import side_file_paths
 from onnxproof.sources.widened_weights import widen, worth_widening
 
 ADAPTER_FOLDER = "adapter"
-
-
-def as_plain_utf8(path: Path) -> bytes | None:
-    """The same text in UTF-8 without a mark. None if the file is so already, or is not JSON."""
-    if path.suffix != ".json":
-        return None
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    return None if encoding == "utf-8" else path.read_bytes().decode(encoding, errors="replace").encode()
 
 
 def readable_folder(checkpoint: Checkpoint, scratch: Path) -> Path:

@@ -15,7 +15,7 @@ from onnxproof.comparison.task_agreement import Sums, sums_of, sums_of_labels
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.precision import AgreementLimits, Precision
 from onnxproof.core.report import Agreement, Finding, Measurement, Untested
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.judge import Judgement, Subject
 from onnxproof.verifier.reference import Expectations
 from onnxproof.verifier.tally import Outcome

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Self
 
 from onnxproof.core.case import Case
-from onnxproof.core.processes.hosts import Child
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.signature import Decoding
-from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.pipeline import Pipeline, open_route, run_case
+from onnxproof.graphs.pipeline import Pipeline, open_route, run_case
+from onnxproof.graphs.routes import Route
+from onnxproof.processes.hosts import Child
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
-from onnxproof.runtimes.routes import Route
 
 _AHEAD = 12  # cases submitted beyond the one that is being measured
 

@@ -7,7 +7,7 @@ from itertools import combinations
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
 from onnxproof.core.signature import Output
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.pairing import pair_up
 from onnxproof.verifier.reference import Expectations
 

@@ -12,10 +12,10 @@ from onnxproof.cases.fit import fit_sample
 from onnxproof.cases.from_arrays import by_input_name, sample_case
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.report import Untested
 from onnxproof.core.samples import ArraySample, RawBatch, RawSample, Sample, SoundSample, TextSample
 from onnxproof.core.signature import Signature
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 
 _ARRAYS_INSTEAD = "or give the model's inputs as arrays, in a .npz file."
 _MOST_NAMES_SHOWN = 5

@@ -7,9 +7,9 @@ from statistics import median
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.precision import MANTISSA_BITS, Precision
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.signature import Output
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.spool import Spooled
 from onnxproof.sources.original import Original
 from onnxproof.verifier.reference import FLOAT32_EPSILON, Expectations, Reference
 from onnxproof.verifier.widening import WideningJudge

@@ -12,7 +12,7 @@ from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Array, Case
 from onnxproof.core.report import Finding, Kind, Measurement
 from onnxproof.core.signature import Output
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.pairing import pair_up
 from onnxproof.verifier.reference import LARGEST_USEFUL_NOISE, NOISE_MULTIPLE, Expectations
 from onnxproof.verifier.task_metrics import task_metrics

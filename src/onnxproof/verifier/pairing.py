@@ -3,7 +3,7 @@
 from onnxproof.comparison.distance import Pair
 from onnxproof.core.case import Array, Case
 from onnxproof.core.signature import Output, Signature
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.spool import Spooled
 
 
 def pair_up(signature: Signature, case: Case, output: Output, actual: Spooled, desired: Spooled) -> list[Pair]:

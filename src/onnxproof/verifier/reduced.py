@@ -10,7 +10,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Precision, is_judged_by_agreement
 from onnxproof.core.progress import Progress
 from onnxproof.core.signature import Signature
-from onnxproof.runtimes.candidate import Candidate
+from onnxproof.graphs.candidate import Candidate
 from onnxproof.verifier.agreement_rule import FEWEST_ROWS, AgreementJudge
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.given_cases import GivenCases

@@ -14,10 +14,10 @@ import numpy as np
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.processes.hosts import Host
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.signature import Output, Signature
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.hosts import Host
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.spool import Spooled
 from onnxproof.sources import original
 from onnxproof.verifier.pairing import pair_up
 

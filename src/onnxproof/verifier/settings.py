@@ -33,10 +33,13 @@ class CheckOptions:
     save_cases: Path | None = None
     precision: Precision | None = None  # None: as the weights are stored
     limits: AgreementLimits = field(default_factory=AgreementLimits)
+    timeout: float | None = None  # seconds for one step of a child process; None: from the estimated work
 
     def __post_init__(self) -> None:
         if self.precision not in (None, *PRECISIONS):
             raise OnnxproofError(f"--precision is '{self.precision}'. Choose from: {', '.join(PRECISIONS)}.")
+        if self.timeout is not None and not self.timeout > 0:
+            raise OnnxproofError(f"--timeout is {self.timeout}. Give a number of seconds above 0.")
         if self.seed < 0:
             raise OnnxproofError(f"--seed is {self.seed}. Give 0 or more.")
         if self.budget is not None and not 0 <= self.budget < float("inf"):

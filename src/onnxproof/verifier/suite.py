@@ -12,11 +12,11 @@ from onnxproof.cases.plan import GIGA, Plan, default_budget
 from onnxproof.cases.ranges import ValueRanges
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.report import Untested
 from onnxproof.core.samples import ArraySample, RawBatch
-from onnxproof.runtimes.graph_file import GraphFile
-from onnxproof.runtimes.suspects import compared_numbers, lookup_tables
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.suspects import compared_numbers, lookup_tables
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.sources import original
 from onnxproof.verifier.given_cases import GivenCases
 from onnxproof.verifier.reference import CALIBRATION_CASES, Reference, RejectedError

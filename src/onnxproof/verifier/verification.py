@@ -6,15 +6,15 @@ from functools import cached_property
 
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
-from onnxproof.core.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Finding, Untested
-from onnxproof.core.spool import Spooled
-from onnxproof.runtimes.candidate import Candidate
+from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.routes import Route
+from onnxproof.graphs.suspects import active_dropouts
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
-from onnxproof.runtimes.routes import Route
 from onnxproof.runtimes.session import UnsupportedError
-from onnxproof.runtimes.suspects import active_dropouts
 from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
 from onnxproof.verifier.exchanges import exchanged
 from onnxproof.verifier.judge import Judge, Judgement

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxproof.core.case import Array, Case
 from onnxproof.core.signature import Output
-from onnxproof.core.spool import Spooled
+from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.judge import Judge, Judgement
 
 _LOWEST_FLOAT16 = float(np.finfo(np.float16).min)

@@ -5,7 +5,7 @@ from typing import Protocol
 from onnxproof.core.case import Case
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
-from onnxproof.runtimes.graph_file import GraphFile
+from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.verifier.reference import Expectations
 from onnxproof.verifier.settings import CheckOptions
 

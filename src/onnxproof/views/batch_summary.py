@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from onnxproof.core.batch_summary import EXIT_CODES, JobResult, Summary
+from onnxproof.core.text import printable
 from onnxproof.views.pages import render_page
-from onnxproof.views.text import printable
 
 PAGE_MARK = "onnxproof-batch"  # tells our page from a user's file of the same name
 _COLOURS = {"pass": "green", "fail": "red"}

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.views.text import printable
+from onnxproof.core.text import printable
 
 _WEIGHTS_SHOWN = 4
 

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 
-from onnxproof.views.text import printable
+from onnxproof.core.text import printable
 
 _TOKEN_FLAG = "--token"
 _MAPPINGS_WITHOUT_A_FLAG = ("inputs", "dynamic_axes")

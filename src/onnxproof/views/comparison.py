@@ -5,8 +5,8 @@ from rich.text import Text
 
 from onnxproof.comparison.compare import ArrayComparison, Comparison
 from onnxproof.comparison.explanation import explain_mismatch
+from onnxproof.core.text import printable
 from onnxproof.views.console import stdout_console
-from onnxproof.views.text import printable
 
 ARRAYS_SHOWN = 20
 PIPED_WIDTH = 1000  # wide enough that a row stays on one line, for grep

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from onnxproof.core.report import Finding, Report, Stage
+from onnxproof.core.report import FaultStage, Finding, Report
 
 Facts = dict[str, str]
 
-_STAGES: dict[Stage, str] = {
+_STAGES: dict[FaultStage, str] = {
     "capture": "tracing the original",
     "translation": "writing it as ONNX",
     "optimization": "the runtime's rewriting of the graph",

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from onnxproof.core.report import CaseResult, Report, Status, Verdict
+from onnxproof.core.text import printable
 from onnxproof.views import facts
 from onnxproof.views.summary import number
-from onnxproof.views.text import printable
 
 _TAGS: dict[Verdict | Status, str] = {
     "fail": "failure",

@@ -3,9 +3,9 @@
 import re
 
 from onnxproof.core.report import Finding, Report
+from onnxproof.core.text import printable
 from onnxproof.views import facts
 from onnxproof.views.summary import output_rows
-from onnxproof.views.text import printable
 from onnxproof.views.variants import VARIANT_COLUMNS, agreement_lines, variant_rows
 
 _MOST_FINDINGS = 10

@@ -3,8 +3,8 @@
 from functools import cache
 from typing import TYPE_CHECKING
 
+from onnxproof.core.text import printable
 from onnxproof.views.summary import number
-from onnxproof.views.text import printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment

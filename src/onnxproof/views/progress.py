@@ -8,7 +8,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from onnxproof.core.progress import Progress
-from onnxproof.views.text import printable
+from onnxproof.core.text import printable
 
 
 @contextmanager

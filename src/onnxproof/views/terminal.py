@@ -8,9 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from onnxproof.core.report import MANIFEST_NAME, Report
+from onnxproof.core.text import printable
 from onnxproof.views import facts
 from onnxproof.views.summary import output_rows
-from onnxproof.views.text import printable
 from onnxproof.views.variants import VARIANT_COLUMNS, agreement_lines, variant_rows
 
 _COLOURS = {"pass": "green", "unverified": "yellow", "fail": "red", "inconclusive": "yellow"}

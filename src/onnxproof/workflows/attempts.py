@@ -9,14 +9,10 @@ from onnxproof.cases.probes import USUAL
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions
-from onnxproof.core.processes.hosts import ThisProcess
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord, FileRecord, Untested
 from onnxproof.core.signature import Signature
-from onnxproof.core.spool import Spooled
-from onnxproof.exporter.files import files_of
-from onnxproof.exporter.graph_cache import GraphCache
-from onnxproof.exporter.request import (
+from onnxproof.exporters.request import (
     Gap,
     Request,
     Traced,
@@ -27,17 +23,21 @@ from onnxproof.exporter.request import (
     write_converted_part,
     write_part,
 )
-from onnxproof.runtimes.layout import find_layout
-from onnxproof.runtimes.routes import Route
+from onnxproof.exporters.torch.files import files_of
+from onnxproof.exporters.torch.graph_cache import GraphCache
+from onnxproof.graphs.layout import find_layout
+from onnxproof.graphs.routes import Route
+from onnxproof.processes.hosts import ThisProcess
+from onnxproof.processes.spool import Spooled
 from onnxproof.sources.load import runs_on_tensorflow
 from onnxproof.sources.original import random_weights_error
+from onnxproof.targets.hub import complete_for_transformers_js
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.checking import Checker
 from onnxproof.workflows.originals import OpenOriginal, explained
 from onnxproof.workflows.publishing import files_in
 from onnxproof.workflows.reporting import file_records
-from onnxproof.workflows.side_files import complete_for_transformers_js
 
 _UNVERIFIED = Outcome(
     "unverified", "The export was not verified.", untested=(Untested(what="everything", why="--no-verify was given"),)

@@ -9,9 +9,9 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import ERRORS, Finding, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.diagnosis.diagnose import Failure, RunCaptured, diagnose
-from onnxproof.runtimes.candidate import bind_candidate
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.layout import Layout
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.layout import Layout
 from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.reduced import verify_reduced

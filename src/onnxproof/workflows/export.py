@@ -12,6 +12,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
+from onnxproof.detection.side_files import copy_side_files
 from onnxproof.runtimes.readiness import require_ready
 from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.sources.original import complete_side_files
@@ -24,7 +25,6 @@ from onnxproof.workflows.plain_modules import is_plain, with_known_inputs, with_
 from onnxproof.workflows.publishing import Destination, files_in
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 from onnxproof.workflows.saving import Checked, save_all, save_failing
-from onnxproof.workflows.side_files import copy_side_files
 from onnxproof.workflows.variants import Variants, require_variants_possible
 
 

@@ -11,8 +11,8 @@ from onnxproof.core.errors import GraphError
 from onnxproof.core.progress import Progress
 from onnxproof.detection.graph_source import list_hub_graphs
 from onnxproof.detection.listing import Listing
-from onnxproof.runtimes.graph_file import external_locations
-from onnxproof.runtimes.layout import Layout, find_layout, layout_among, layout_around
+from onnxproof.graphs.graph_file import external_locations
+from onnxproof.graphs.layout import Layout, find_layout, layout_among, layout_around
 
 
 def obtain_graphs(model: object, onnx: str | os.PathLike[str], hub: HubOptions, progress: Progress) -> Layout:

@@ -11,13 +11,13 @@ from pathlib import Path
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.processes.hosts import Child, Host, ThisProcess, child_with_head_start, drop_head_start
-from onnxproof.core.processes.messages import OutOfMemoryError, WorkError
 from onnxproof.core.progress import Progress
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import fetch
-from onnxproof.onnx_originals.original import OnnxOriginal, read_original
+from onnxproof.processes.hosts import Child, Host, ThisProcess, child_with_head_start, drop_head_start
+from onnxproof.processes.messages import OutOfMemoryError, WorkError
 from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, require_loadable, runs_on_tensorflow
+from onnxproof.sources.onnx.original import OnnxOriginal, read_original
 from onnxproof.sources.original import Description, Original, describe
 from onnxproof.sources.readable_folder import readable_folder
 

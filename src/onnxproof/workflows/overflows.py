@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from onnxproof.core.case import Case
-from onnxproof.core.processes.hosts import Child
-from onnxproof.core.processes.messages import WorkError
 from onnxproof.core.report import Finding, Untested
-from onnxproof.detection.listing import some_of
-from onnxproof.diagnosis.recording import Recorder
-from onnxproof.runtimes.candidate import Candidate
-from onnxproof.variants.ranges import LARGEST_FLOAT16, find_large_values, measure_peaks
+from onnxproof.core.text import some_of
+from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.recording import Recorder
+from onnxproof.passes.ranges import LARGEST_FLOAT16, find_large_values, measure_peaks
+from onnxproof.processes.hosts import Child
+from onnxproof.processes.messages import WorkError
 from onnxproof.verifier.suite import Suite
 from onnxproof.verifier.tally import Outcome
 

@@ -9,7 +9,7 @@ from typing import Any
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.json_files import read_json_object
 from onnxproof.detection.pipelines import INDEX_FILE, SAFETY_CHECKER, Network, components
-from onnxproof.workflows.side_files import copy_side_files
+from onnxproof.detection.side_files import copy_side_files
 
 
 def read_index(model: Any, checkpoint: Checkpoint) -> Mapping[str, Any]:

@@ -18,9 +18,9 @@ from onnxproof.core.tasks import PIPELINE_TASKS, WITH_PAST
 from onnxproof.detection.file_names import onnx_graphs
 from onnxproof.detection.local import entry_names
 from onnxproof.detection.pipelines import INDEX_FILE, SAFETY_CHECKER, Network, components, networks_of
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.layout import find_layout
-from onnxproof.runtimes.stored_precision import stored_precision
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.layout import find_layout
+from onnxproof.graphs.stored_precision import stored_precision
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.attempts import Attempt, Attempts

@@ -10,8 +10,8 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.samples import ArraySample
 from onnxproof.core.signature import Signature
 from onnxproof.detection.plain import plain_file
-from onnxproof.runtimes.graph_file import GraphFile
-from onnxproof.runtimes.name_map import read_name_map
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.name_map import read_name_map
 from onnxproof.sources.load import detect_loaded
 from onnxproof.sources.original import Description
 from onnxproof.verifier.settings import CheckOptions

@@ -11,12 +11,12 @@ from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.precision import Precision, is_judged_by_agreement
 from onnxproof.core.progress import Progress
 from onnxproof.core.signature import Signature
-from onnxproof.onnx_originals.original import read_original
-from onnxproof.runtimes.candidate import bind_candidate
-from onnxproof.runtimes.graph_file import GraphFile
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.layout import Layout
+from onnxproof.graphs.stored_precision import stored_precision
 from onnxproof.runtimes.half_types import require_type_runs
-from onnxproof.runtimes.layout import Layout
-from onnxproof.runtimes.stored_precision import stored_precision
+from onnxproof.sources.onnx.original import read_original
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.checking import Checker

@@ -10,10 +10,10 @@ from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import GraphError, OnnxproofError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FAILING_CASES, MANIFEST_NAME, Report
-from onnxproof.detection.listing import some_of
-from onnxproof.runtimes.file_names import is_graph_file
-from onnxproof.runtimes.graph_file import GraphFile, read_graph
-from onnxproof.runtimes.layout import Layout, find_layout
+from onnxproof.core.text import some_of
+from onnxproof.graphs.file_names import is_graph_file
+from onnxproof.graphs.graph_file import GraphFile, read_graph
+from onnxproof.graphs.layout import Layout, find_layout
 from onnxproof.runtimes.readiness import require_ready
 from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.saved_cases.our_folder import OurFolder

@@ -10,7 +10,7 @@ from typing import Any
 
 from onnxproof.cases.plan import GIGA
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.report import FileRecord, Report, Subject
+from onnxproof.core.report import FileRecord, OriginalRecord, Report
 from onnxproof.runtimes.cpu_features import cpu_features
 from onnxproof.runtimes.registry import Runtime, choose_runtimes
 from onnxproof.verifier.settings import CheckOptions
@@ -22,7 +22,7 @@ _ONNX_RUNTIME_BUILDS = [f"onnxruntime{build}" for build in ("-gpu", "-directml",
 
 
 def make_report(outcome: Outcome, checkpoint: Checkpoint, reference: str | None, **fields: Any) -> Report:
-    subject = Subject(
+    subject = OriginalRecord(
         source=checkpoint.source,
         framework=checkpoint.framework,
         library=checkpoint.library,

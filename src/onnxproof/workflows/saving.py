@@ -8,10 +8,10 @@ from pathlib import Path
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import GraphError, OnnxproofError, first_line
 from onnxproof.core.progress import Progress
-from onnxproof.core.report import FAILING_CASES, Subject, Untested
-from onnxproof.runtimes.candidate import bind_candidate
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.name_map import read_name_map
+from onnxproof.core.report import FAILING_CASES, OriginalRecord, Untested
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.name_map import read_name_map
 from onnxproof.saved_cases.choice import MOST_BYTES, all_cases, failing_cases
 from onnxproof.saved_cases.folder import real_path, replacing
 from onnxproof.saved_cases.manifest import SavedChain
@@ -94,9 +94,9 @@ def _evidence(checked: Checked) -> Evidence:
     return Evidence(suite, model, name_map, [*earlier, *suite.untested], sole, candidate.dropped_inputs)
 
 
-def _subject(checkpoint: Checkpoint) -> Subject:
+def _subject(checkpoint: Checkpoint) -> OriginalRecord:
     """Cases travel, so a local checkpoint is known by its last name alone."""
-    return Subject(
+    return OriginalRecord(
         source=checkpoint.source if checkpoint.commit else Path(checkpoint.source).name or checkpoint.source,
         framework=checkpoint.framework,
         library=checkpoint.library,

@@ -7,19 +7,20 @@ from pathlib import Path
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions
 from onnxproof.core.precision import Precision, Variant, is_judged_by_agreement
-from onnxproof.core.processes.hosts import Child
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import VariantResult, Verdict
 from onnxproof.core.signature import Signature
-from onnxproof.runtimes.candidate import Candidate, bind_candidate
-from onnxproof.runtimes.graph_file import read_graph
+from onnxproof.graphs.candidate import Candidate, bind_candidate
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.latency import median_milliseconds
+from onnxproof.graphs.layout import Chain, Layout, find_layout
+from onnxproof.graphs.pipeline import Pipeline
+from onnxproof.graphs.stored_precision import stored_precision
+from onnxproof.passes.rewriting import Rewriter
+from onnxproof.processes.hosts import Child
 from onnxproof.runtimes.half_types import require_type_runs
-from onnxproof.runtimes.latency import median_milliseconds
-from onnxproof.runtimes.layout import Chain, Layout, find_layout
-from onnxproof.runtimes.pipeline import Pipeline
 from onnxproof.runtimes.registry import choose_runtimes
-from onnxproof.runtimes.stored_precision import stored_precision
-from onnxproof.variants.rewriting import Rewriter
+from onnxproof.targets.hub import complete_for_transformers_js
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.attempts import Attempt
@@ -28,7 +29,6 @@ from onnxproof.workflows.originals import explained
 from onnxproof.workflows.overflows import peaks_on_cases
 from onnxproof.workflows.publishing import files_in
 from onnxproof.workflows.reporting import file_records
-from onnxproof.workflows.side_files import complete_for_transformers_js
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "unverified", "pass")
 

@@ -9,8 +9,8 @@ from onnxproof.core.graph_names import TASK_KEY
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Report
-from onnxproof.runtimes.graph_file import read_graph
-from onnxproof.runtimes.name_map import read_name_map
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.name_map import read_name_map
 from onnxproof.runtimes.readiness import require_ready
 from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.verifier.settings import CheckOptions

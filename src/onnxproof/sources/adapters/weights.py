@@ -9,7 +9,7 @@ import peft
 import torch
 
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.detection.listing import some_of
+from onnxproof.core.text import some_of
 
 _NAME = "default"
 _PREFIX = "base_model.model."

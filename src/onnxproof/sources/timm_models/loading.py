@@ -10,7 +10,7 @@ import torch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions
-from onnxproof.detection.listing import some_of
+from onnxproof.core.text import some_of
 from onnxproof.sources.original import random_weights_error
 from onnxproof.sources.pytorch.private_copy import private_copy
 from onnxproof.sources.timm_models.original import TimmOriginal

@@ -1,1 +1,0 @@
-"""Capture, translate and write the graphs."""

@@ -1,0 +1,1 @@
+"""Turns an original into ONNX files: one package for each framework."""

@@ -1,0 +1,144 @@
+"""Runs tf2onnx, which reports what it cannot convert only in its log, and writes a broken graph all the same."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+from tf2onnx import tf_loader
+from tf2onnx.optimizer import optimize_graph
+from tf2onnx.tfonnx import process_tf_graph
+
+from onnxproof.core import graph_names as names
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.graph_walk import all_nodes
+from onnxproof.core.signature import Signature
+from onnxproof.exporters.request import Request, Traced
+from onnxproof.exporters.stamp import stamp
+from onnxproof.exporters.tensorflow.axis_names import name_axes
+from onnxproof.sources.tensorflow.original import TensorFlowOriginal
+from onnxproof.sources.tensorflow.sizes import output_axes
+
+_NEWEST_OPSET = 18
+_MOST_WEIGHT_BYTES = (1 << 31) - (1 << 24)
+
+
+def convert(original: TensorFlowOriginal, request: Request) -> Traced:
+    _require_within_limits(original, request.opset)
+    signature = request.signature
+    sizes = {name: None if axis.dynamic else axis.size for name, axis in signature.axes.items()}
+    shapes = [[sizes[axis] if isinstance(axis, str) else axis for axis in spec.shape] for spec in signature.inputs]
+    try:
+        function = original.network.traced(shapes)
+        with _collected_errors() as errors:
+            model = _converted(function, signature, request.opset)
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise OnnxproofError(
+            f"tf2onnx cannot convert {original.source}: {first_line(error).rstrip('.')}. "
+            "--verbose shows the whole error."
+        ) from error
+    _require_converted(model, errors, original.source, request.opset)
+    name_axes(model.graph, signature, output_axes(signature, original.results))
+    stamp(model, signature, bounds=[])
+    return Traced(model.SerializeToString())
+
+
+def write_model(traced: Traced, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / names.MODEL_FILE
+    if os.environ.get("FORCE_ONNX_EXTERNAL_DATA") != "1":
+        path.write_bytes(traced.graph)
+        return
+    data = path.with_name(path.name + names.DATA_SUFFIX)
+    data.unlink(missing_ok=True)  # ONNX would append to that of an earlier attempt
+    onnx.save_model(onnx.load_from_string(traced.graph), path, save_as_external_data=True, location=data.name)
+
+
+def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelProto:
+    """tf2onnx's own from_function would turn constants, such as a Normalization layer's mean, into inputs."""
+    inputs = {tensor.name: spec.name for tensor, spec in zip(function.inputs, signature.inputs, strict=False)}
+    outputs = {tensor.name: output.name for tensor, output in zip(function.outputs, signature.outputs, strict=True)}
+    with tf.device("/CPU:0"):
+        frozen = tf_loader.from_function(function, list(inputs), list(outputs))
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(frozen, name="")
+            converted = process_tf_graph(
+                graph,
+                continue_on_error=True,
+                opset=opset,
+                custom_op_handlers={"Erfc": (_erfc, [])},
+                input_names=list(inputs),
+                output_names=list(outputs),
+                tensors_to_rename=inputs | outputs,
+            )
+    model: onnx.ModelProto = optimize_graph(converted).make_model("", graph_name="main_graph")
+    return model
+
+
+def _require_within_limits(original: TensorFlowOriginal, opset: int) -> None:
+    if opset > _NEWEST_OPSET:
+        raise OnnxproofError(f"--opset is {opset}, and tf2onnx writes none above {_NEWEST_OPSET}. Leave it out.")
+    if 4 * sum(prod(map(int, each.shape)) for each in original.network.weights) > _MOST_WEIGHT_BYTES:
+        raise OnnxproofError(
+            f"{original.source} has over 2 GiB of weights, which one TensorFlow graph cannot hold. "
+            "Convert it with tf2onnx's --large_model, and check the result with `onnxproof verify`."
+        )
+
+
+def _erfc(graph: Any, node: Any, name: str, arguments: object) -> None:
+    """The exact GELU is written with Erfc, which ONNX lacks: it is 1 - Erf."""
+    argument = node.input[0]
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(graph.get_dtype(argument))
+    terms = graph.make_const(f"{name}/one", np.ones((), dtype)), graph.make_node("Erf", [argument], name=f"{name}/Erf")
+    graph.replace_inputs(node, [term.output[0] for term in terms])
+    node.type = "Sub"
+
+
+@contextmanager
+def _collected_errors() -> Iterator[list[logging.LogRecord]]:
+    """Also keeps tf2onnx's log out of the caller's."""
+    errors: list[logging.LogRecord] = []
+
+    class Collector(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            errors.append(record)
+
+    logger, collector = logging.getLogger("tf2onnx"), Collector(logging.ERROR)
+    propagated, logger.propagate = logger.propagate, False
+    logger.addHandler(collector)
+    try:
+        yield errors
+    finally:
+        logger.removeHandler(collector)
+        logger.propagate = propagated
+
+
+def _require_converted(model: onnx.ModelProto, errors: list[logging.LogRecord], source: str, opset: int) -> None:
+    """A node whose conversion failed stays as TensorFlow had it, even where ONNX has an operator of that name."""
+    reasons = {
+        str(record.args[0]): first_line(record.exc_info[1], 160)
+        for record in errors
+        if record.exc_info and record.exc_info[1] and isinstance(record.args, tuple) and record.args
+    }
+    left = {
+        node.op_type: node.name
+        for node in all_nodes(model.graph)
+        if node.name in reasons or not onnx.defs.has(node.op_type, opset, node.domain)
+    }
+    if left:
+        listed = ", ".join(
+            f"{operator} (in {name}{f': {reasons[name]}' if name in reasons else ''})"
+            for operator, name in left.items()
+        )
+        advice = f"Try --opset {_NEWEST_OPSET}, or build" if opset < _NEWEST_OPSET else "Build"
+        raise OnnxproofError(
+            f"{source} uses what tf2onnx cannot convert: {listed}. {advice} that layer from other operators."
+        )

@@ -1,0 +1,1 @@
+"""Exports PyTorch modules through torch.export."""

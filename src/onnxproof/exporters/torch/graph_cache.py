@@ -1,0 +1,84 @@
+"""Weightless graphs that passed verification, kept so that the next fine-tune of an architecture is not traced.
+
+An entry is one file: a SHA-256 of the rest, a line of JSON, and the graph. It appears by a rename, so concurrent runs
+see it whole or not at all. Any trouble with the cache only makes it miss.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from onnxproof.exporters.request import Part, Request, Traced
+
+_LARGEST_TOTAL = 256 << 20
+_DIGEST_BYTES = 32
+
+
+@dataclass(frozen=True)
+class GraphCache:
+    folder: Path
+    limit: int = _LARGEST_TOTAL
+
+    @classmethod
+    def of_user(cls) -> "GraphCache":
+        base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")  # noqa: PTH111
+        return cls(Path(base, "onnxproof", "graphs-v1"))
+
+    def knows(self, fingerprint: str) -> bool:
+        return any(self.folder.glob(f"{fingerprint}-*.graph"))
+
+    def get(self, fingerprint: str, request: Request, part: Part) -> Traced | None:
+        path = self._path(fingerprint, request, part)
+        try:
+            content = path.read_bytes()
+            if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
+                return None
+            header, graph = content[_DIGEST_BYTES:].split(b"\n", 1)
+            traced = Traced(graph, tuple(json.loads(header)["repeated"]))
+        except (OSError, ValueError):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return traced
+
+    def put(self, fingerprint: str, request: Request, part: Part, traced: Traced) -> None:
+        content = json.dumps({"repeated": traced.repeated}).encode() + b"\n" + traced.graph
+        with suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".part", delete=False) as file:
+                file.write(hashlib.sha256(content).digest() + content)
+            Path(file.name).replace(self._path(fingerprint, request, part))
+            self._evict()
+
+    def _evict(self) -> None:
+        """The least recently used go first."""
+        entries = []
+        for path in (*self.folder.glob("*.graph"), *self.folder.glob("*.part")):
+            with suppress(FileNotFoundError):
+                entries.append((path.stat(), path))
+        total = 0
+        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+            total += status.st_size
+            if total > self.limit:
+                path.unlink(missing_ok=True)
+
+    def _path(self, fingerprint: str, request: Request, part: Part) -> Path:
+        signature = request.signature
+        # Token ids and value ranges only fill the example inputs.
+        inputs = [replace(spec, vocabulary=None, low=0, high=1) for spec in signature.inputs]
+        axes = [(name, axis.size, axis.dynamic) for name, axis in signature.axes.items()]
+        asked = (
+            signature.task,
+            inputs,
+            signature.outputs,
+            axes,
+            signature.decoding,
+            request.opset,
+            request.parts,
+            part,
+        )
+        return self.folder / f"{fingerprint}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:32]}.graph"

@@ -1,0 +1,1 @@
+"""ONNX files: reading them, binding them to an original, and running them as a program."""

@@ -1,0 +1,151 @@
+"""Runs the graphs with inner values made into outputs. Everything here runs in a child process."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from onnxproof.core import graph_names as names
+from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.graph_walk import all_graphs, names_read
+from onnxproof.core.signature import Decoding
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.pipeline import Pipeline
+from onnxproof.graphs.routes import Route
+from onnxproof.processes.spool import Spooled
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+
+Chooser = Callable[[onnx.GraphProto], Collection[str]]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of one graph. The graph has no weights, and for a merged decoder it is the branch that ran."""
+
+    path: Path
+    graph: onnx.GraphProto
+    values: Spooled
+
+    def value(self, name: str) -> Array | None:
+        return next(iter(self.values.output(name)), None)
+
+    def nodes_behind(self, name: str, stop_at: Collection[str]) -> list[onnx.NodeProto]:
+        """The nodes that compute a value from those in `stop_at`, in the graph's order."""
+        wanted, found = {name}, []
+        for node in reversed(self.graph.node):
+            if not wanted.isdisjoint(node.output):
+                found.append(node)
+                wanted |= {each for each in names_read(node) if each not in stop_at}
+        return found[::-1]
+
+
+@dataclass
+class Recording:
+    calls: list[Call] = field(default_factory=list)
+    outputs: Spooled = field(default_factory=lambda: Spooled(()))
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """`spool` is where large values wait."""
+
+    route: Route
+    decoding: Decoding | None
+    spool: Path
+
+    def record(self, case: Case, choose: Chooser, optimised: bool = False) -> Recording:
+        recording = Recording()
+        pipeline = Pipeline(self.decoding, lambda path: _Exposed(path, choose, optimised, recording, self.spool))
+        pipeline.open(self.route)
+        recording.outputs = Spooled.write(pipeline.run(case), self.spool)
+        return recording
+
+    def each_call(self, cases: Sequence[Case], choose: Chooser) -> Iterator[tuple[Case, Call]]:
+        """Loads the graphs once, and forgets each call that it has handed on."""
+        recording = Recording()
+        pipeline = Pipeline(self.decoding, lambda path: _Exposed(path, choose, False, recording, self.spool))
+        pipeline.open(self.route)
+        for case in cases:
+            for _ in pipeline.run(case):
+                yield from ((case, call) for call in recording.calls)
+                recording.calls.clear()
+
+
+def no_values(graph: onnx.GraphProto) -> set[str]:
+    return set()
+
+
+def all_values(graph: onnx.GraphProto) -> set[str]:
+    """But for what is computed from weights alone, which can be as large as they are."""
+    varying = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+    for node in graph.node:
+        if not varying.isdisjoint(names_read(node)):
+            varying.update(filter(None, node.output))
+    return varying
+
+
+class _Exposed:
+    def __init__(self, path: Path, choose: Chooser, optimised: bool, recording: Recording, spool: Path) -> None:
+        self._path, self._choose, self._optimised = path, choose, optimised
+        self._recording, self._spool = recording, spool
+        self._opened: dict[bool, tuple[OnnxRuntimeSession, onnx.GraphProto, list[str]]] = {}
+
+    def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
+        on_cache = bool(np.any(feeds.get(names.USE_CACHE_BRANCH, False)))
+        if on_cache not in self._opened:
+            self._opened[on_cache] = self._open(on_cache)
+        session, graph, exposed = self._opened[on_cache]
+        wanted = list(dict.fromkeys([*outputs, *exposed]))
+        results = dict(zip(wanted, session.run(wanted, feeds), strict=True))
+        floats = {
+            name: value for name, value in results.items() if isinstance(value, np.ndarray) and value.dtype.kind == "f"
+        }
+        self._recording.calls.append(Call(self._path, graph, Spooled.write([floats], self._spool)))
+        return [results[name] for name in outputs]
+
+    def _open(self, on_cache: bool) -> tuple[OnnxRuntimeSession, onnx.GraphProto, list[str]]:
+        model, folder = _linked_to_its_weights(self._path)
+        graph = model.graph
+        _inline_branch(graph, on_cache)
+        made = {name for node in graph.node for name in node.output}
+        exposed = sorted(made & set(self._choose(graph)) & all_values(graph))
+        plain = onnx.GraphProto()
+        plain.CopyFrom(graph)
+        declared = {value.name for value in graph.output}
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed if name not in declared)
+        session = OnnxRuntimeSession(
+            folder / self._path.name, optimised=self._optimised, content=model.SerializeToString()
+        )
+        return session, plain, exposed
+
+
+def _linked_to_its_weights(path: Path) -> tuple[onnx.ModelProto, Path]:
+    """Weights inside the file become external data in that same file, so that they are not copied."""
+    file = read_graph(path)
+    real = {stored.path: stored.path.resolve() for stored in file.stored.values()}
+    folder = Path(os.path.commonpath([each.parent for each in real.values()])) if real else path.parent
+    for tensor in (tensor for graph in all_graphs(file.model.graph) for tensor in graph.initializer):
+        if stored := file.stored.get(tensor.name):
+            tensor.ClearField("external_data")
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            tensor.external_data.add(key="location", value=real[stored.path].relative_to(folder).as_posix())
+            tensor.external_data.add(key="offset", value=str(stored.offset))
+    return file.model, folder
+
+
+def _inline_branch(graph: onnx.GraphProto, on_cache: bool) -> None:
+    """A value inside a merged decoder's If cannot be an output."""
+    if len(graph.node) != 1 or graph.node[0].op_type != "If" or graph.node[0].input[0] != names.USE_CACHE_BRANCH:
+        return
+    choice = onnx.NodeProto()
+    choice.CopyFrom(graph.node.pop())
+    branch = next(each.g for each in choice.attribute if each.name == ("then_branch" if on_cache else "else_branch"))
+    graph.node.extend(branch.node)
+    graph.initializer.extend(branch.initializer)
+    pairs = zip(branch.output, choice.output, strict=True)
+    graph.node.extend(
+        onnx.helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs if inner.name != outer
+    )

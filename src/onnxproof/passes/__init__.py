@@ -1,0 +1,1 @@
+"""Rewrites of a float32 graph: optimisation, quantisation and half precision."""

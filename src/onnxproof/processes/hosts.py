@@ -1,0 +1,305 @@
+"""The parent's side: an object that lives somewhere, and work that is sent to it."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from importlib import import_module
+from pathlib import Path
+from typing import IO, Any, Generic, Self, TypeVar
+
+import onnxproof
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.processes.messages import (
+    UNREADABLE_REQUEST,
+    ChildDiedError,
+    OutOfMemoryError,
+    Reply,
+    portable,
+    receive,
+    send,
+)
+
+Held = TypeVar("Held")
+Result = TypeVar("Result")
+
+show_child_output: ContextVar[bool] = ContextVar("show_child_output", default=False)
+_waiting: ContextVar["Child[Any] | None"] = ContextVar("waiting", default=None)
+
+# Elsewhere a process that has loaded the numeric libraries cannot be forked safely.
+_CAN_FORK = sys.platform == "linux"
+_CHILD_ENVIRONMENT = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # Idle threads that spin would take a core from the process that works beside them.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    # Huge pages, and freed memory kept for the next tensor: page faults are otherwise a third of all time.
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{setting}" for setting in ("hugetlb=1", "mmap_threshold=33554432", "trim_threshold=134217728")
+    ),
+}
+
+
+class Host(ABC, Generic[Held]):
+    """Holds one object. Submitted work is done in order."""
+
+    @abstractmethod
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        """Start `function(held, *arguments)`."""
+
+    @abstractmethod
+    def clone(self) -> "Host[Held]":
+        """Another host of the same object, which works beside this one where it can."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop at once, whatever is running."""
+
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Someone waits for this, so it goes before submitted work that has not begun."""
+        return self.submit(function, *arguments).result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class ThisProcess(Host[Held]):
+    """For a caller's own model, which may not survive pickling. Work is done as it is submitted."""
+
+    def __init__(self, held: Held) -> None:
+        self._held = held
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        future: Future[Result] = Future()
+        try:
+            future.set_result(function(self._held, *arguments))
+        except Exception as error:
+            future.set_exception(portable(error))
+        return future
+
+    def clone(self) -> Host[Held]:
+        return self
+
+    def close(self) -> None:
+        """There is no process to stop."""
+
+
+class _Piped(Host[Held]):
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self._requests, self._replies = requests, replies
+        self._queue = ThreadPoolExecutor(1)
+        self._backlog: deque[tuple[Future[Any], object, tuple[object, ...]]] = deque()
+        self._failure: Exception | None = None
+
+    @abstractmethod
+    def _kill(self) -> None: ...
+
+    @abstractmethod
+    def _exit_code(self) -> int: ...
+
+    @abstractmethod
+    def _last_words(self) -> str: ...
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._backlog.append((future, function, arguments))
+        self._queue.submit(self._do_next)
+        return future
+
+    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+        future: Future[Result] = Future()
+        self._backlog.appendleft((future, function, arguments))
+        self._queue.submit(self._do_next)
+        return future.result()
+
+    def _do_next(self) -> None:
+        future, function, arguments = self._backlog.popleft()
+        try:
+            future.set_result(self._exchange("call", function, arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    def close(self) -> None:
+        if self._requests.closed:
+            return
+        self._failure = ChildDiedError("the process was stopped")
+        self._kill()
+        self._queue.shutdown(cancel_futures=True)
+        for future, _, _ in self._backlog:
+            future.cancel()
+        for pipe in (self._requests, self._replies):
+            with suppress(OSError):
+                pipe.close()
+
+    def _exchange(self, action: str, function: object, arguments: tuple[object, ...]) -> Any:
+        if self._failure is not None:
+            raise self._failure
+        try:
+            send(self._requests, (action, function, arguments))
+            reply: Reply = receive(self._replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            self._failure = self._failure or self._cause_of_death()
+            raise self._failure from None
+        if reply.error is None:
+            return reply.value
+        if action == "hold":
+            self._failure = reply.error
+        raise reply.error
+
+    def _cause_of_death(self) -> Exception:
+        code = self._exit_code()
+        if code == UNREADABLE_REQUEST:  # our own fault, which must not become a verdict on a graph
+            cause = self._last_words().strip().rpartition("\n")[2]
+            return OnnxproofError(f"A child process cannot import what it needs ({cause}). Reinstall onnxproof.")
+        if code >= 0:
+            return ChildDiedError(f"the process ended with exit code {code}", self._last_words())
+        if signal.Signals(-code).name == "SIGKILL":
+            return OutOfMemoryError("the process was killed, as happens when memory runs out")
+        return ChildDiedError(f"the process died of {signal.Signals(-code).name}", self._last_words())
+
+
+class Child(_Piped[Held]):
+    """A new interpreter that holds `factory(*arguments)`. It never imports the caller's script."""
+
+    def __init__(self, factory: Callable[..., Held], *arguments: object) -> None:
+        self._log = None if show_child_output.get() else tempfile.TemporaryFile()  # noqa: SIM115
+        self._dock, far_dock = socket.socketpair()
+        self._far_dock = far_dock.fileno()
+        package_parent = str(Path(onnxproof.__file__).parent.parent)
+        start = f"import sys; sys.path.append({package_parent!r}); from {__package__}.child import main; main()"
+        with far_dock:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", start],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=os.environ | _CHILD_ENVIRONMENT,
+                pass_fds=[self._far_dock] if _CAN_FORK else [],
+                start_new_session=True,  # Ctrl-C reaches only the parent, which then stops the whole group
+            )
+        assert self._process.stdin and self._process.stdout
+        super().__init__(self._process.stdin, self._process.stdout)
+        send(self._requests, sys.path)
+        self._hold(factory, arguments)
+
+    def _hold(self, factory: Callable[..., Held], arguments: tuple[object, ...]) -> None:
+        self._recipe = (factory, arguments)
+        self._queue.submit(self._exchange, "hold", factory, arguments)
+
+    def clone(self) -> Host[Held]:
+        """A fork shares the imports and the weights. The held object must not have started a thread pool."""
+        if not _CAN_FORK:
+            return Child(self._recipe[0], *self._recipe[1])
+        return self._queue.submit(self._fork).result()
+
+    def close(self) -> None:
+        super().close()
+        self._process.wait()
+        self._dock.close()
+        if self._log:
+            self._log.close()
+
+    def _fork(self) -> "_Fork[Held]":
+        (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
+        pipes = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
+        try:
+            with suppress(OSError):  # a child that has died says why in the exchange
+                socket.send_fds(self._dock, [b"f"], [their_requests, their_replies])
+            return _Fork(self, self._exchange("fork", None, (self._far_dock,)), *pipes)
+        except BaseException:
+            for pipe in pipes:
+                pipe.close()
+            raise
+        finally:
+            os.close(their_requests)
+            os.close(their_replies)
+
+    def _wait_for(self, pid: int) -> int:
+        try:
+            return int(self._queue.submit(self._exchange, "wait", None, (pid,)).result())
+        except (ChildDiedError, OutOfMemoryError, RuntimeError):
+            return -signal.SIGKILL
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            if hasattr(os, "killpg"):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            else:
+                self._process.kill()
+
+    def _exit_code(self) -> int:
+        return self._process.wait()
+
+    def _last_words(self) -> str:
+        if self._log is None or self._log.closed:
+            return ""
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
+        return self._log.read().decode(errors="replace")
+
+
+@contextmanager
+def head_start(module: str) -> Iterator[None]:
+    """Start a child now and let it import `module`, for `child_with_head_start` to take over."""
+    with Child(import_module, module) as child:
+        _waiting.set(child)
+        try:
+            yield
+        finally:
+            _waiting.set(None)
+
+
+def drop_head_start() -> None:
+    """Stop the waiting child, whose imports have turned out to be the wrong ones."""
+    if child := _waiting.get():
+        _waiting.set(None)
+        child.close()
+
+
+def child_with_head_start(factory: Callable[..., Held], *arguments: object) -> Child[Held]:
+    child = _waiting.get()
+    if child is None:
+        return Child(factory, *arguments)
+    _waiting.set(None)
+    child._hold(factory, arguments)
+    return child
+
+
+class _Fork(_Piped[Held]):
+    def __init__(self, parent: Child[Held], pid: int, requests: IO[bytes], replies: IO[bytes]) -> None:
+        super().__init__(requests, replies)
+        self._parent, self._pid = parent, pid
+        self._code: int | None = None
+
+    def clone(self) -> Host[Held]:
+        return self._parent.clone()
+
+    def close(self) -> None:
+        super().close()
+        self._exit_code()
+
+    def _kill(self) -> None:
+        if self._code is None:
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    def _exit_code(self) -> int:
+        if self._code is None:
+            self._code = self._parent._wait_for(self._pid)
+        return self._code
+
+    def _last_words(self) -> str:
+        return self._parent._last_words()

@@ -1,0 +1,175 @@
+"""An ONNX model as the original: on ONNX Runtime's CPU provider, with optimisation off."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from onnxproof.cases.build import shape_of
+from onnxproof.cases.trials import Trials, with_axes
+from onnxproof.core import graph_names as names
+from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.errors import GraphError, OnnxproofError, first_line
+from onnxproof.core.samples import RawBatch
+from onnxproof.core.signature import Output
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.graph_file import GraphFile, read_graph
+from onnxproof.graphs.layout import Layout, layout_among, layout_around
+from onnxproof.graphs.pipeline import Pipeline
+from onnxproof.graphs.suspects import lookup_tables
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+from onnxproof.sources.onnx.axes import with_limits
+from onnxproof.sources.onnx.guesses import guesses, kind_of
+from onnxproof.sources.onnx.interface import declared_signature
+from onnxproof.sources.onnx.perturbation import open_perturbed
+from onnxproof.sources.onnx.side_files import SideFiles
+from onnxproof.sources.onnx.usage import Usage
+from onnxproof.sources.onnx.work import with_work
+from onnxproof.sources.original import Description
+
+
+def read_original(checkpoint: Checkpoint) -> tuple[Layout, list[GraphFile]]:
+    """One way through the graphs. A fault in them is no verdict on the candidate, so it is never a GraphError."""
+    folder, files = checkpoint.folder, checkpoint.weights
+    assert folder
+    layout = layout_around(folder, (), files[0]) if len(files) == 1 else layout_among(folder, files, checkpoint.source)
+    layout = Layout(layout.root, (max(layout.chains, key=lambda each: len(each.paths)),))
+    try:
+        return layout, [read_graph(path) for path in layout.paths]
+    except GraphError as error:
+        raise OnnxproofError(f"The original is unusable: {error}") from error
+
+
+class OnnxOriginal:
+    """`flags` are sizes by flag, such as `sequence_length`, and `given` the shapes of --input-shapes."""
+
+    def __init__(self, checkpoint: Checkpoint, flags: Mapping[str, int], given: Mapping[str, Sequence[int]]) -> None:
+        layout, self._graphs = read_original(checkpoint)
+        self._source, self._flags, self._given = checkpoint.source, flags, given
+        self._usages = {graph.path: Usage(graph) for graph in self._graphs}
+        way = layout.chains[0]
+        self._side, self._main = SideFiles(way.first), self._usages[way.encoder or way.first]
+        encoder = self._usages[way.encoder] if way.encoder else None
+        declared = declared_signature(self._usages[way.first], encoder, checkpoint.task, self._side, given)
+        bound = bind_candidate(layout, self._graphs, declared)
+        if not bound.runnable:
+            raise OnnxproofError(f"The original is unusable: {bound.findings[0].message} Give a complete export.")
+        self._declared, self.route = bound.signature, bound.routes[0]
+        if declared.decoding:  # a candidate may have a cache where the original runs the whole sequence again
+            self._declared = replace(self._declared, decoding=declared.decoding)
+
+    def describe(self) -> Description:
+        declared, pipeline = self._declared, self._plain
+        trials = Trials(declared, lambda case: next(pipeline.run(case)))
+        open_axes = list(declared.dynamic_axes)
+        usual = self._accepted_sizes(trials, open_axes)
+        signature = replace(
+            with_axes(trials, usual, open_axes, kind_of), outputs=self._outputs(trials.result(usual) or {}, usual)
+        )
+        usages = [self._usages[graph.path] for graph in (self.route.encoder, self.route.first) if graph]
+        tables = {size for usage in usages for size in usage.position_tables()}
+        signature = with_limits(with_work(signature, usages, self._side), trials, tables, self._side)
+        notes = [
+            f"The original declares {name} open, but took no other size than {axis.size}."
+            for name, axis in signature.axes.items()
+            if name in open_axes and not axis.dynamic
+        ]
+        reference = f"{self.route.name} on ONNX Runtime's CPU provider, with optimisation off"
+        return Description(signature, reference, tuple(notes))
+
+    def run(self, case: Case) -> Iterator[Arrays]:
+        return self._plain.run(case)
+
+    def run_precisely(self, case: Case) -> Iterator[Arrays]:
+        return self.run_perturbed(case, 0)
+
+    def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
+        return self._perturbed.run(replace(case, fresh=True))
+
+    def preprocess(self, batch: RawBatch) -> Arrays | None:
+        specs = {spec.name: spec for spec in self._declared.inputs}
+        tokens = specs.get("input_ids")
+        if tokens is None or tokens.vocabulary is None or len(tokens.shape) != 2:
+            return None
+        arrays = self._side.encode(batch, tokens.vocabulary.pad)
+        return {name: array for name, array in arrays.items() if name in specs} if arrays else None
+
+    def token_tables(self) -> Mapping[str, Array]:
+        return {f"{table.path}@{table.offset}": table.mapped() for table in lookup_tables(self._graphs)}
+
+    def complete_side_files(self, folder: Path) -> None:
+        raise OnnxproofError(f"{self._source} is ONNX already, so there is nothing to export.")
+
+    @cached_property
+    def _plain(self) -> Pipeline:
+        pipeline = Pipeline(self._declared.decoding, partial(OnnxRuntimeSession, optimised=False))
+        try:
+            pipeline.open(self.route)
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise OnnxproofError(
+                f"ONNX Runtime cannot load the original, {self._source}: {first_line(error).rstrip('.')}. "
+                "Give a graph that it runs on the CPU."
+            ) from error
+        return pipeline
+
+    @cached_property
+    def _perturbed(self) -> Pipeline:
+        pipeline = Pipeline(self._declared.decoding, open_perturbed)
+        try:
+            pipeline.open(self.route)
+        except Exception as error:  # without noise, every limit would be too tight
+            raise OnnxproofError(
+                f"The rounding noise of {self._source} cannot be measured: {first_line(error).rstrip('.')}. "
+                "Set the limit yourself, with --atol or --rtol."
+            ) from error
+        return pipeline
+
+    def _accepted_sizes(self, trials: Trials, open_axes: list[str]) -> dict[str, int]:
+        declared = self._declared
+        asked = declared.sizes_of({name: tuple(shape) for name, shape in self._given.items()})
+        asked = {axis: size for axis, size in asked.items() if axis in open_axes}
+        guessed = partial(guesses, declared.inputs, open_axes, self._main, self._side, self._flags)
+        for guess in chain(guessed(), (guess | asked for guess in guessed())):
+            if trials.accepts(sizes := declared.usual_sizes | guess):
+                return sizes
+        example = " ".join(
+            f"--input-shapes '{spec.name}:[{_with_blanks(spec.shape, open_axes, declared.usual_sizes)}]'"
+            for spec in declared.inputs
+            if set(spec.shape).intersection(open_axes)
+        )
+        advice = f"Give shapes that it takes: {example}" if open_axes else "Check that it runs by itself."
+        nor = ", nor those of --input-shapes" * bool(asked)
+        raise OnnxproofError(
+            f"The original, {self._source}, accepts none of the inputs that were tried{nor} "
+            f"({trials.complaint.rstrip('.')}). {advice}"
+        )
+
+    def _outputs(self, results: Arrays, sizes: Mapping[str, int]) -> tuple[Output, ...]:
+        """Each with the mask that covers its leading axes, if there is one."""
+        masks = [spec for spec in self._declared.inputs if spec.role == "mask" and len(spec.shape) == 2]
+        outputs = []
+        for output in self._declared.outputs:
+            result = results[output.name]
+            if not isinstance(result, np.ndarray) or result.dtype.kind not in "biuf":
+                raise OnnxproofError(
+                    f"{self._source} gives {output.name}, which is not a tensor of numbers and cannot be compared. "
+                    "Export it with plain tensors as outputs."
+                )
+            covering = [mask.name for mask in masks if shape_of(mask, sizes) == result.shape[:2]]
+            outputs.append(replace(output, mask=covering[0]) if self._is_padded(output, covering) else output)
+        return tuple(outputs)
+
+    def _is_padded(self, output: Output, covering: list[str]) -> bool:
+        """With two sequences, equal lengths do not say which of them an output follows."""
+        if output.name == names.ENCODER_RESULT:
+            return bool(covering)
+        sequences = sum(spec.role not in ("mask", "segments", "positions") for spec in self._declared.inputs)
+        return len(covering) == 1 and sequences == 1
+
+
+def _with_blanks(shape: Sequence[int | str], open_axes: Sequence[str], sizes: Mapping[str, int]) -> str:
+    return ",".join("N" if axis in open_axes else str(sizes.get(str(axis), axis)) for axis in shape)

@@ -1,0 +1,108 @@
+"""What a graph does with its inputs, which tells what they are where their names do not."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from math import prod
+
+import onnx
+
+from onnxproof.core.graph_walk import all_graphs, all_nodes
+from onnxproof.graphs.graph_file import GraphFile
+
+_HANDING_ON = {"Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Transpose"}
+_SELECTING = _HANDING_ON | {"Slice", "Split", "Concat", "Tile"}
+_MASKING = _SELECTING | {"Sub", "Not", "Equal", "And", "Gather", "GatherND"}
+_DECODING_WEIGHTS = {"DequantizeLinear", "Cast", "Identity"}
+_MASKED_SCORE = -1e4
+_MOST_ELEMENTS = 8
+_NEAREST_CONSTANTS = 6
+
+
+class Usage:
+    def __init__(self, graph: GraphFile) -> None:
+        self.graph, self.nodes = graph, list(all_nodes(graph.model.graph))
+        self._constants = {tensor.name: tensor for each in all_graphs(graph.model.graph) for tensor in each.initializer}
+        self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.input:
+                self._readers[name].append(node)
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+                self._constants[node.output[0]] = node.attribute[0].t
+        self._sources = dict(self._constants)
+        for node in self.nodes:
+            if node.op_type in _DECODING_WEIGHTS and node.input[0] in self._sources:
+                self._sources[node.output[0]] = self._sources[node.input[0]]
+
+    def tables_indexed_by(self, name: str) -> list[tuple[str, int]]:
+        """The constants that this input picks from, each with its number of rows."""
+        reached = self._reached(name, _SELECTING)
+        return [(table, rows) for index, table, rows in self._lookups() if index in reached]
+
+    def is_attention_mask(self, name: str) -> bool:
+        """It decides where a huge negative score goes, or goes into a fused attention."""
+        for node in (node for each in self._reached(name, _MASKING) for node in self._readers[each]):
+            numbers = [number for each in node.input for number in self._numbers(each)]
+            if "Attention" in node.op_type or (
+                node.op_type in ("Mul", "Where") and min(numbers, default=0) <= _MASKED_SCORE
+            ):
+                return True
+        return False
+
+    def position_tables(self) -> set[int]:
+        """The lengths of constants that are sliced, or picked from by something other than an input's values."""
+        values = {each for port in self.graph.inputs for each in self._reached(port.name, _SELECTING)}
+        sizes = {rows for index, _, rows in self._lookups() if index not in values and index not in self._constants}
+        for node in self.nodes:
+            if node.op_type == "Slice" and node.input[0] in self._sources:
+                sizes.update(self._sources[node.input[0]].dims)
+            elif node.op_type == "EmbedLayerNormalization" and node.input[3] in self._sources:
+                sizes.add(self._sources[node.input[3]].dims[0])
+        return sizes
+
+    def sizes_near(self, name: str) -> list[int]:
+        """The dimensions of the first constants that an input meets: its own must usually match one."""
+        reached, found = {name}, []
+        for node in self.nodes:
+            if node.op_type != "Shape" and reached.intersection(node.input):
+                reached.update(node.output)
+                found += [(node, each) for each in node.input if each in self._sources]
+        sizes: list[float] = []
+        for node, each in found[:_NEAREST_CONSTANTS]:
+            sizes += self._numbers(each) if node.op_type == "Reshape" else self._sources[each].dims
+        return list(dict.fromkeys(int(size) for size in sizes if size > 1))
+
+    def multiplied_weights(self) -> int:
+        """The elements of all matrices and kernels, without the tables that are only picked from."""
+        picked = {table for _, table, _ in self._lookups() if len(self._readers[table]) == 1}
+        matrices = [tensor for name, tensor in self._constants.items() if len(tensor.dims) > 1 and name not in picked]
+        return sum(prod(tensor.dims) for tensor in matrices)
+
+    def _lookups(self) -> Iterator[tuple[str, str, int]]:
+        for node in self.nodes:
+            axis = next((each.i for each in node.attribute if each.name in ("axis", "gather_axis")), 0)
+            if node.op_type in ("Gather", "GatherElements", "GatherBlockQuantized"):
+                pairs = [(1, 0)]
+            elif node.op_type == "EmbedLayerNormalization":
+                pairs = [(0, 2), (1, 4), (8, 3)]
+            else:
+                continue
+            for index, table in ((node.input[i], node.input[t]) for i, t in pairs if max(i, t) < len(node.input)):
+                dims = self._sources[table].dims if table in self._sources else ()
+                if index and -len(dims) <= axis < len(dims):
+                    yield index, table, dims[axis]
+
+    def _reached(self, name: str, through: Collection[str]) -> set[str]:
+        reached = {name}
+        for node in self.nodes:
+            carried = node.input if node.op_type in ("Concat", "Sub", "Equal", "And") else node.input[:1]
+            if node.op_type in through and reached.intersection(carried):
+                reached.update(node.output)
+        return reached
+
+    def _numbers(self, name: str) -> list[float]:
+        tensor = self._sources.get(name)
+        if tensor is None or prod(tensor.dims) > _MOST_ELEMENTS or tensor.data_type == onnx.TensorProto.STRING:
+            return []
+        stored = self.graph.stored.get(tensor.name)
+        values = stored.mapped() if stored and all(stored.shape) else onnx.numpy_helper.to_array(tensor)
+        return [float(value) for value in values.ravel()]

@@ -1,0 +1,72 @@
+"""The layout of ONNX models on the Hub, which transformers.js loads: graphs under `onnx/`, a file for each variant."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from onnxproof.core import graph_names as names
+from onnxproof.core.json_files import read_json_object
+from onnxproof.targets.target import Target
+
+_JS_CONFIG, _JS_EXTERNAL_DATA = "transformers.js_config", "use_external_data_format"
+_DEFAULT_TOKENS = {
+    "pad_token": ("[PAD]", "<pad>"),
+    "mask_token": ("[MASK]", "<mask>"),
+    "unk_token": ("[UNK]", "<unk>"),
+    "sep_token": ("[SEP]",),
+}
+
+
+def complete_for_transformers_js(folder: Path) -> None:
+    """Spells out what Python clients find by themselves and transformers.js reads only from the configs."""
+    _declare_data_files(folder)
+    _declare_decoder_depth(folder)
+    _declare_special_tokens(folder)
+
+
+def _declare_data_files(folder: Path) -> None:
+    """transformers.js fetches a data file only if config.json says that there is one, and fails if there is none."""
+    data_files = sorted((folder / names.HUB_GRAPH_FOLDER).glob(f"*.onnx{names.DATA_SUFFIX}"))
+    config = _read_if_present(folder / "config.json")
+    if data_files or _JS_EXTERNAL_DATA in config.get(_JS_CONFIG, {}):
+        chunks = {file.name.removesuffix(names.DATA_SUFFIX): 1 for file in data_files}
+        config[_JS_CONFIG] = config.get(_JS_CONFIG, {}) | {_JS_EXTERNAL_DATA: chunks}
+        _write(folder / "config.json", config)
+
+
+def _declare_decoder_depth(folder: Path) -> None:
+    """Older T5 configs leave it to the Python class to copy the encoder's. transformers.js then feeds no cache."""
+    config = _read_if_present(folder / "config.json")
+    is_t5 = config.get("model_type") in ("t5", "mt5", "longt5")
+    if is_t5 and "num_layers" in config and config.get("num_decoder_layers") is None:
+        _write(folder / "config.json", config | {"num_decoder_layers": config["num_layers"]})
+
+
+def _declare_special_tokens(folder: Path) -> None:
+    """Older checkpoints leave them to special_tokens_map.json or the Python class. transformers.js then cannot pad."""
+    config = _read_if_present(folder / "tokenizer_config.json")
+    added = _read_if_present(folder / "tokenizer.json").get("added_tokens", ())
+    special = {token["content"] for token in added if token.get("special")}
+    tokens = {role: token for role, spellings in _DEFAULT_TOKENS.items() for token in spellings if token in special}
+    for role, token in _read_if_present(folder / "special_tokens_map.json").items():
+        if role.endswith("_token"):
+            tokens[role] = token["content"] if isinstance(token, dict) else token
+    if tokens.keys() - config.keys():
+        _write(folder / "tokenizer_config.json", tokens | config)
+
+
+def _read_if_present(path: Path) -> dict[str, Any]:
+    return read_json_object(path) if path.exists() else {}
+
+
+def _write(path: Path, config: dict[str, Any]) -> None:
+    path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+HUB = Target(
+    "hub",
+    names.HUB_GRAPH_FOLDER,
+    side_by_side=True,
+    variant_names={"int8": "quantized"},  # what transformers.js loads by default in a browser
+    complete=complete_for_transformers_js,
+)
