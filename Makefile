@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-docs test-browser report-picture bench-allclose bench-faults bench-precision
+.PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-docs test-browser report-image bench-allclose bench-faults bench-precision
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
@@ -25,8 +25,8 @@ test-docs: .venv/installed-dev
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -m browser
 
-report-picture: demo
-	$(BIN)/python benchmarks/report_picture.py $(DEMO_MODEL) build/demo
+report-image: demo
+	$(BIN)/python benchmarks/report_image.py $(DEMO_MODEL) build/demo
 
 bench-allclose: .venv/installed
 	$(BIN)/python benchmarks/allclose.py

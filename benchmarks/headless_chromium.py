@@ -1,4 +1,4 @@
-"""Drives headless Chromium over its DevTools pipe, for the report's picture and for the tests of the page."""
+"""Drives headless Chromium over its DevTools pipe, for the report's image and for the tests of the page."""
 
 import base64
 import json

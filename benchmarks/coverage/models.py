@@ -40,7 +40,7 @@ def _randomised(model: Any) -> Any:
 
 
 def _with_true_statistics(model: Any) -> Any:
-    """Else a picture fades through the batch norms, until all places score alike and ties decide a detector's picks."""
+    """Else an image fades through the batch norms, until all places score alike and ties decide a detector's picks."""
     norms = [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
     if norms and model.main_input_name == "pixel_values":
         for norm in norms:

@@ -14,7 +14,7 @@ class Result:
     outcome: str
     detail: str = ""
     cases: int = 0
-    fixed_picture: bool = False
+    fixed_image: bool = False
     cross_check: float | None = None
     cpu_seconds: float = 0.0
     run: str = ""

@@ -58,8 +58,8 @@ def _row(entry: Entry, result: Result) -> str:
     remarks = [] if entry.cached else ["Without a cache."]
     if result.outcome != "pass":
         remarks.append(result.detail.replace("|", "/"))
-    elif result.fixed_picture:
-        remarks.append("One picture size.")
+    elif result.fixed_image:
+        remarks.append("One image size.")
     difference = "" if result.cross_check is None else f"{result.cross_check:.0e}"
     cells = (f"`{entry.model_type}`", entry.task, result.outcome, result.cases or "", difference, " ".join(remarks))
     return f"| {' | '.join(map(str, cells))} |"

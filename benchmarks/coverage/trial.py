@@ -76,8 +76,8 @@ def _export(entry: Entry, folder: Path) -> Result:
         print(*error.report.findings, *error.report.notes, sep="\n", file=sys.stderr)
         return Result(error.report.verdict, error.report.reason, len(error.report.cases))
     assert report.export
-    fixed_picture = "pixel_values" in report.cases[0].shapes and "height" not in report.export.dynamic_axes
-    passed = Result("pass", " ".join(report.notes), len(report.cases), fixed_picture)
+    fixed_image = "pixel_values" in report.cases[0].shapes and "height" not in report.export.dynamic_axes
+    passed = Result("pass", " ".join(report.notes), len(report.cases), fixed_image)
     try:
         return replace(passed, cross_check=cross_check(model, folder))
     except DisagreementError as error:

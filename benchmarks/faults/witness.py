@@ -15,7 +15,7 @@ Arrays = dict[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class Witness:
-    """`length` counts the prompt's tokens, or samples of sound. `steps` are tokens fed after it, on the cache."""
+    """`length` counts the prompt's tokens, or samples of audio. `steps` are tokens fed after it, on the cache."""
 
     rows: int = 2
     length: int | None = None

@@ -16,7 +16,7 @@ from onnxproof.cli.spreading import spread_values
 from onnxproof.comparison.agreement import matched_boxes
 from onnxproof.comparison.distance import Pair
 from onnxproof.core.case import Case
-from onnxproof.core.samples import ArraySample, PictureSample, Sound, SoundSample, TextSample
+from onnxproof.core.samples import ArraySample, Audio, AudioSample, ImageSample, TextSample
 from onnxproof.core.signature import Axis, Decoding, Input, Signature, Vocabulary
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.verifier.given_cases import GivenCases
@@ -100,19 +100,19 @@ def test_no_text_is_lost_to_a_fixed_shape_unreported():
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 44100])
-def test_sound_that_the_processor_cuts_is_reported(rate):
+def test_audio_that_the_processor_cuts_is_reported(rate):
     processors = Processors(None, trust_remote_code=False)
     processors.audio = WhisperFeatureExtractor(chunk_length=1)
     signature = Signature(None, (Input("input_features", "float32", "values", ("batch", 80, 100)),), (), AXES)
-    sounds = [SoundSample(f"{each}.wav", Sound(vowels(each * rate / 16000).wave, rate)) for each in (0.8, 1.3)]
-    given = GivenCases(signature, sounds, lambda batch: processors.encode_sounds(batch.sounds), 0)
+    audio = [AudioSample(f"{each}.wav", Audio(vowels(each * rate / 16000).wave, rate)) for each in (0.8, 1.3)]
+    given = GivenCases(signature, audio, lambda batch: processors.encode_audio(batch.audio), 0)
     assert [each.what for each in given.untested] == ["the rest of 1.3.wav"]
 
 
 @pytest.mark.parametrize(
     ("sample", "message"),
     [
-        (PictureSample("a.png", np.zeros((2, 2, 3), np.uint8)), "a.png holds pictures, and the model takes input_ids"),
+        (ImageSample("a.png", np.zeros((2, 2, 3), np.uint8)), "a.png holds images, and the model takes input_ids"),
         (TextSample("a.txt", 1, "a"), "no tokenizer or processor"),
         (ArraySample("a.npz", dict.fromkeys("abc", np.ones((1, 2))), True), "3 unnamed arrays"),
         (ArraySample("a.npz", {"input_ids": np.full((1, 2), 1e30)}), "do not fit int64"),

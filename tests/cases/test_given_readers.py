@@ -114,7 +114,7 @@ REFUSALS = [
     ("a.wav", wav(TONE * 30000, code=3), "far outside"),
     ("a.wav", wav(np.zeros(8, "u1"), code=7), "compressed"),
     ("a.wav", wav(np.zeros(121_000, "u1"), rate=1000), "over 120 seconds"),
-    ("a.png", "<html>", "cannot be read as a picture"),
+    ("a.png", "<html>", "cannot be read as an image"),
     ("a.png", png_declaring(9000, 9000), "over 64,000,000 pixels"),
     ("a.png", png_declaring(90_000, 90_000), "over 64,000,000 pixels"),
 ]
@@ -163,7 +163,7 @@ def test_array_files_and_test_data_sets(tmp_path):
     assert all([array.tolist() for array in each.arrays.values()] == [IDS.tolist()] for each in samples)
 
 
-def test_a_folder_of_pictures(tmp_path):
+def test_a_folder_of_images(tmp_path):
     grey = np.array([[0, 100, 255], [255, 255, 7]], np.uint8)
     turned = Image.Exif()
     turned[0x0112] = 6
@@ -176,7 +176,7 @@ def test_a_folder_of_pictures(tmp_path):
     for name in ("._grey.PNG", "Thumbs.db", "labels.txt"):
         (tmp_path / name).write_text("litter")
     result = read_paths([tmp_path])
-    assert [each.picture.tolist() for each in result.samples] == [np.dstack([grey] * 3).tolist()] * 5
+    assert [each.image.tolist() for each in result.samples] == [np.dstack([grey] * 3).tolist()] * 5
     assert result.notes == [f"Not read as samples: {tmp_path.name}/labels.txt."]
 
 
@@ -192,10 +192,10 @@ def test_a_folder_of_pictures(tmp_path):
         (np.stack([TONE + 0.1, TONE - 0.1], axis=1).ravel(), 3, 2),
     ],
 )
-def test_every_kind_of_wav_gives_the_same_sound(read, values, code, channels, extensible):
-    sound = read("a.WAV", wav(values, code, channels, 44100, extensible)).samples[0].sound
-    assert (sound.rate, sound.wave.dtype) == (44100, np.float32)
-    np.testing.assert_allclose(sound.wave, TONE, atol=1 / 250 if values.dtype == "u1" and values.ndim == 1 else 1e-4)
+def test_every_kind_of_wav_gives_the_same_audio(read, values, code, channels, extensible):
+    audio = read("a.WAV", wav(values, code, channels, 44100, extensible)).samples[0].audio
+    assert (audio.rate, audio.wave.dtype) == (44100, np.float32)
+    np.testing.assert_allclose(audio.wave, TONE, atol=1 / 250 if values.dtype == "u1" and values.ndim == 1 else 1e-4)
 
 
 @QUICK
@@ -205,7 +205,7 @@ def test_wav_agrees_with_the_standard_library(read, values):
     with wave.open(buffer, "wb") as file:
         file.setparams((1, 2, 16000, 0, "NONE", ""))
         file.writeframes(np.array(values, "<i2").tobytes())
-    assert (read("a.wav", buffer.getvalue()).samples[0].sound.wave * 2**15).tolist() == values
+    assert (read("a.wav", buffer.getvalue()).samples[0].audio.wave * 2**15).tolist() == values
 
 
 @QUICK

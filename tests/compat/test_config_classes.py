@@ -9,8 +9,8 @@ import transformers
 from onnxproof import DummyInputGenerator, ExporterConfig, NormalizedConfig, OnnxConfig, OnnxproofError
 
 LAYERS = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-TEXT, PICTURE = {**LAYERS, "vocab_size": 30}, {**LAYERS, "image_size": 8, "patch_size": 4}
-SOUND = {**TEXT, "conv_dim": (4,), "conv_stride": (50,), "conv_kernel": (50,), "num_conv_pos_embedding_groups": 2}
+TEXT, IMAGE = {**LAYERS, "vocab_size": 30}, {**LAYERS, "image_size": 8, "patch_size": 4}
+AUDIO = {**TEXT, "conv_dim": (4,), "conv_stride": (50,), "conv_kernel": (50,), "num_conv_pos_embedding_groups": 2}
 TWO_STACKS = {"vocab_size": 30, "d_model": 16, "encoder_layers": 1, "decoder_layers": 1}
 WHISPER = {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "max_source_positions": 10, "pad_token_id": 0}
 
@@ -54,10 +54,10 @@ def test_specified_outputs_of_each_task():
         ("BertForMultipleChoice", TEXT, "multiple-choice", "input_ids attention_mask token_type_ids"),
         ("GPT2LMHeadModel", {"n_embd": 8, "n_head": 2, "n_layer": 1, "vocab_size": 30, "n_positions": 9},
          "text-generation", "input_ids attention_mask position_ids"),
-        ("ViTModel", PICTURE, "feature-extraction", "pixel_values"),
-        ("CLIPModel", {"text_config": TEXT, "vision_config": PICTURE}, "zero-shot-image-classification",
+        ("ViTModel", IMAGE, "feature-extraction", "pixel_values"),
+        ("CLIPModel", {"text_config": TEXT, "vision_config": IMAGE}, "zero-shot-image-classification",
          "input_ids attention_mask pixel_values"),
-        ("Wav2Vec2ForCTC", SOUND, "automatic-speech-recognition", "input_values"),
+        ("Wav2Vec2ForCTC", AUDIO, "automatic-speech-recognition", "input_values"),
         ("WhisperForConditionalGeneration", TWO_STACKS | WHISPER, "automatic-speech-recognition",
          "input_features decoder_input_ids"),
     ],

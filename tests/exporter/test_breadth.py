@@ -70,31 +70,31 @@ def test_every_layout_of_experts_is_replaced_by_one_that_agrees(layout):
 @pytest.mark.parametrize("wanted", [1, 3, (6, 2), (None, 4)])
 @pytest.mark.parametrize("size", [(1, 1), (2, 5), (7, 12), (31, 13)])
 def test_adaptive_pooling_has_the_windows_of_torch(size, wanted):
-    pool, picture = torch.nn.AdaptiveAvgPool2d(wanted), torch.randn(2, 3, *size)
+    pool, image = torch.nn.AdaptiveAvgPool2d(wanted), torch.randn(2, 3, *size)
     patched = copy.deepcopy(pool)
 
     with traceable(patched):
-        torch.testing.assert_close(patched(picture), pool(picture))
+        torch.testing.assert_close(patched(image), pool(image))
 
 
-def test_pyramid_pooling_leaves_the_picture_size_free(tmp_path):
+def test_pyramid_pooling_leaves_the_image_size_free(tmp_path):
     backbone = tf.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], out_features=["stage1"])
     config = tf.UperNetConfig(backbone_config=backbone, hidden_size=8, pool_scales=[3], use_auxiliary_head=False)
     model = randomised(tf.UperNetForSemanticSegmentation, config)
-    picture = torch.randn(2, 3, 53, 70)
+    image = torch.randn(2, 3, 53, 70)
 
     onnxproof.export(model, tmp_path, verify=False)
 
-    logits = run_graph(tmp_path / "model.onnx", pixel_values=picture)["logits"]
-    np.testing.assert_allclose(logits, model(picture).logits.detach(), atol=1e-4)
+    logits = run_graph(tmp_path / "model.onnx", pixel_values=image)["logits"]
+    np.testing.assert_allclose(logits, model(image).logits.detach(), atol=1e-4)
 
 
 def test_point_prompts_take_their_sizes_from_the_shape_options(tmp_path):
     small = {"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2} | ONE_LAYER
-    picture = {"image_size": 32, "patch_size": 8}
+    image = {"image_size": 32, "patch_size": 8}
     config = tf.SamConfig(
-        vision_config=small | picture | {"output_channels": 32, "num_pos_feats": 16, "global_attn_indexes": [0]},
-        prompt_encoder_config=picture | {"hidden_size": 32},
+        vision_config=small | image | {"output_channels": 32, "num_pos_feats": 16, "global_attn_indexes": [0]},
+        prompt_encoder_config=image | {"hidden_size": 32},
         mask_decoder_config=small | {"iou_head_hidden_dim": 16},
     )
     shapes = {"point_batch_size": 5, "nb_points_per_image": 4}
@@ -121,13 +121,13 @@ class _BranchesOnWidth(tf.ResNetForImageClassification):
         return super().forward(-pixel_values if pixel_values.shape[-1] > 30 else pixel_values, **options)
 
 
-def test_a_model_that_branches_on_the_picture_size_gets_one_size(tmp_path):
+def test_a_model_that_branches_on_the_image_size_gets_one_size(tmp_path):
     config = tf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic", image_size=32)
 
     report = onnxproof.export(randomised(_BranchesOnWidth, config), tmp_path)
 
     assert interface(tmp_path / "model.onnx")[0] == {"pixel_values": ["batch_size", 3, 32, 32]}
-    assert "picture size is fixed at 32 x 32" in report.notes[-1]
+    assert "image size is fixed at 32 x 32" in report.notes[-1]
 
 
 class _Awkward(torch.nn.Module):

@@ -48,9 +48,9 @@ def feed_through(model, name, operator, declared, **attributes):
 def write_captured_graphs(folder):
     from transformers.exporters import OnnxConfig, OnnxExporter
 
-    pictures = torch.randn(2, 3, 32, 40)
+    images = torch.randn(2, 3, 32, 40)
     classifier = Positional(tiny_model("image-classification"), ["pixel_values"]).eval()
-    torch.onnx.export(classifier, (pictures,), folder / "classifier.onnx", external_data=False)
+    torch.onnx.export(classifier, (images,), folder / "classifier.onnx", external_data=False)
     ids = torch.randint(3, 90, (2, 7))
     mask = torch.ones_like(ids)
     mask[0, :2] = 0

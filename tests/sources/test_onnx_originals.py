@@ -113,9 +113,9 @@ def test_unnamed_axes_that_must_be_equal_become_one(tmp_path):
     assert len(signature.dynamic_axes) == 3
 
 
-def test_picture_sizes_are_found_by_trying(tmp_path):
+def test_image_sizes_are_found_by_trying(tmp_path):
     text = """
-    picture (float[n, c, h, w] x) => (float[n, ?, ?, ?] y) {
+    image (float[n, c, h, w] x) => (float[n, ?, ?, ?] y) {
         features = Conv(x, kernel)
         y = SpaceToDepth<blocksize = 4>(features)
     }"""

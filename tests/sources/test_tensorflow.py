@@ -55,14 +55,14 @@ def test_a_keras_file_exports_quietly_with_readable_names(models, tmp_path):
     assert "token_ids_0_to_36" in {case["name"] for case in cases}
 
 
-def test_a_folder_with_an_h5_of_keras_3_keeps_its_picture_size_free(models, tmp_path):
+def test_a_folder_with_an_h5_of_keras_3_keeps_its_image_size_free(models, tmp_path):
     report = onnxproof.export(models / "convolutions", tmp_path / "onnx")
     assert interface(tmp_path / "onnx") == {
-        "pictures": ["batch_size", "height", "width", 3],
+        "images": ["batch_size", "height", "width", 3],
         "scores": ["batch_size", 5],
         "features": ["batch_size", "features_axis_1", "features_axis_2", 8],
     }
-    assert min(sizes_tried(report, "pictures", 1)) == 7
+    assert min(sizes_tried(report, "images", 1)) == 7
 
 
 def test_a_saved_model_is_tried_up_to_the_end_of_its_positions(models, tmp_path):

@@ -20,7 +20,7 @@ def saved(folder, name="test_resnet", classes=5, **model_args):
     return model
 
 
-def test_a_loaded_model_exports_with_free_picture_sizes(tmp_path):
+def test_a_loaded_model_exports_with_free_image_sizes(tmp_path):
     model = saved(tmp_path / "resnet", zero_init_last=False)
 
     report = onnxproof.export(model, tmp_path / "out", budget=2)
@@ -35,13 +35,13 @@ def test_a_folder_gives_the_same_model_and_timms_own_transform(tmp_path):
     from PIL import Image
 
     model = saved(tmp_path / "a: modèl")
-    picture = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(Image.fromarray(landscape()))
+    image = timm.data.create_transform(**timm.data.resolve_model_data_config(model))(Image.fromarray(landscape()))
 
     original = opened(tmp_path / "a: modèl", tmp_path)
 
-    arrays = original.preprocess(RawBatch("real", pictures=(landscape(),)))
-    np.testing.assert_array_equal(arrays["pixel_values"][0], picture)
-    np.testing.assert_allclose(original.try_inputs(arrays)["logits"], model(picture[None]).detach(), atol=1e-6)
+    arrays = original.preprocess(RawBatch("real", images=(landscape(),)))
+    np.testing.assert_array_equal(arrays["pixel_values"][0], image)
+    np.testing.assert_allclose(original.try_inputs(arrays)["logits"], model(image[None]).detach(), atol=1e-6)
     assert TasksManager.get_model_from_task("auto", tmp_path / "a: modèl").fc.weight.equal(model.fc.weight)
 
 

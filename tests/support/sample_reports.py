@@ -12,7 +12,7 @@ AWKWARD_TEXTS = (
     "]]> <!-- &amp; {{ 7 * 7 }}",
     "a | b \\| c",
     "`one` ``` two",
-    "[link](page.html) ![picture](x.png) <https://example.invalid> www.example.invalid",
+    "[link](page.html) ![image](x.png) <https://example.invalid> www.example.invalid",
     "# *bold* _it_ ~~gone~~ $x$",
     "- item",
     "1. item",

@@ -34,11 +34,11 @@ def attention():
 
 def convolutions():
     layers = keras.layers
-    pictures = keras.Input((None, None, 3), name="pictures")
-    x = layers.Conv2D(8, 3, strides=2)(layers.Rescaling(1 / 255)(pictures))
+    images = keras.Input((None, None, 3), name="images")
+    x = layers.Conv2D(8, 3, strides=2)(layers.Rescaling(1 / 255)(images))
     features = layers.Conv2D(8, 3, name="features")(layers.ReLU()(layers.BatchNormalization()(x)))
     scores = layers.Dense(5, name="scores")(layers.Dropout(0.5)(layers.GlobalAveragePooling2D()(features)))
-    return trained(keras.Model(pictures, [scores, features]))
+    return trained(keras.Model(images, [scores, features]))
 
 
 def recurrent():

@@ -22,7 +22,7 @@ def feature_normalisation_missing(graph: Graph) -> None:
 
 @fault("wav2vec2", Kind.THRESHOLD, module=FIRST_CONVOLUTION)
 def loud_samples_clipped(graph: Graph) -> None:
-    """The processor scales sound to unit variance, so peaks lie well outside the range of raw sound."""
+    """The processor scales audio to unit variance, so peaks lie well outside the range of raw audio."""
     graph.change_operand(f"{FIRST_CONVOLUTION}/Conv", 0, "wrong = Clip(right, low, high)", low=-3.0, high=3.0)
 
 
@@ -34,7 +34,7 @@ def loud_samples_clipped(graph: Graph) -> None:
     witness=Witness(rows=1, length=20 * 16000),
     hidden_on=Witness(),
 )
-def energy_overflows_fp16_on_long_sound(graph: Graph) -> None:
+def energy_overflows_fp16_on_long_audio(graph: Graph) -> None:
     """Only the overflow of a channel's sum of squares, without the rounding that would give it away on any input."""
     code = """
         energy = ReduceSumSquare(right, time)

@@ -1,4 +1,4 @@
-"""Groups the user's texts, pictures and sounds into the rows of cases."""
+"""Groups the user's texts, images and audio into the rows of cases."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from itertools import cycle, groupby, islice
 
 from onnxproof.cases.built_in import built_in_batches
 from onnxproof.core.graph_names import DECODER_TOKENS
-from onnxproof.core.samples import PictureSample, RawBatch, RawSample, SoundSample, TextSample
+from onnxproof.core.samples import AudioSample, ImageSample, RawBatch, RawSample, TextSample
 from onnxproof.core.signature import Signature
 
-KINDS = {TextSample: "text", PictureSample: "pictures", SoundSample: "sound"}
-_KIND_OF_ROLE = {"tokens": "text", "pixels": "pictures", "waveform": "sound", "values": "sound"}
-# Padding a sound with silence would change what the model hears.
-_MOST_ROWS = {"text": 8, "pictures": 4, "sound": 1}
+KINDS = {TextSample: "text", ImageSample: "images", AudioSample: "audio"}
+_KIND_OF_ROLE = {"tokens": "text", "pixels": "images", "waveform": "audio", "values": "audio"}
+# Padding audio with silence would change what the model hears.
+_MOST_ROWS = {"text": 8, "images": 4, "audio": 1}
 _MOST_PADDED_CHARACTERS = 4000
 
 
@@ -34,14 +34,14 @@ def groups(signature: Signature, samples: Sequence[RawSample]) -> Iterator[list[
 
 
 def batch_of(signature: Signature, group: Sequence[RawSample]) -> RawBatch:
-    """A model of text and pictures gets the built-in samples for the kind that the group lacks."""
+    """A model of text and images gets the built-in samples for the kind that the group lacks."""
     texts = [each for each in group if isinstance(each, TextSample)]
     batch = RawBatch(
         _name(group),
         tuple(each.text for each in texts),
         tuple(each.pair for each in texts if each.pair is not None),
-        tuple(each.picture for each in group if isinstance(each, PictureSample)),
-        tuple(each.sound for each in group if isinstance(each, SoundSample)),
+        tuple(each.image for each in group if isinstance(each, ImageSample)),
+        tuple(each.audio for each in group if isinstance(each, AudioSample)),
     )
     if len(kinds_taken(signature)) == 1:
         return batch
@@ -49,16 +49,16 @@ def batch_of(signature: Signature, group: Sequence[RawSample]) -> RawBatch:
     return replace(
         batch,
         texts=batch.texts or tuple(islice(cycle(spare.texts[:2]), len(group))),
-        pictures=batch.pictures or spare.pictures * len(group),
-        sounds=batch.sounds or spare.sounds * len(group),
+        images=batch.images or spare.images * len(group),
+        audio=batch.audio or spare.audio * len(group),
     )
 
 
 def _likeness(sample: RawSample) -> object:
     if isinstance(sample, TextSample):
         return sample.source, sample.pair is None
-    # Some processors keep a picture's proportions, and cannot stack unequal ones.
-    return sample.picture.shape if isinstance(sample, PictureSample) else None
+    # Some processors keep an image's proportions, and cannot stack unequal ones.
+    return sample.image.shape if isinstance(sample, ImageSample) else None
 
 
 def _fits(signature: Signature, group: Sequence[RawSample]) -> bool:

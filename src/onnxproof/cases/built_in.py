@@ -1,9 +1,9 @@
-"""Text, a picture and a sound with the structure that noise lacks. All were written or computed for this project."""
+"""Text, an image and audio with the structure that noise lacks. All were written or computed for this project."""
 
 import numpy as np
 
 from onnxproof.core.case import Array
-from onnxproof.core.samples import RawBatch, Sound
+from onnxproof.core.samples import Audio, RawBatch
 
 _RATE = 16_000
 
@@ -17,8 +17,8 @@ def built_in_batches() -> tuple[RawBatch, ...]:
                 "Terrible!",
                 "Größe 42½ costs €19.99 in Zürich; 東京では売っていません。",
             ),
-            pictures=(landscape(),),
-            sounds=(vowels(),),
+            images=(landscape(),),
+            audio=(vowels(),),
         ),
         RawBatch(
             "real_text_pairs",
@@ -31,19 +31,19 @@ def built_in_batches() -> tuple[RawBatch, ...]:
 def landscape(height: int = 240, width: int = 272) -> Array:
     """A sky with a sun, a ridge, a striped field and a house: gradients, edges, texture and saturated patches."""
     y, x = np.mgrid[0 : 1 : height * 1j, 0 : 1 : width * 1j]
-    picture = np.stack([0.3 + 0.5 * y, 0.5 + 0.4 * y, np.full_like(y, 0.95)], axis=-1)
-    picture[(x - 0.78) ** 2 + (y - 0.2) ** 2 < 0.008] = (1, 1, 0.85)
-    picture[y > 0.5 + 0.08 * np.sin(9 * x) + 0.03 * np.sin(31 * x)] = (0.3, 0.32, 0.38)
+    image = np.stack([0.3 + 0.5 * y, 0.5 + 0.4 * y, np.full_like(y, 0.95)], axis=-1)
+    image[(x - 0.78) ** 2 + (y - 0.2) ** 2 < 0.008] = (1, 1, 0.85)
+    image[y > 0.5 + 0.08 * np.sin(9 * x) + 0.03 * np.sin(31 * x)] = (0.3, 0.32, 0.38)
     field = y > 0.68
-    picture[field] = np.outer(0.7 + 0.3 * np.sin(40 * (x - 0.5) / (y + 0.01))[field], (0.35, 0.6, 0.15))
-    picture[(abs(x - 0.3) < 0.12) & (abs(y - 0.7) < 0.1)] = (1, 1, 1)
-    picture[(y < 0.6) & (y > 0.45 + abs(x - 0.3))] = (0.7, 0.1, 0.05)
-    picture[(abs(x - 0.3) < 0.025) & (abs(y - 0.75) < 0.05)] = 0
-    grain = np.random.default_rng(0).normal(0, 0.01, picture.shape)
-    return np.asarray(np.clip(picture + grain, 0, 1) * 255, np.uint8)
+    image[field] = np.outer(0.7 + 0.3 * np.sin(40 * (x - 0.5) / (y + 0.01))[field], (0.35, 0.6, 0.15))
+    image[(abs(x - 0.3) < 0.12) & (abs(y - 0.7) < 0.1)] = (1, 1, 1)
+    image[(y < 0.6) & (y > 0.45 + abs(x - 0.3))] = (0.7, 0.1, 0.05)
+    image[(abs(x - 0.3) < 0.025) & (abs(y - 0.75) < 0.05)] = 0
+    grain = np.random.default_rng(0).normal(0, 0.01, image.shape)
+    return np.asarray(np.clip(image + grain, 0, 1) * 255, np.uint8)
 
 
-def vowels(seconds: float = 1.5) -> Sound:
+def vowels(seconds: float = 1.5) -> Audio:
     """A voice with falling pitch that glides through three vowels, with pauses between them."""
     time = np.arange(int(seconds * _RATE)) / _RATE
     pitch = 150 - 25 * time
@@ -55,4 +55,4 @@ def vowels(seconds: float = 1.5) -> Sound:
         wave += np.sin(harmonic * phase) * sum(1 / (1 + ((harmonic * pitch - each) / 90) ** 2) for each in formants)
     wave *= np.sin(3 * np.pi * time / seconds) ** 2
     wave += np.random.default_rng(0).normal(0, 0.003, time.shape)
-    return Sound((0.8 * wave / np.abs(wave).max()).astype(np.float32), _RATE)
+    return Audio((0.8 * wave / np.abs(wave).max()).astype(np.float32), _RATE)

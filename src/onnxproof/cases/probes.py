@@ -15,7 +15,7 @@ USUAL = "usual_shape"
 REPEAT = "same_input_again"
 _PROMPT = 7
 _LONG = 257
-_LONG_SOUND = 400_003  # 25 seconds, for models that are small enough
+_LONG_AUDIO = 400_003  # 25 seconds, for models that are small enough
 _LARGEST_SUSPECT_BATCH = 64
 
 
@@ -165,7 +165,7 @@ def landmark_probes(signature: Signature) -> list[Probe]:
         if axis.pair_work and axis.admits(_LONG) and all(landmark.size > 4 * _LONG for landmark in axis.landmarks):
             ranked.append((0, at_size(signature, name, _LONG)))
         if any(spec.role == "waveform" and name in spec.shape for spec in signature.inputs):
-            ranked.append((0, at_size(signature, name, axis.nearest(_LONG_SOUND))))
+            ranked.append((0, at_size(signature, name, axis.nearest(_LONG_AUDIO))))
     ranked.sort(key=lambda entry: (entry[0], signature.estimate_work(entry[1].sizes)))
     return [probe for _, probe in ranked]
 

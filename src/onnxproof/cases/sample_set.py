@@ -1,4 +1,4 @@
-"""The samples that judge a quantised graph when the user gives none. The texts are model-written, the rest computed."""
+"""The samples that judge a quantised graph when the user gives none. The texts are model-written, the rest synthetic."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxproof.cases.batching import kinds_taken
 from onnxproof.cases.built_in import landscape, vowels
-from onnxproof.core.samples import PictureSample, RawSample, SoundSample, TextSample
+from onnxproof.core.samples import AudioSample, ImageSample, RawSample, TextSample
 from onnxproof.core.signature import Signature
 
 _SOURCE = "built_in"
@@ -60,23 +60,23 @@ _COUNT = 8
 def sample_set(signature: Signature) -> list[RawSample]:
     """Of the model's main kind of input."""
     kinds = kinds_taken(signature)
-    if "pictures" in kinds:
-        return list(_pictures())
-    if "sound" in kinds:
-        return [SoundSample(f"{_SOURCE}_sound_{index}", vowels(1 + index / 4)) for index in range(_COUNT)]
+    if "images" in kinds:
+        return list(_images())
+    if "audio" in kinds:
+        return [AudioSample(f"{_SOURCE}_audio_{index}", vowels(1 + index / 4)) for index in range(_COUNT)]
     if signature.task == "question-answering":
         return [TextSample(f"{_SOURCE}_questions", line, *text.split("|")) for line, text in enumerate(_QUESTIONS, 1)]
     return [TextSample(f"{_SOURCE}_texts", line, text) for line, text in enumerate(_TEXTS, 1)]
 
 
-def is_computed(signature: Signature) -> bool:
-    return not kinds_taken(signature).isdisjoint({"pictures", "sound"})
+def is_synthetic(signature: Signature) -> bool:
+    return not kinds_taken(signature).isdisjoint({"images", "audio"})
 
 
-def _pictures() -> Iterator[PictureSample]:
+def _images() -> Iterator[ImageSample]:
     """Parts of one landscape, every other one mirrored."""
     whole = landscape(480, 544)
     for index in range(_COUNT):
         top, left = 80 * (index % 4), 38 * index
         part = whole[top : top + 240, left : left + 272][:, :: -1 if index % 2 else 1]
-        yield PictureSample(f"{_SOURCE}_picture_{index}", np.ascontiguousarray(part))
+        yield ImageSample(f"{_SOURCE}_image_{index}", np.ascontiguousarray(part))

@@ -32,7 +32,7 @@ def least_cosine(pairs: Sequence[Pair]) -> dict[str, float]:
 def matched_boxes(boxes: Pair, scores: Pair) -> dict[str, float]:
     """The original's boxes that have a partner of their own, in any order: the same label, and nearly the same place.
 
-    Boxes are centre, width and height, with the axes picture and query.
+    Boxes are centre, width and height, with the axes image and query.
     """
     shape = boxes.desired.shape
     alike = scores.actual.shape == scores.desired.shape and scores.desired.shape[:-1] == shape[:-1]

@@ -30,10 +30,10 @@ def output_axes(task: str, name: str) -> Axes:
 
 
 def usual_inputs(task: str, config: NormalizedConfig) -> dict[str, Axes]:
-    """The model's config tells sound, pictures and text apart, since one task can serve all three."""
+    """The model's config tells audio, images and text apart, since one task can serve all three."""
     if task.startswith("zero-shot"):
         text = {name: _axes("text_batch_size", "sequence_length") for name in ("input_ids", "attention_mask")}
-        return text | _pictures("image_batch_size")
+        return text | _images("image_batch_size")
     inputs = _main_inputs(task, config)
     # A detector is an encoder-decoder too, but its decoder takes no tokens.
     decodes_tokens = first_setting(config, "is_encoder_decoder") and "pixel_values" not in inputs
@@ -52,14 +52,14 @@ def _main_inputs(task: str, config: NormalizedConfig) -> dict[str, Axes]:
         return {"input_values": _axes("batch_size", "sequence_length")}
     sees = task.startswith(("image", "depth", "object", "semantic"))
     if sees or (first_setting(config, "num_channels") and not first_setting(config, "vocab_size")):
-        return _pictures("batch_size")
+        return _images("batch_size")
     segments = (first_setting(config, "type_vocab_size") or 0) > 1 and task != "text-generation"
     choices = ("num_choices",) if task == "multiple-choice" else ()
     names = ("input_ids", "attention_mask", *(("token_type_ids",) if segments else ()))
     return {name: _axes("batch_size", *choices, "sequence_length") for name in names}
 
 
-def _pictures(batch: str) -> dict[str, Axes]:
+def _images(batch: str) -> dict[str, Axes]:
     return {"pixel_values": {0: batch, 2: "height", 3: "width"}}
 
 

@@ -1,4 +1,4 @@
-"""Values for the input names that transformers uses for text, pictures and sound."""
+"""Values for the input names that transformers uses for text, images and audio."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from onnxproof.core.errors import OnnxproofError
 
 _TOKENS = ("input_ids", "decoder_input_ids")
 _MASKS = ("attention_mask", "decoder_attention_mask")
-_SOUNDS = ("input_values", "input_features")
+_AUDIO_INPUTS = ("input_values", "input_features")
 _BOX_EXTENT = 1000
 
 
@@ -27,7 +27,7 @@ class StandardInputGenerator(DummyInputGenerator):
         "bbox",
         "pixel_values",
         "pixel_mask",
-        *_SOUNDS,
+        *_AUDIO_INPUTS,
     )
 
     def __init__(self, task: str, config: NormalizedConfig, names: Collection[str], shapes: Mapping[str, int]) -> None:
@@ -39,17 +39,17 @@ class StandardInputGenerator(DummyInputGenerator):
     def generate(
         self, input_name: str, framework: str = "pt", int_dtype: str = "int64", float_dtype: str = "fp32"
     ) -> Any:
-        if input_name == "pixel_values" or input_name in _SOUNDS:
-            shape = self._picture_shape() if input_name == "pixel_values" else self._sound_shape(input_name)
+        if input_name == "pixel_values" or input_name in _AUDIO_INPUTS:
+            shape = self._image_shape() if input_name == "pixel_values" else self._audio_shape(input_name)
             return self.random_float_tensor(shape, -1, 1, framework, float_dtype)
         return in_framework(self._integers(input_name), framework, int_dtype)
 
     def _integers(self, name: str) -> Array:
         if name == "pixel_mask":
-            rows, _, height, width = self._picture_shape()
+            rows, _, height, width = self._image_shape()
             return np.ones((rows, height, width))
         if name == "attention_mask" and "input_values" in self._names:
-            return np.asarray(self.random_mask_tensor(self._sound_shape("input_values")[:2], framework="np"))
+            return np.asarray(self.random_mask_tensor(self._audio_shape("input_values")[:2], framework="np"))
         shape = self._text_shape()
         if name in _TOKENS:
             return self._tokens(name, shape)
@@ -85,13 +85,13 @@ class StandardInputGenerator(DummyInputGenerator):
         length = limit if isinstance(limit, int) and 0 < limit < usual else usual
         return self._size("batch_size"), *choices, self._size("sequence_length", length)
 
-    def _picture_shape(self) -> tuple[int, int, int, int]:
+    def _image_shape(self) -> tuple[int, int, int, int]:
         sides = first_setting(self._config, "image_size", part="vision_config")
         height, width = sides if isinstance(sides, list | tuple) else (sides, sides)
         channels = self._size("num_channels", first_setting(self._config, "num_channels", part="vision_config"))
         return self._size("batch_size"), channels, self._size("height", height), self._size("width", width)
 
-    def _sound_shape(self, name: str) -> tuple[int, ...]:
+    def _audio_shape(self, name: str) -> tuple[int, ...]:
         rows, bins = self._size("batch_size"), first_setting(self._config, "num_mel_bins")
         if name == "input_values" and bins is None:
             return rows, self._size("audio_sequence_length")

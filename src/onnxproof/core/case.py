@@ -21,7 +21,7 @@ class Case:
     name: str
     inputs: Mapping[str, Array]
     steps: tuple[int, ...] = ()
-    real: bool = False  # made from real text, pictures or sound, not from noise
+    real: bool = False  # made from real text, images or audio, not from noise
     fresh: bool = False  # must be computed anew, even where an earlier case had the same encoder input
 
     @property

@@ -1,4 +1,4 @@
-"""Text, pictures and sound as people have them, before a model's processor turns them into arrays."""
+"""Text, images and audio as people have them, before a model's processor turns them into arrays."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ from onnxproof.core.case import Array, Arrays
 
 
 @dataclass(frozen=True)
-class Sound:
+class Audio:
     wave: Array  # mono, float32, within -1 and 1
     rate: int
 
@@ -18,8 +18,8 @@ class RawBatch:
     name: str
     texts: tuple[str, ...] = ()
     text_pairs: tuple[str, ...] = ()  # the second text of each row, if the rows are pairs
-    pictures: tuple[Array, ...] = ()  # height x width x RGB, uint8
-    sounds: tuple[Sound, ...] = ()
+    images: tuple[Array, ...] = ()  # height x width x RGB, uint8
+    audio: tuple[Audio, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class TextSample:
 
 
 @dataclass(frozen=True)
-class PictureSample:
+class ImageSample:
     source: str
-    picture: Array
+    image: Array
 
 
 @dataclass(frozen=True)
-class SoundSample:
+class AudioSample:
     source: str
-    sound: Sound
+    audio: Audio
 
 
 @dataclass(frozen=True)
@@ -51,5 +51,5 @@ class ArraySample:
     positional: bool = False
 
 
-RawSample = TextSample | PictureSample | SoundSample
+RawSample = TextSample | ImageSample | AudioSample
 Sample = RawSample | ArraySample

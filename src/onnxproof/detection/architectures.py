@@ -58,7 +58,7 @@ _TWO_TOWERS = re.compile(r"(?<!x)clip|siglip|^blip(?!2)|align|tips|videoprism", 
 _AUDIO_KEYS = re.compile(r"audio|speech|mel_bins|^conv_dim$|^input_feat|^feature_projection_input_dim$")
 _VISION_KEYS = re.compile(r"vision|visual|^image_(token|size)|^(vq|vlm)_config$")
 _SPEECH_RECOGNISERS = re.compile(r"whisper|speech|asr|moonshine|canary|voxtral", re.IGNORECASE)
-_SOUND_MAKERS = re.compile(
+_AUDIO_MAKERS = re.compile(
     r"^(Csm|Dia|ClvpModel|VibeVoice|Pop2Piano)For|Musicgen|HiggsAudio|T[tT][sS]|^(Vits|Bark)Model"
 )
 _AUDIO_TYPES = re.compile(r"wav2vec|wavlm|hubert|sew|unispeech|audio", re.IGNORECASE)
@@ -71,7 +71,7 @@ def task_of_class(name: str, config: dict[str, Any]) -> str | None:
     name = re.sub(r"^(TF|Flax)(?=[A-Z])", "", name)
     if name in _CLASSES:
         return _CLASSES[name]
-    if _SOUND_MAKERS.search(name):
+    if _AUDIO_MAKERS.search(name):
         return None
     if _PROMPTED_SEGMENTERS.fullmatch(name):
         return "mask-generation"
@@ -101,13 +101,13 @@ def _task_of_head(head: str, name: str, config: dict[str, Any]) -> str | None:
         return "document-question-answering"
     if task == "question-answering" and name.startswith(("Vilt", "Blip")):
         return "visual-question-answering"
-    if task == "text-generation" and name.startswith(("Git", "Fuyu")):  # they caption pictures
+    if task == "text-generation" and name.startswith(("Git", "Fuyu")):  # they caption images
         return "image-to-text"
     return task
 
 
 def _generation_task(name: str, config: dict[str, Any]) -> str:
-    """One class name covers text, pictures and sound; the parts of the config tell them apart."""
+    """One class name covers text, images and audio; the parts of the config tell them apart."""
     keys = [key for key, value in config.items() if value is not None]
     if any(map(_VISION_KEYS.search, keys)):
         return "image-to-text"

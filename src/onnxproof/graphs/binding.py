@@ -123,7 +123,7 @@ def _notes(graph: BoundGraph, inputs: Matching, outputs: Matching) -> Iterator[s
                 rest = f", and {len(entries) - 1} more of the cache likewise" if name in entries and entries[1:] else ""
                 yield f"the {side} {name} was bound to {renamed[name]} {reason}{rest}."
     for name in graph.channels_last:
-        yield f"the input {graph.inputs[name].name} has its channels last, so it was fed transposed pictures."
+        yield f"the input {graph.inputs[name].name} has its channels last, so it was fed transposed images."
 
 
 def _faults(graph: GraphFile, inputs: Matching, outputs: Matching, expected: Expected) -> Iterator[Finding]:

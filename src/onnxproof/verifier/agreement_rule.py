@@ -45,7 +45,7 @@ class AgreementJudge(WideningJudge):
         tolerances: Tolerances,
         computed: bool = False,
     ) -> None:
-        """On `computed` pictures or sound a model is undecided, and any change moves it more than on real ones.
+        """On `computed` images or audio a model is undecided, and any change moves it more than on real ones.
 
         A near miss of a default limit then decides nothing, nor does another top choice.
         """

@@ -13,7 +13,7 @@ from onnxproof.cases.from_arrays import by_input_name, sample_case
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.report import Untested
-from onnxproof.core.samples import ArraySample, RawBatch, RawSample, Sample, SoundSample, TextSample
+from onnxproof.core.samples import ArraySample, AudioSample, RawBatch, RawSample, Sample, TextSample
 from onnxproof.core.signature import Signature
 from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
 
@@ -82,8 +82,8 @@ class GivenCases:
             self._note_long_texts([each for each in group if isinstance(each, TextSample)], arrays)
         elif any(np.greater(array.shape, case.shapes[name]).any() for name, array in arrays.items()):
             self._cut.setdefault("cut to a size that the model and the graph take", []).append(batch.name)
-        elif isinstance(group[0], SoundSample) and self._ignores_the_end(batch, arrays):
-            self._cut.setdefault("the model's processor cuts longer sound", []).append(batch.name)
+        elif isinstance(group[0], AudioSample) and self._ignores_the_end(batch, arrays):
+            self._cut.setdefault("the model's processor cuts longer audio", []).append(batch.name)
 
     def _processed(self, batch: RawBatch, kind: str) -> Arrays:
         try:
@@ -109,13 +109,13 @@ class GivenCases:
                 self._cut.setdefault(f"texts are cut at {limit} tokens", []).append(f"{sample.source}:{sample.line}")
 
     def _ignores_the_end(self, batch: RawBatch, arrays: Arrays) -> bool:
-        """Feature extractors cut sound without saying so. If one did, another ending changes nothing."""
-        sound = batch.sounds[0]
-        wave = sound.wave.copy()
-        # A tone that fades in and out, since resampling would spread a sudden change over the whole sound.
-        length = min(len(wave), sound.rate // 10)
-        wave[-length:] += 0.5 * np.hanning(length + 2)[1:-1] * np.cos(2 * np.pi * 300 * np.arange(length) / sound.rate)
-        other = self._processed(replace(batch, sounds=(replace(sound, wave=wave),)), "sound")
+        """Feature extractors cut audio without saying so. If one did, another ending changes nothing."""
+        audio = batch.audio[0]
+        wave = audio.wave.copy()
+        # A tone that fades in and out, since resampling would spread a sudden change over the whole audio.
+        length = min(len(wave), audio.rate // 10)
+        wave[-length:] += 0.5 * np.hanning(length + 2)[1:-1] * np.cos(2 * np.pi * 300 * np.arange(length) / audio.rate)
+        other = self._processed(replace(batch, audio=(replace(audio, wave=wave),)), "audio")
         return all(
             np.abs(other[name] - 1.0 * array).max() <= 0.02 * np.abs(array).max() for name, array in arrays.items()
         )

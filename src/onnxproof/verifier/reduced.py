@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
-from onnxproof.cases.sample_set import is_computed, sample_set
+from onnxproof.cases.sample_set import is_synthetic, sample_set
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Precision, is_judged_by_agreement
@@ -20,7 +20,7 @@ from onnxproof.verifier.tally import Outcome
 from onnxproof.verifier.verification import Verification
 
 _BUILT_IN = "Agreement was measured on a few built-in samples. Give your own with --inputs: they say more."
-_COMPUTED = "Agreement was measured on computed samples. Give real pictures or sound with --inputs: they say more."
+_COMPUTED = "Agreement was measured on synthetic samples. Give real images or audio with --inputs: they say more."
 
 
 def verify_reduced(
@@ -33,7 +33,7 @@ def verify_reduced(
     samples = [case for case in suite.cases if case.real and case.name in suite.required]
     built_in = [] if samples and _suffice(samples, suite.signature) else _built_in_cases(suite)
     names = {case.name for case in (*samples, *built_in)}
-    computed = not samples and is_computed(suite.signature)
+    computed = not samples and is_synthetic(suite.signature)
     judge = AgreementJudge(suite.reference, names, precision, options.limits, options.tolerances, computed)
     suite.add_suspects(candidate.graphs)  # before the copy, so that later variants get them too
     extended = copy(suite)
@@ -49,7 +49,7 @@ def _suffice(samples: Sequence[Case], signature: Signature) -> bool:
     padded = not masks or any(not case.inputs[name].all() for case in samples for name in masks)
     cached = signature.decoding if signature.decoding and signature.decoding.cached else None
     stepped = not cached or sum(len(c.inputs[cached.tokens]) * sum(c.steps[1:]) for c in samples) >= FEWEST_ROWS
-    return (padded and stepped) or is_computed(signature)
+    return (padded and stepped) or is_synthetic(signature)
 
 
 def _built_in_cases(suite: Suite) -> list[Case]:

@@ -100,7 +100,7 @@ class Suite:
         if cases and not (cases := list(filter(self._ranges.admit, cases))):
             why = "the built-in samples lie outside --val-range"
         if not cases and not self._has_raw_samples:
-            self.untested.append(Untested(what="real text, pictures or sound", why=why))
+            self.untested.append(Untested(what="real text, images or audio", why=why))
         return cases
 
     def _calibration_cases(self) -> list[Case]:

@@ -82,7 +82,7 @@ class Attempts:
         self.checker = Checker(original, check, progress)
 
     def best(self, signature: Signature) -> Attempt:
-        """Picture sizes are free only where the model's code allows it: it may branch on them."""
+        """Image sizes are free only where the model's code allows it: it may branch on them."""
         sides = [name for name, axis in signature.dynamic_axes.items() if axis.kind == "side"]
         if not sides:
             return self._by_the_best_route(signature)
@@ -96,7 +96,7 @@ class Attempts:
         sizes = {name: signature.native_sizes[name] for name in sides}
         attempt = self._by_the_best_route(signature.with_fixed(sizes))
         size = " x ".join(map(str, sizes.values()))
-        note = f"The picture size is fixed at {size}, since the model cannot be exported for free sizes. {reason}"
+        note = f"The image size is fixed at {size}, since the model cannot be exported for free sizes. {reason}"
         return _noted(attempt, note)
 
     def _by_the_best_route(self, signature: Signature) -> Attempt:

@@ -31,7 +31,7 @@ from onnxproof.workflows.pipeline_outcome import joined_outcome, joined_record
 from onnxproof.workflows.publishing import Destination, files_in
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 
-_NO_SAFETY_CHECKER = Untested(what=SAFETY_CHECKER, why="it is not exported, so nothing filters the pictures")
+_NO_SAFETY_CHECKER = Untested(what=SAFETY_CHECKER, why="it is not exported, so nothing filters the images")
 
 
 def require_suited_layout(options: ExportOptions, checkpoint: Checkpoint) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
-from onnxproof.cases.readers import pictures
+from onnxproof.cases.readers import images
 from onnxproof.cases.readers.arrays import is_test_input, read_array_file, read_test_data_set
+from onnxproof.cases.readers.audio import read_audio
 from onnxproof.cases.readers.intake import Intake
 from onnxproof.cases.readers.polygraphy import read_polygraphy
-from onnxproof.cases.readers.sounds import read_sound
 from onnxproof.cases.readers.tables import read_table
 from onnxproof.cases.readers.texts import read_json_lines, read_lines
 from onnxproof.core.errors import OnnxproofError
@@ -21,8 +21,8 @@ _READERS: dict[str, Callable[[Path, str, Intake], None]] = {
     ".txt": read_lines,
     **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
     **dict.fromkeys((".csv", ".tsv"), read_table),
-    ".wav": read_sound,
-    **dict.fromkeys(pictures.SUFFIXES, pictures.read_picture),
+    ".wav": read_audio,
+    **dict.fromkeys(images.SUFFIXES, images.read_image),
 }
 _CONVERSIONS = {
     **dict.fromkeys((".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma"), "WAV"),
@@ -30,7 +30,7 @@ _CONVERSIONS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "CSV"),
     **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle"), ".npz or .safetensors"),
 }
-_MEDIA = (".wav", *pictures.SUFFIXES)
+_MEDIA = (".wav", *images.SUFFIXES)
 _OTHER_MEDIA = [suffix for suffix, wanted in _CONVERSIONS.items() if wanted in ("WAV", "PNG or JPEG")]
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|(eh)?thumbs\.db|desktop\.ini|Icon\r", re.IGNORECASE)
 _MOST_ENTRIES = 10_000
@@ -52,8 +52,8 @@ def read_paths(paths: Iterable[str | os.PathLike[str]]) -> Intake:
 def _read_files(files: dict[str, Path], intake: Intake) -> None:
     for path in files.values():
         _require_readable(path)
-        if path.suffix.lower() in pictures.SUFFIXES:
-            pictures.reserve_picture(path, intake)
+        if path.suffix.lower() in images.SUFFIXES:
+            images.reserve_image(path, intake)
     for name, path in files.items():
         before = len(intake.samples)
         _READERS[path.suffix.lower()](path, name, intake)
@@ -83,7 +83,7 @@ def _read_folder(folder: Path, intake: Intake) -> None:
     def name(path: Path) -> str:
         return f"{folder.resolve().name}/{path.relative_to(folder).as_posix()}".removesuffix(".")
 
-    # Beside test data lie a model and its outputs, and beside pictures or sound their labels.
+    # Beside test data lie a model and its outputs, and beside images or audio their labels.
     if tensors := list(filter(is_test_input, files)):
         for parent, group in groupby(tensors, key=lambda path: path.parent):
             read_test_data_set(list(group), name(parent), intake)
@@ -91,7 +91,7 @@ def _read_folder(folder: Path, intake: Intake) -> None:
     media = [path for path in files if path.suffix.lower() in (*_MEDIA, *_OTHER_MEDIA)]
     chosen = media or [path for path in files if path.suffix.lower() in (*_READERS, *_CONVERSIONS)]
     if not chosen:
-        raise OnnxproofError(f"{folder} holds no pictures, WAV files, texts or arrays. Check the path.")
+        raise OnnxproofError(f"{folder} holds no images, WAV files, texts or arrays. Check the path.")
     intake.require_room(folder, len(chosen))
     _read_files({name(path): path for path in chosen}, intake)
     if others := [name(path) for path in sorted(set(files) - set(chosen))]:

@@ -40,7 +40,7 @@ def _unchanged(module: torch.nn.Module, dtype: torch.dtype) -> torch.nn.Module:
 
 
 def _patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object, max_image_length: int) -> Any:
-    """ViLT shuffles a picture's patches, which no answer depends on. The graph takes no mask, so all are in use."""
+    """ViLT shuffles an image's patches, which no answer depends on. The graph takes no mask, so all are in use."""
     patches, side = module.patch_embeddings(pixel_values), module.config.image_size // module.config.patch_size
     table = module.position_embeddings[:, 1:].transpose(1, 2).reshape(1, -1, side, side)
     patches = patches + torch.nn.functional.interpolate(table, patches.shape[2:], mode="bilinear", align_corners=True)

@@ -10,7 +10,7 @@ from onnxproof.core.signature import Axis, Input
 from onnxproof.sources.diffusion.network import LATENT_REACH, NetworkOriginal, Setting
 from onnxproof.sources.pytorch.original import Tensors
 
-_PICTURE_STRIDE = 3  # the work grows with the area, and a smaller picture is as real
+_IMAGE_STRIDE = 3  # the work grows with the area, and a smaller image is as real
 
 
 class _Half(NetworkOriginal):
@@ -32,10 +32,10 @@ class EncoderOriginal(_Half):
         return [Input("sample", "float32", "pixels", shape, -1, 1)], self.setting.batch() | sides
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
-        if not batch.pictures or self.model.config.in_channels != 3:
+        if not batch.images or self.model.config.in_channels != 3:
             return None
-        pictures = np.stack(batch.pictures)[:, ::_PICTURE_STRIDE, ::_PICTURE_STRIDE]
-        return {"sample": (pictures.transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)}
+        images = np.stack(batch.images)[:, ::_IMAGE_STRIDE, ::_IMAGE_STRIDE]
+        return {"sample": (images.transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)}
 
 
 class DecoderOriginal(_Half):

@@ -11,7 +11,7 @@ from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
 from onnxproof.sources.pytorch.private_copy import private_copy
 
 _ADDED_CONDITIONS = ("text_embeds", "time_ids")
-_LARGEST_SIDE = 1024  # time ids are a picture's sizes and crop
+_LARGEST_SIDE = 1024  # time ids are an image's sizes and crop
 _PACKED = "packed_height_width"
 
 

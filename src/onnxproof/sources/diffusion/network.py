@@ -51,7 +51,7 @@ class Setting:
         """The pipelines' own defaults. In Stable Diffusion 3, --sequence_length is CLIP's."""
         return self.shapes.get("sequence_length", 512) if self.is_flux else 256
 
-    def picture_size(self) -> dict[str, int]:
+    def image_size(self) -> dict[str, int]:
         """In pixels: the user's, or what the pipeline makes by default."""
         denoiser = self.configs.get("unet") or self.configs.get("transformer") or {}
         made_for = denoiser.get("sample_size") or (128 if self.is_flux else 64)
@@ -63,13 +63,13 @@ class Setting:
         return {"batch_size": Axis("batch", self.shapes.get("batch_size", 2))}
 
     def sides(self, prefix: str, side: Axis, wider: int, scale: int) -> dict[str, Axis]:
-        """Small and not square. `scale` is the pixels of the picture to one of these."""
+        """Small and not square. `scale` is the pixels of the image to one of these."""
         axes = {}
-        for (name, pixels), size in zip(self.picture_size().items(), (side.size, wider), strict=True):
+        for (name, pixels), size in zip(self.image_size().items(), (side.size, wider), strict=True):
             native = pixels // scale
             if pixels % scale or not side.admits(native):
                 raise OnnxproofError(
-                    f"The {self.network.name} of {self.source} cannot take a picture {name} of {pixels}. Give "
+                    f"The {self.network.name} of {self.source} cannot take an image {name} of {pixels}. Give "
                     f"--{name} as a multiple of {scale * side.multiple}, from {scale * side.minimum}"
                     f"{f' to {scale * side.maximum}' if side.maximum else ''}."
                 )

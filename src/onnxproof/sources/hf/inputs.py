@@ -6,15 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from onnxproof.core.signature import Axis, Input, Vocabulary
+from onnxproof.sources.hf.audio_inputs import AUDIO_INPUTS, audio
+from onnxproof.sources.hf.image_inputs import images, points
 from onnxproof.sources.hf.interface import Interface, batch_axis
-from onnxproof.sources.hf.picture_inputs import pictures, points
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.quirks import quirk_of
-from onnxproof.sources.hf.sound_inputs import SOUND_INPUTS, sounds
 from onnxproof.sources.hf.text_axis import has_offset_positions, text_axis
 
 _USUAL_LENGTH, _USUAL_CHOICES = 16, 4
-_ASKS_ABOUT_A_PICTURE = ("document-question-answering", "visual-question-answering")
+_ASKS_ABOUT_AN_IMAGE = ("document-question-answering", "visual-question-answering")
 
 
 class InputMaker:
@@ -31,12 +31,12 @@ class InputMaker:
         if both and towers:
             image_batch = self._quirk.image_batch_axis
             text = self._text(self._model, self._text_config(), "text_batch_size", "sequence_length")
-            if self._task == "zero-shot-object-detection":  # each picture has the same number of queries
+            if self._task == "zero-shot-object-detection":  # each image has the same number of queries
                 queries = replace(text.axes["text_batch_size"], per=image_batch, size=2 * self._batch().size)
                 text += Interface(axes={"text_batch_size": queries})
             yield from (text + image for image in self._images(image_batch))
             return
-        if both and self._task in _ASKS_ABOUT_A_PICTURE:
+        if both and self._task in _ASKS_ABOUT_AN_IMAGE:
             text = self._text(self._model, self._text_config(), "batch_size", "sequence_length")
             yield from (text + image for image in self._images("batch_size"))
             return
@@ -66,8 +66,8 @@ class InputMaker:
             name = next((each for each in known if each in self._parameters), name)
         if name == "pixel_values":
             yield from self._images("batch_size")
-        elif name in SOUND_INPUTS:
-            yield from sounds(self._config, self._processors, self._shapes, name, length_name)
+        elif name in AUDIO_INPUTS:
+            yield from audio(self._config, self._processors, self._shapes, name, length_name)
         elif name == "past_values" and hasattr(self._config, "context_length"):
             yield self._series()
         elif name == "input_ids":
@@ -78,7 +78,7 @@ class InputMaker:
         return batch_axis(self._shapes)
 
     def _images(self, batch: str) -> Iterator[Interface]:
-        return pictures(self._config, self._processors, self._shapes, batch)
+        return images(self._config, self._processors, self._shapes, batch)
 
     def _series(self) -> Interface:
         channels = getattr(self._config, "num_input_channels", None)

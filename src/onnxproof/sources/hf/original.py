@@ -20,12 +20,12 @@ from onnxproof.core.report import Untested
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
+from onnxproof.sources.hf.audio_inputs import AUDIO_INPUTS
+from onnxproof.sources.hf.image_inputs import POINT_AXES
 from onnxproof.sources.hf.inputs import InputMaker, forward_parameters
 from onnxproof.sources.hf.interface import Interface
-from onnxproof.sources.hf.picture_inputs import POINT_AXES
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.side_files import complete_side_files
-from onnxproof.sources.hf.sound_inputs import SOUND_INPUTS
 from onnxproof.sources.original import Description, random_weights_error
 from onnxproof.sources.pytorch.missing_weights import needed_weights
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
@@ -113,7 +113,7 @@ class TransformersOriginal(TorchOriginal):
             raise OnnxproofError(
                 f"{self._loaded.checkpoint.source} gives no tensor for {self._task}. Try another --task."
             )
-        # Where a picture's patches follow the tokens, the mask no longer says which rows are padding.
+        # Where an image's patches follow the tokens, the mask no longer says which rows are padding.
         rows = tuple(results[names[0]].shape)
         trial = _trial(signature, {}).inputs
         masks = [spec for spec in signature.inputs if spec.role == "mask" and trial[spec.name].shape == rows[:2]]
@@ -146,8 +146,8 @@ class TransformersOriginal(TorchOriginal):
         ) from refusal
 
     def _with_least_sizes(self, signature: Signature) -> Signature:
-        """Convolutions over sound need some hundred samples. Bisect, since the sizes tried are small."""
-        audio = {axis for spec in signature.inputs if spec.name in SOUND_INPUTS for axis in spec.shape}
+        """Convolutions over audio need some hundred samples. Bisect, since the sizes tried are small."""
+        audio = {axis for spec in signature.inputs if spec.name in AUDIO_INPUTS for axis in spec.shape}
         axes = dict(signature.axes)
         for name, axis in signature.dynamic_axes.items():
             if name in audio and axis.kind == "length":
@@ -207,11 +207,11 @@ class TransformersOriginal(TorchOriginal):
             if spec.name == "input_ids":
                 encoded = self._encode_texts(signature, batch)
             elif spec.role == "pixels":
-                usable = batch.pictures and self._processors.images
-                encoded = self._processors.encode_pictures(batch.pictures) if usable else None
-            elif spec.name in SOUND_INPUTS:
-                usable = batch.sounds and self._processors.audio
-                encoded = self._processors.encode_sounds(batch.sounds) if usable else None
+                usable = batch.images and self._processors.images
+                encoded = self._processors.encode_images(batch.images) if usable else None
+            elif spec.name in AUDIO_INPUTS:
+                usable = batch.audio and self._processors.audio
+                encoded = self._processors.encode_audio(batch.audio) if usable else None
             if encoded is None:
                 return None
             arrays = encoded | arrays

@@ -12,7 +12,7 @@ from PIL import Image
 
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import first_line
-from onnxproof.core.samples import Sound
+from onnxproof.core.samples import Audio
 
 _TOKENIZER_FILE = re.compile(r"tokenizer.*\.json|.*vocab.*\.(txt|json)|.*\.(model|spm|tiktoken)")
 _PROCESSOR_FILE = re.compile(r"(pre)?processor_config\.json")
@@ -60,16 +60,16 @@ class Processors:
                 target[slice(length - len(row), None) if left else slice(len(row))] = row
         return arrays
 
-    def encode_pictures(self, pictures: tuple[Array, ...]) -> Arrays:
-        images = [Image.fromarray(picture) for picture in pictures]
-        # A pose estimator's processor cuts out the people that a detector found: here, the whole picture.
+    def encode_images(self, images: tuple[Array, ...]) -> Arrays:
+        opened = [Image.fromarray(image) for image in images]
+        # A pose estimator's processor cuts out the people that a detector found: here, the whole image.
         crops = "boxes" in inspect.signature(self.images.preprocess).parameters
-        boxes = {"boxes": [[[0, 0, *image.size]] for image in images]} if crops else {}
-        return _arrays(self.images(images, **boxes, return_tensors="pt"))
+        boxes = {"boxes": [[[0, 0, *image.size]] for image in opened]} if crops else {}
+        return _arrays(self.images(opened, **boxes, return_tensors="pt"))
 
-    def encode_sounds(self, sounds: tuple[Sound, ...]) -> Arrays:
+    def encode_audio(self, audio: tuple[Audio, ...]) -> Arrays:
         rate = self.audio.sampling_rate
-        waves = [_resampled(sound, rate) for sound in sounds]
+        waves = [_resampled(clip, rate) for clip in audio]
         longest = max(map(len, waves))
         padded = [np.pad(wave, (0, longest - len(wave))) for wave in waves]
         return _arrays(self.audio(padded, sampling_rate=rate, return_tensors="pt"))
@@ -79,8 +79,8 @@ def _arrays(features: Any) -> Arrays:
     return {name: np.asarray(value) for name, value in features.items() if hasattr(value, "shape")}
 
 
-def _resampled(sound: Sound, rate: int) -> Array:
-    if sound.rate == rate:
-        return sound.wave
-    count = max(round(len(sound.wave) * rate / sound.rate), 1)
-    return (np.fft.irfft(np.fft.rfft(sound.wave), count) * count / len(sound.wave)).astype(np.float32)
+def _resampled(audio: Audio, rate: int) -> Array:
+    if audio.rate == rate:
+        return audio.wave
+    count = max(round(len(audio.wave) * rate / audio.rate), 1)
+    return (np.fft.irfft(np.fft.rfft(audio.wave), count) * count / len(audio.wave)).astype(np.float32)

@@ -21,8 +21,8 @@ _PIXEL_SCALES = (255, 127.5)
 
 def declared_inputs(network: Network) -> tuple[Input, ...]:
     """The first input with an axis of some meaning gets its plain name, and later ones put their own name before it."""
-    has_pictures = any(map(_is_picture, network.ports))
-    takes_bytes = has_pictures and _rescales_pixels(network)
+    has_images = any(map(_is_image, network.ports))
+    takes_bytes = has_images and _rescales_pixels(network)
     inputs: list[Input] = []
     taken: set[str] = set()
     for port in network.ports:
@@ -34,7 +34,7 @@ def declared_inputs(network: Network) -> tuple[Input, ...]:
         kind = np.dtype(port.dtype).kind
         # Ranges that nearly every model accepts; trials widen those that do not start at 0.
         spec = Input(port.name, port.dtype, "values", tuple(shape), *{"f": (0.1, 1.0), "b": (0, 1)}.get(kind, (1, 1)))
-        if _is_picture(port):
+        if _is_image(port):
             spec = replace(spec, role="pixels")
             spec = replace(spec, low=0, high=255) if takes_bytes or port.dtype == "uint8" else spec
         elif port.name.endswith("mask"):
@@ -78,7 +78,7 @@ def _id_count(trials: Trials, sizes: Mapping[str, int], spec: Input, table_sizes
     return refused
 
 
-def _is_picture(port: Port) -> bool:
+def _is_image(port: Port) -> bool:
     has_channels = len(port.shape) == 4 and (port.shape[3] in _CHANNELS or port.shape[1] in _CHANNELS)
     return has_channels and port.dtype.startswith(("float", "uint8"))
 
@@ -93,7 +93,7 @@ def _meanings(port: Port) -> list[str]:
 
 
 def _rescales_pixels(network: Network) -> bool:
-    """Whether the model divides by 255 or by half of it, and so takes pictures as they are stored."""
+    """Whether the model divides by 255 or by half of it, and so takes images as they are stored."""
     nodes = all_nodes(network.traced().graph.as_graph_def())
     divisors = {node.input[1].partition(":")[0] for node in nodes if node.op == "RealDiv"}
     for node in (node for node in nodes if node.op == "Const"):

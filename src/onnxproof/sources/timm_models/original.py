@@ -1,4 +1,4 @@
-"""A timm model: pictures in, and logits or features out."""
+"""A timm model: images in, and logits or features out."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +23,7 @@ from onnxproof.sources.pytorch.work import call_work, counted_work
 
 _PIXELS = "pixel_values"
 _USUAL_BATCH, _LARGEST_USUAL_SIDE, _LEAST_SIDE = 2, 224, 32
-_PICTURE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 class TimmOriginal(TorchOriginal):
@@ -61,7 +61,7 @@ class TimmOriginal(TorchOriginal):
             signature = self._signature(height, width, list(results), sum(work.values()))
             return Description(signature, f"{type(self._model).__name__} of timm {timm.__version__}, in float32")
         raise OnnxproofError(
-            f"{self._checkpoint.source} takes no picture of {' x '.join(map(str, self._made_for))}: "
+            f"{self._checkpoint.source} takes no image of {' x '.join(map(str, self._made_for))}: "
             f"{first_line(refusal or ValueError())} Check input_size in its config.json, and --height and --width."
         ) from refusal
 
@@ -100,7 +100,7 @@ class TimmOriginal(TorchOriginal):
         )
 
     def _least_side(self, side: Axis, accepted: int) -> int:
-        """Convolutions without padding, as in Inception, need larger pictures than the rest."""
+        """Convolutions without padding, as in Inception, need larger images than the rest."""
         for size in map(side.nearest, range(min(_LEAST_SIDE, min(self._native) // 2), accepted, _LEAST_SIDE // 2)):
             try:
                 self._try(size, size)
@@ -113,14 +113,14 @@ class TimmOriginal(TorchOriginal):
         return self.try_inputs({_PIXELS: np.zeros((1, self._channels, height, width), np.float32)})
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
-        mode = _PICTURE_MODES.get(self._channels)
-        if not batch.pictures or mode is None:
+        mode = _IMAGE_MODES.get(self._channels)
+        if not batch.images or mode is None:
             return None
         statistics = {name: np.resize(self._data[name], self._channels).tolist() for name in ("mean", "std")}
         transform = timm.data.create_transform(
             **self._data | statistics | {"input_size": (self._channels, *self._native)}
         )
-        return {_PIXELS: np.stack([transform(Image.fromarray(each).convert(mode)).numpy() for each in batch.pictures])}
+        return {_PIXELS: np.stack([transform(Image.fromarray(each).convert(mode)).numpy() for each in batch.images])}
 
     def complete_side_files(self, folder: Path) -> None:
         if self._checkpoint.folder is None and "architecture" in getattr(self._model, "pretrained_cfg", {}):

@@ -8,14 +8,14 @@ from onnxproof.core.signature import Axis, Input
 from onnxproof.sources.hf.interface import Interface, batch_axis
 from onnxproof.sources.hf.processors import Processors
 
-SOUND_INPUTS = ("input_values", "input_features", "inputs")
+AUDIO_INPUTS = ("input_values", "input_features", "inputs")
 _USUAL_SAMPLES = 16_000
 
 
-def sounds(whole: Any, processors: Processors, sizes: Mapping[str, int], name: str, length: str) -> Iterator[Interface]:
+def audio(whole: Any, processors: Processors, sizes: Mapping[str, int], name: str, length: str) -> Iterator[Interface]:
     config = getattr(whole, "encoder", None) or getattr(whole, "encoder_config", whole)
     batch = {"batch_size": batch_axis(sizes)}
-    sample = processors.encode_sounds((vowels(),)).get(name) if processors.audio else None
+    sample = processors.encode_audio((vowels(),)).get(name) if processors.audio else None
     if (sample is None and name != "input_features") or (sample is not None and sample.ndim == 2):
         samples = Axis("length", sizes.get("audio_sequence_length", _USUAL_SAMPLES))
         peak = 4.0 if getattr(processors.audio, "do_normalize", True) else 1.0

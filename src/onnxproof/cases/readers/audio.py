@@ -10,7 +10,7 @@ import numpy as np
 from onnxproof.cases.readers.intake import Intake, require_content
 from onnxproof.core.case import Array
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.samples import Sound, SoundSample
+from onnxproof.core.samples import Audio, AudioSample
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _WIDTHS = {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}
@@ -30,16 +30,16 @@ class _Format:
     width: int  # bytes for one value
 
 
-def read_sound(path: Path, name: str, intake: Intake) -> None:
+def read_audio(path: Path, name: str, intake: Intake) -> None:
     require_content(path)
     with path.open("rb") as file:
         form, declared = _seek_data(path, file)
         present = path.stat().st_size - file.tell()
         if present < declared < _UNKNOWN_LENGTH:
-            raise OnnxproofError(f"{path} is cut short: {present} of {declared} bytes of sound. Copy it again.")
+            raise OnnxproofError(f"{path} is cut short: {present} of {declared} bytes of audio. Copy it again.")
         frames = min(declared, present) // (form.channels * form.width)
         if not frames:
-            raise OnnxproofError(f"{path} holds no sound. {_ADVICE}")
+            raise OnnxproofError(f"{path} holds no audio. {_ADVICE}")
         if frames > _MOST_SECONDS * form.rate:
             raise OnnxproofError(f"{path} lasts over {_MOST_SECONDS} seconds. Give a part of it.")
         intake.reserve(path, 4 * frames * form.channels)
@@ -47,7 +47,7 @@ def read_sound(path: Path, name: str, intake: Intake) -> None:
     if not (np.abs(values) <= _LOUDEST).all():
         raise OnnxproofError(f"{path} holds values that are NaN, or far outside -1 to 1. {_ADVICE}")
     wave = values.reshape(frames, form.channels).mean(axis=1).clip(-1, 1).astype(np.float32)
-    intake.add(path, SoundSample(name, Sound(wave, form.rate)))
+    intake.add(path, AudioSample(name, Audio(wave, form.rate)))
 
 
 def _seek_data(path: Path, file: BinaryIO) -> tuple[_Format, int]:
@@ -65,7 +65,7 @@ def _seek_data(path: Path, file: BinaryIO) -> tuple[_Format, int]:
         if kind == b"fmt ":
             form = _format(path, file.read(min(size, 26)).ljust(26, b"\0"))
         file.seek(end)
-    raise OnnxproofError(f"{path} is cut short or damaged: no sound follows its header. Copy it again.")
+    raise OnnxproofError(f"{path} is cut short or damaged: no audio follows its header. Copy it again.")
 
 
 def _format(path: Path, chunk: bytes) -> _Format:
@@ -82,7 +82,7 @@ def _values(data: bytes, form: _Format) -> Array:
     if form.code == _FLOAT:
         return np.frombuffer(data, f"<f{form.width}")
     digits = np.frombuffer(data, np.uint8).reshape(-1, form.width)
-    # As the high bytes of 32-bit integers, all widths share one scale. Only 8-bit sound is unsigned.
+    # As the high bytes of 32-bit integers, all widths share one scale. Only 8-bit audio is unsigned.
     widened = np.zeros((len(digits), 4), np.uint8)
     widened[:, 4 - form.width :] = digits ^ 0x80 if form.width == 1 else digits
     return np.asarray(widened.view("<i4").astype(np.float32) / 2**31)

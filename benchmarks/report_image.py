@@ -11,7 +11,7 @@ import onnx
 from headless_chromium import open_tab
 from PIL import Image
 
-PICTURE = Path(__file__).parents[1] / "docs" / "report.png"
+IMAGE = Path(__file__).parents[1] / "docs" / "report.png"
 CHANGED_WEIGHT = "layer.3.ffn.lin1.weight"
 FAIL = 1
 
@@ -27,8 +27,8 @@ def copy_with_a_wrong_weight(export: Path, folder: Path) -> None:
 def photograph(page: Path) -> None:
     with open_tab() as tab:
         tab.show(page)
-        picture = Image.open(io.BytesIO(tab.screenshot(down_to="#cases", scale=1.5)))
-    picture.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(PICTURE, optimize=True)
+        image = Image.open(io.BytesIO(tab.screenshot(down_to="#cases", scale=1.5)))
+    image.convert("RGB").quantize(256, Image.Quantize.MEDIANCUT).save(IMAGE, optimize=True)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Pictures as a viewer shows them: upright, in RGB, with white behind whatever is transparent."""
+"""Images as a viewer shows them: upright, in RGB, with white behind whatever is transparent."""
 
 import warnings
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from onnxproof.cases.readers.intake import Intake, require_content
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.samples import PictureSample
+from onnxproof.core.samples import ImageSample
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -18,16 +18,16 @@ _MOST_PIXELS = 64_000_000
 _MOST_ELONGATION = 100  # processors enlarge the short side, and the long one with it
 
 
-def reserve_picture(path: Path, intake: Intake) -> None:
+def reserve_image(path: Path, intake: Intake) -> None:
     """Reads the header only, so that a folder that is too large is refused before any of it is decoded."""
     with _opened(path) as image:
         intake.reserve(path, 3 * image.width * image.height)
 
 
-def read_picture(path: Path, name: str, intake: Intake) -> None:
+def read_image(path: Path, name: str, intake: Intake) -> None:
     with _opened(path) as image:
-        picture = np.asarray(_rgb(ImageOps.exif_transpose(image)))
-    intake.add(path, PictureSample(name, picture))
+        pixels = np.asarray(_rgb(ImageOps.exif_transpose(image)))
+    intake.add(path, ImageSample(name, pixels))
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise
     except Exception as error:  # damage surfaces as anything from SyntaxError to struct.error
         raise OnnxproofError(
-            f"{path} cannot be read as a picture ({first_line(error, 120)}). Save it again as PNG or JPEG."
+            f"{path} cannot be read as an image ({first_line(error, 120)}). Save it again as PNG or JPEG."
         ) from error
 
 

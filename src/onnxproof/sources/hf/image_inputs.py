@@ -1,4 +1,4 @@
-"""The inputs of models that see: pictures, and the prompts that go with them."""
+"""The inputs of models that see: images, and the prompts that go with them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,14 +15,14 @@ POINT_AXES = ("point_batch_size", "nb_points_per_image")
 _USUAL_SIDE, _USUAL_PROMPTS, _USUAL_POINTS = 224, 3, 2
 
 
-def pictures(whole: Any, processors: Processors, sizes: Mapping[str, int], batch: str) -> Iterator[Interface]:
+def images(whole: Any, processors: Processors, sizes: Mapping[str, int], batch: str) -> Iterator[Interface]:
     """Free sizes, at ever coarser steps; then the one size that the model was made for."""
     config = next(
         (part for name in ("vision_config", "encoder", "backbone_config") if (part := getattr(whole, name, None))),
         whole,
     )
     processor = processors.images
-    sample = processors.encode_pictures((landscape(),))["pixel_values"] if processor else None
+    sample = processors.encode_images((landscape(),))["pixel_values"] if processor else None
     fields = ((whole, "image_size"), (config, "image_size"), (config, "input_size"))
     declared = next(filter(None, (_pair(getattr(part, name, None)) for part, name in fields)), None)
     natives = dict.fromkeys(filter(None, (declared, None if sample is None else sample.shape[-2:])))
@@ -51,10 +51,10 @@ def pictures(whole: Any, processors: Processors, sizes: Mapping[str, int], batch
         yield interface(Axis("side", height, dynamic=False), Axis("side", width, dynamic=False))
 
 
-def points(picture: Interface, sizes: Mapping[str, int]) -> Interface:
+def points(image: Interface, sizes: Mapping[str, int]) -> Interface:
     """Prompts for masks. A point's label is 1 on the object, 0 off it, and -1 for padding."""
     prompts, each = POINT_AXES
-    side = min(axis.native or axis.size for axis in picture.axes.values() if axis.kind == "side")
+    side = min(axis.native or axis.size for axis in image.axes.values() if axis.kind == "side")
     shape = ("batch_size", *POINT_AXES)
     return Interface(
         (
