@@ -1,5 +1,7 @@
 """Work for child processes, which can only be sent functions that they can import."""
 
+import ctypes
+import mmap
 import os
 import resource
 import signal
@@ -33,3 +35,26 @@ def wait_for_file(held, path):
     path.with_suffix(".awaited").touch()
     while not path.exists():
         time.sleep(0.01)
+
+
+def sleep(held, seconds):
+    time.sleep(seconds)
+
+
+def allocate(held, megabytes):
+    for _ in range(megabytes):
+        held.append(b"x" * (1 << 20))
+        time.sleep(0.002)
+    time.sleep(600)
+
+
+def read_mapped(held, path):
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as pages:
+        count = len(pages[:: mmap.PAGESIZE])
+        time.sleep(0.5)
+    return count
+
+
+def hold_the_gil(held, marker):
+    marker.touch()
+    ctypes.PyDLL(None).sleep(600)

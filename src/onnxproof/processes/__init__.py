@@ -1,1 +1,1 @@
-"""Supervised child processes, so that a segfault or an out-of-memory kill becomes a message."""
+"""Supervised child processes, so that a segfault, an endless loop or a lack of memory becomes a message."""

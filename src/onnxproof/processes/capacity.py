@@ -9,25 +9,29 @@ from pathlib import Path
 import psutil
 
 _ROOT = Path("/")
-# For cgroups 2 and 1: the limit, the use, and the part of that which is file cache and can be reclaimed.
-_MEMORY_FILES = (
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
+# For cgroups 2 and 1.
+_MEMORY_FILES = (("memory.max", "memory.current"), ("memory.limit_in_bytes", "memory.usage_in_bytes"))
 _CPU_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 
 
+def total_memory(root: Path = _ROOT) -> int:
+    """The machine's memory, or the container's limit."""
+    return min([int(psutil.virtual_memory().total), *(limit for limit, _, _ in _memory_groups(root))])
+
+
 def available_memory(root: Path = _ROOT) -> int:
-    amounts = [int(psutil.virtual_memory().available)]
-    for group in _control_groups("memory", root):
-        cache = {}
-        with suppress(OSError, ValueError):
-            cache = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-        for limit, used, reclaimable in _MEMORY_FILES:
-            with suppress(OSError, ValueError):  # no such file, or the limit is "max"
-                room = int((group / limit).read_text()) - int((group / used).read_text())
-                amounts.append(max(0, room + int(cache.get(reclaimable, 0))))
-    return min(amounts)
+    """What can be taken without evicting files that are in use."""
+    rooms = (limit - used + stat.get("inactive_file", 0) for limit, used, stat in _memory_groups(root))
+    return max(0, min([int(psutil.virtual_memory().available), *rooms]))
+
+
+def unclaimed_memory(root: Path = _ROOT) -> int:
+    """What can be taken before the kernel kills a process: it evicts all files and fills the swap space first."""
+    rooms = (
+        limit - used + stat.get("inactive_file", 0) + stat.get("active_file", 0)
+        for limit, used, stat in _memory_groups(root)
+    )
+    return min([int(psutil.virtual_memory().available + psutil.swap_memory().free), *rooms])
 
 
 def available_cores(root: Path = _ROOT) -> int:
@@ -39,6 +43,18 @@ def available_cores(root: Path = _ROOT) -> int:
                 if quota > 0:
                     counts.append(math.ceil(quota / period))
     return min(counts)
+
+
+def _memory_groups(root: Path) -> Iterator[tuple[int, int, dict[str, int]]]:
+    """The limit, the use and the statistics of each group that has a limit."""
+    for group in _control_groups("memory", root):
+        stat = {}
+        with suppress(OSError, ValueError):  # cgroups 1 count the groups below in "total_" lines, which come last
+            lines = map(str.split, (group / "memory.stat").read_text().splitlines())
+            stat = {name.removeprefix("total_"): int(value) for name, value in lines}
+        for limit, used in _MEMORY_FILES:
+            with suppress(OSError, ValueError):  # no such file, or the limit is "max"
+                yield int((group / limit).read_text()), int((group / used).read_text()), stat
 
 
 def _control_groups(controller: str, root: Path) -> Iterator[Path]:

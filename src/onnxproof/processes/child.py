@@ -38,7 +38,7 @@ def serve(requests: IO[bytes], replies: IO[bytes], held: Any = None) -> None:
 
 
 def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:
-    """The pipe closes when the parent ends, however it ends, so no child outlives it."""
+    """Queue the requests, and end the process when the parent closes the pipe."""
     try:
         while True:
             inbox.put(receive(requests))

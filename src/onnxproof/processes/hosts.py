@@ -13,17 +13,22 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, Generic, Self, TypeVar
 
 import onnxproof
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.processes.limits import Allowance, Effort, user_time_limit, watchdog
 from onnxproof.processes.messages import (
     UNREADABLE_REQUEST,
     ChildDiedError,
+    LimitError,
     OutOfMemoryError,
     Reply,
+    StoppedError,
     portable,
     receive,
     send,
@@ -55,8 +60,10 @@ class Host(ABC, Generic[Held]):
     """Holds one object. Submitted work is done in order."""
 
     @abstractmethod
-    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        """Start `function(held, *arguments)`."""
+    def submit(
+        self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None
+    ) -> Future[Result]:
+        """Start `function(held, *arguments)`. Its time limit follows from `effort`, or from the size of the host."""
 
     @abstractmethod
     def clone(self) -> "Host[Held]":
@@ -66,9 +73,9 @@ class Host(ABC, Generic[Held]):
     def close(self) -> None:
         """Stop at once, whatever is running."""
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """Someone waits for this, so it goes before submitted work that has not begun."""
-        return self.submit(function, *arguments).result()
+    def call(self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None) -> Result:
+        """Do the work and wait for it. It goes before submitted work that has not begun."""
+        return self.submit(function, *arguments, effort=effort).result()
 
     def __enter__(self) -> Self:
         return self
@@ -78,12 +85,14 @@ class Host(ABC, Generic[Held]):
 
 
 class ThisProcess(Host[Held]):
-    """For a caller's own model, which may not survive pickling. Work is done as it is submitted."""
+    """Holds a caller's own model, which may not survive pickling. Work is done as it is submitted, with no limits."""
 
     def __init__(self, held: Held) -> None:
         self._held = held
 
-    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+    def submit(
+        self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None
+    ) -> Future[Result]:
         future: Future[Result] = Future()
         try:
             future.set_result(function(self._held, *arguments))
@@ -99,10 +108,12 @@ class ThisProcess(Host[Held]):
 
 
 class _Piped(Host[Held]):
-    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self._requests, self._replies = requests, replies
+    """A process at the other end of two pipes."""
+
+    def __init__(self, pid: int, requests: IO[bytes], replies: IO[bytes], usual: Allowance) -> None:
+        self._pid, self._requests, self._replies, self._usual = pid, requests, replies, usual
         self._queue = ThreadPoolExecutor(1)
-        self._backlog: deque[tuple[Future[Any], object, tuple[object, ...]]] = deque()
+        self._backlog: deque[tuple[Future[Any], object, tuple[object, ...], Allowance]] = deque()
         self._failure: Exception | None = None
 
     @abstractmethod
@@ -114,22 +125,28 @@ class _Piped(Host[Held]):
     @abstractmethod
     def _last_words(self) -> str: ...
 
-    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+    def submit(
+        self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None
+    ) -> Future[Result]:
         future: Future[Result] = Future()
-        self._backlog.append((future, function, arguments))
+        self._backlog.append((future, function, arguments, self._allowance(effort)))
         self._queue.submit(self._do_next)
         return future
 
-    def call(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def call(self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None) -> Result:
         future: Future[Result] = Future()
-        self._backlog.appendleft((future, function, arguments))
+        self._backlog.appendleft((future, function, arguments, self._allowance(effort)))
         self._queue.submit(self._do_next)
         return future.result()
 
+    def _allowance(self, effort: Effort | None) -> Allowance:
+        """Another thread does not see the user's limit, so the host remembers the one under which it was made."""
+        return replace(self._usual, seconds=user_time_limit.get() or self._usual.seconds, effort=effort)
+
     def _do_next(self) -> None:
-        future, function, arguments = self._backlog.popleft()
+        future, function, arguments, allowance = self._backlog.popleft()
         try:
-            future.set_result(self._exchange("call", function, arguments))
+            future.set_result(self._exchange("call", function, arguments, allowance))
         except BaseException as error:
             future.set_exception(error)
 
@@ -139,18 +156,23 @@ class _Piped(Host[Held]):
         self._failure = ChildDiedError("the process was stopped")
         self._kill()
         self._queue.shutdown(cancel_futures=True)
-        for future, _, _ in self._backlog:
+        for future, *_ in self._backlog:
             future.cancel()
         for pipe in (self._requests, self._replies):
             with suppress(OSError):
                 pipe.close()
 
-    def _exchange(self, action: str, function: object, arguments: tuple[object, ...]) -> Any:
+    def _stop(self, error: LimitError) -> None:
+        self._failure = self._failure or error
+        self._kill()
+
+    def _exchange(self, action: str, function: object, arguments: tuple[object, ...], allowance: Allowance) -> Any:
         if self._failure is not None:
             raise self._failure
         try:
-            send(self._requests, (action, function, arguments))
-            reply: Reply = receive(self._replies)
+            with watchdog(self._pid, allowance, self._stop):
+                send(self._requests, (action, function, arguments))
+                reply: Reply = receive(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
             self._failure = self._failure or self._cause_of_death()
             raise self._failure from None
@@ -173,43 +195,50 @@ class _Piped(Host[Held]):
 
 
 class Child(_Piped[Held]):
-    """A new interpreter that holds `factory(*arguments)`. It never imports the caller's script."""
+    """A new interpreter that holds `factory(*arguments)`. It never imports the caller's script.
 
-    def __init__(self, factory: Callable[..., Held], *arguments: object) -> None:
+    `effort` is that of the factory. Its `weight_bytes` count for every later step too.
+    """
+
+    def __init__(self, factory: Callable[..., Held], *arguments: object, effort: Effort | None = None) -> None:
         self._log = None if show_child_output.get() else tempfile.TemporaryFile()  # noqa: SIM115
         self._dock, far_dock = socket.socketpair()
         self._far_dock = far_dock.fileno()
+        self._lifeline, far_lifeline = socket.socketpair()
         package_parent = str(Path(onnxproof.__file__).parent.parent)
         start = f"import sys; sys.path.append({package_parent!r}); from {__package__}.child import main; main()"
-        with far_dock:
+        with far_dock, far_lifeline:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", start],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
                 env=os.environ | _CHILD_ENVIRONMENT,
-                pass_fds=[self._far_dock] if _CAN_FORK else [],
+                pass_fds=[self._far_dock, far_lifeline.fileno()] if _CAN_FORK else [],
                 start_new_session=True,  # Ctrl-C reaches only the parent, which then stops the whole group
             )
+            _kill_group_on_close(far_lifeline, self._process.pid)
         assert self._process.stdin and self._process.stdout
-        super().__init__(self._process.stdin, self._process.stdout)
+        super().__init__(self._process.pid, self._process.stdin, self._process.stdout, Allowance())
         send(self._requests, sys.path)
-        self._hold(factory, arguments)
+        self._hold(factory, arguments, effort)
 
-    def _hold(self, factory: Callable[..., Held], arguments: tuple[object, ...]) -> None:
-        self._recipe = (factory, arguments)
-        self._queue.submit(self._exchange, "hold", factory, arguments)
+    def _hold(self, factory: Callable[..., Held], arguments: tuple[object, ...], effort: Effort | None) -> None:
+        self._again = partial(Child[Held], factory, *arguments, effort=effort)
+        self._usual = Allowance(user_time_limit.get(), effort, effort.weight_bytes if effort else 0)
+        self._queue.submit(self._exchange, "hold", factory, arguments, self._usual)
 
     def clone(self) -> Host[Held]:
         """A fork shares the imports and the weights. The held object must not have started a thread pool."""
         if not _CAN_FORK:
-            return Child(self._recipe[0], *self._recipe[1])
+            return self._again()
         return self._queue.submit(self._fork).result()
 
     def close(self) -> None:
         super().close()
         self._process.wait()
         self._dock.close()
+        self._lifeline.close()
         if self._log:
             self._log.close()
 
@@ -219,7 +248,7 @@ class Child(_Piped[Held]):
         try:
             with suppress(OSError):  # a child that has died says why in the exchange
                 socket.send_fds(self._dock, [b"f"], [their_requests, their_replies])
-            return _Fork(self, self._exchange("fork", None, (self._far_dock,)), *pipes)
+            return _Fork(self, self._exchange("fork", None, (self._far_dock,), Allowance()), *pipes)
         except BaseException:
             for pipe in pipes:
                 pipe.close()
@@ -230,8 +259,8 @@ class Child(_Piped[Held]):
 
     def _wait_for(self, pid: int) -> int:
         try:
-            return int(self._queue.submit(self._exchange, "wait", None, (pid,)).result())
-        except (ChildDiedError, OutOfMemoryError, RuntimeError):
+            return int(self._queue.submit(self._exchange, "wait", None, (pid,), Allowance()).result())
+        except (StoppedError, RuntimeError):
             return -signal.SIGKILL
 
     def _kill(self) -> None:
@@ -251,10 +280,24 @@ class Child(_Piped[Held]):
         return self._log.read().decode(errors="replace")
 
 
+def _kill_group_on_close(end: socket.socket, group: int) -> None:
+    """Have Linux kill a process group when the socket's other end closes, as it does however this process ends.
+
+    That needs no help from the child, which may be stuck with the GIL held. It reaches forks too, and unlike
+    PR_SET_PDEATHSIG it does not fire when only the thread that started the child ends.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+
 @contextmanager
 def head_start(module: str) -> Iterator[None]:
     """Start a child now and let it import `module`, for `child_with_head_start` to take over."""
-    with Child(import_module, module) as child:
+    with Child(import_module, module, effort=Effort(slow=True)) as child:
         _waiting.set(child)
         try:
             yield
@@ -269,19 +312,24 @@ def drop_head_start() -> None:
         child.close()
 
 
-def child_with_head_start(factory: Callable[..., Held], *arguments: object) -> Child[Held]:
+def child_with_head_start(
+    factory: Callable[..., Held], *arguments: object, effort: Effort | None = None
+) -> Child[Held]:
+    """The child that `head_start` left waiting, or else a new one."""
     child = _waiting.get()
     if child is None:
-        return Child(factory, *arguments)
+        return Child(factory, *arguments, effort=effort)
     _waiting.set(None)
-    child._hold(factory, arguments)
+    child._hold(factory, arguments, effort)
     return child
 
 
 class _Fork(_Piped[Held]):
+    """A forked copy of a child, which can die without it."""
+
     def __init__(self, parent: Child[Held], pid: int, requests: IO[bytes], replies: IO[bytes]) -> None:
-        super().__init__(requests, replies)
-        self._parent, self._pid = parent, pid
+        super().__init__(pid, requests, replies, parent._usual)
+        self._parent = parent
         self._code: int | None = None
 
     def clone(self) -> Host[Held]:

@@ -3,7 +3,7 @@
 import pickle
 import traceback
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, ClassVar, Literal
 
 from onnxproof.core.errors import OnnxproofError, first_line
 
@@ -23,12 +23,40 @@ class WorkError(Exception):
         return self.summary
 
 
-class ChildDiedError(WorkError):
+class StoppedError(WorkError):
+    """The process did not finish the work, and the host may be gone."""
+
+
+class ChildDiedError(StoppedError):
     """The process ended in the middle of the work."""
 
 
-class OutOfMemoryError(WorkError):
+class LimitError(StoppedError):
+    """The work needed more time or memory than it could have."""
+
+    resource: ClassVar[Literal["time", "memory"]]
+
+    @property
+    def advice(self) -> str:
+        if self.resource == "time":
+            return "If it is slow and not stuck, allow more seconds with --timeout."
+        return "Use a machine with more memory."
+
+
+class TimeLimitError(LimitError):
+    """The watchdog stopped the process at the step's time limit."""
+
+    resource = "time"
+
+
+class OutOfMemoryError(LimitError):
     """An allocation failed, or the process was killed as the kernel kills when memory runs out."""
+
+    resource = "memory"
+
+
+class MemoryLimitError(OutOfMemoryError):
+    """The watchdog stopped the process before the machine's memory ran out."""
 
 
 def portable(error: Exception) -> Exception:
