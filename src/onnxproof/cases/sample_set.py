@@ -1,4 +1,4 @@
-"""The samples that judge a quantised graph when the user gives none. The texts are model-written, the rest synthetic."""
+"""Default samples for judging a quantised graph. The texts are model-written, and the rest synthetic."""
 
 from collections.abc import Iterator
 

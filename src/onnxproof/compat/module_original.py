@@ -9,9 +9,8 @@ from onnxproof.core.case import Arrays
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Input, Output, Signature
 from onnxproof.sources.original import Description
-from onnxproof.sources.plain.call import Call, Slot, takes_keywords
-from onnxproof.sources.plain.module import CalledModule
-from onnxproof.sources.pytorch.private_copy import private_copy
+from onnxproof.sources.plain.call import CalledModule, ModuleCall, Slot, takes_keywords
+from onnxproof.sources.pytorch.module_state import private_copy
 
 
 class ModuleOriginal(CalledModule):
@@ -31,7 +30,7 @@ class ModuleOriginal(CalledModule):
                 "or use onnxproof.verify for a folder or a Hub name."
             )
         positional = () if takes_keywords(module, list(sample)) else tuple(sample)
-        call = Call({name: Slot(name) for name in sample} | dict(keywords), positional)
+        call = ModuleCall({name: Slot(name) for name in sample} | dict(keywords), positional)
         super().__init__(private_copy(module), call, output_names)
         self._sample = sample
         config = getattr(self.module, "config", None)

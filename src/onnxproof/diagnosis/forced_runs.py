@@ -17,7 +17,7 @@ from onnxproof.comparison.distance import Pair, distance
 from onnxproof.core.case import Array, Case
 from onnxproof.diagnosis.scopes import Borders
 from onnxproof.graphs.recording import Call, Recording
-from onnxproof.sources.pytorch.float64 import in_float64
+from onnxproof.sources.pytorch.arithmetic import in_float64
 from onnxproof.sources.pytorch.original import TorchOriginal
 
 # Gets the tensor's number in the run, its module, whether it is an output, the module that answers for it, and it.

@@ -110,7 +110,7 @@ def runs_on_tensorflow(checkpoint: Checkpoint) -> bool:
 def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> Original:
     """Runs in a child process, which is forked afterwards if it holds a PyTorch model."""
     if not runs_on_tensorflow(checkpoint):
-        from onnxproof.sources.pytorch.threads import stay_forkable
+        from onnxproof.sources.pytorch.cost import stay_forkable
 
         stay_forkable()
     original: Original = _module(checkpoint, checkpoint.is_adapter).load_checkpoint(checkpoint, options, folder)

@@ -11,7 +11,7 @@ import torch
 from onnxproof.exporters.torch.experts import dense_forward
 from onnxproof.exporters.torch.pooling import adaptive_average
 from onnxproof.exporters.torch.recurrences import as_scans
-from onnxproof.sources.pytorch.state import restored_afterwards
+from onnxproof.sources.pytorch.module_state import restored_afterwards
 
 _POOLED_AXES: dict[type, int] = {torch.nn.AdaptiveAvgPool1d: 1, torch.nn.AdaptiveAvgPool2d: 2}
 

@@ -19,7 +19,7 @@ from onnxproof.sources.adapters.original import AdaptedOriginal
 from onnxproof.sources.adapters.weights import attach, fit_vocabulary, label_count
 from onnxproof.sources.hf import loading as hf_loading
 from onnxproof.sources.hf.original import TransformersOriginal
-from onnxproof.sources.pytorch.private_copy import private_copy
+from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.readable_folder import ADAPTER_FOLDER
 
 

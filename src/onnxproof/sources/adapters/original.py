@@ -18,8 +18,8 @@ from onnxproof.core.json_files import read_json_object
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.hf.original import TransformersOriginal
 from onnxproof.sources.original import Description
+from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
-from onnxproof.sources.pytorch.private_copy import private_copy
 
 _CHANGED_BY_ADAPTERS = ("id2label", "label2id", "vocab_size", "num_hidden_layers", "pad_token_id")
 

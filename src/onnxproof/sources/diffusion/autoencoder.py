@@ -20,7 +20,7 @@ class _Half(NetworkOriginal):
         model.use_tiling = model.use_slicing = False
 
 
-class EncoderOriginal(_Half):
+class VaeEncoderOriginal(_Half):
     def forward(self, inputs: Tensors) -> Tensors:
         """The mean and log-variance. Drawing from them is left to the client, so that the graph is repeatable."""
         return {"latent_parameters": self.model.encode(inputs["sample"]).latent_dist.parameters}
@@ -38,7 +38,7 @@ class EncoderOriginal(_Half):
         return {"sample": (images.transpose(0, 3, 1, 2) / 127.5 - 1).astype(np.float32)}
 
 
-class DecoderOriginal(_Half):
+class VaeDecoderOriginal(_Half):
     def forward(self, inputs: Tensors) -> Tensors:
         return {"sample": self.model.decode(inputs["latent_sample"], return_dict=False)[0]}
 

@@ -7,8 +7,8 @@ from math import prod
 from onnxproof.core.signature import Axis, Input, Landmark
 from onnxproof.sources.diffusion.network import LATENT_REACH, NetworkOriginal, Setting
 from onnxproof.sources.diffusion.upsampling import replace_upsamplers
+from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
-from onnxproof.sources.pytorch.private_copy import private_copy
 
 _ADDED_CONDITIONS = ("text_embeds", "time_ids")
 _LARGEST_SIDE = 1024  # time ids are an image's sizes and crop

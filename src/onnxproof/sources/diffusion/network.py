@@ -14,8 +14,8 @@ from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
 from onnxproof.detection.pipelines import Network
 from onnxproof.sources.original import Description
+from onnxproof.sources.pytorch.cost import call_work
 from onnxproof.sources.pytorch.original import TorchOriginal
-from onnxproof.sources.pytorch.work import call_work
 
 LATENT_REACH = 4.0  # latents are about normal
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxproof.cases.built_in import landscape
+from onnxproof.cases.input_search import trial_sides
 from onnxproof.core.signature import Axis, Input, Landmark
 from onnxproof.sources.hf.interface import Interface, batch_axis
 from onnxproof.sources.hf.processors import Processors
@@ -40,9 +41,7 @@ def images(whole: Any, processors: Processors, sizes: Mapping[str, int], batch: 
     for step in sorted({1, patch, 32, 64}):
         least = max(min(32, base // 2), patch)
         side = Axis("side", base, minimum=least, multiple=step, landmarks=landmarks)
-        # Not square and not the native size, where models take shortcuts; odd, unless the step forbids it.
-        height = sizes.get("height") or side.nearest(max(base * 2 // 3 | 1, 2 * patch + 1))
-        width = sizes.get("width") or side.nearest(max(base * 6 // 7 | 1, height + max(patch, 2)))
+        height, width = trial_sides(side, patch, sizes)
         trial = replace(side, minimum=min(least, height, width))
         if trial.admits(height) and trial.admits(width):
             tall = replace(trial, size=height, native=sizes.get("height", made_for[0]))

@@ -14,7 +14,7 @@ from onnxproof.sources.hf.classes import class_for_task
 from onnxproof.sources.hf.generation import DecoderOriginal, EncoderDecoderOriginal
 from onnxproof.sources.hf.original import Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
-from onnxproof.sources.pytorch.private_copy import private_copy
+from onnxproof.sources.pytorch.module_state import private_copy
 
 
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> TransformersOriginal:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import torch
 import transformers
 
 from onnxproof.cases.build import build_case
+from onnxproof.cases.input_search import last_accepted
 from onnxproof.cases.probes import Probe, one_row
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
@@ -27,9 +29,9 @@ from onnxproof.sources.hf.interface import Interface
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.side_files import complete_side_files
 from onnxproof.sources.original import Description, random_weights_error
-from onnxproof.sources.pytorch.missing_weights import needed_weights
+from onnxproof.sources.pytorch.cost import call_work, counted_work
+from onnxproof.sources.pytorch.module_state import needed_weights
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
-from onnxproof.sources.pytorch.work import call_work, counted_work
 
 _TWO_TOWER_OUTPUTS = TASKS["zero-shot-image-classification"].outputs
 # What a model gives beside its task's outputs and is of no use without them.
@@ -146,16 +148,13 @@ class TransformersOriginal(TorchOriginal):
         ) from refusal
 
     def _with_least_sizes(self, signature: Signature) -> Signature:
-        """Convolutions over audio need some hundred samples. Bisect, since the sizes tried are small."""
+        """The signature with a minimum for its audio axes, since convolutions over audio need some hundred samples."""
         audio = {axis for spec in signature.inputs if spec.name in AUDIO_INPUTS for axis in spec.shape}
         axes = dict(signature.axes)
         for name, axis in signature.dynamic_axes.items():
             if name in audio and axis.kind == "length":
-                refused, accepted = 0, axis.size
-                while accepted - refused > max(1, accepted // 4):
-                    size = max(int((max(refused, 1) * accepted) ** 0.5), refused + 1)
-                    refused, accepted = (refused, size) if self._accepts(signature, name, size) else (size, accepted)
-                axes[name] = replace(axis, minimum=accepted)
+                least = last_accepted(partial(self._accepts, signature, name), axis.size, 0, _geometric_middle)
+                axes[name] = replace(axis, minimum=least)
         return replace(signature, axes=axes)
 
     def _accepts(self, signature: Signature, axis: str, size: int) -> bool:
@@ -243,3 +242,10 @@ class TransformersOriginal(TorchOriginal):
 
 def _trial(signature: Signature, sizes: Mapping[str, int]) -> Case:
     return build_case(signature, Probe("trial", one_row(signature) | dict(sizes)), seed=0)
+
+
+def _geometric_middle(accepted: int, refused: int) -> int:
+    """A split that tries small sizes, which are cheap, and stops within a quarter of the least."""
+    if accepted - refused <= max(1, accepted // 4):
+        return accepted
+    return max(int((max(refused, 1) * accepted) ** 0.5), refused + 1)

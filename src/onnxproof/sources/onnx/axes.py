@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from onnxproof.cases.input_search import InputSearch
 from onnxproof.cases.probes import one_row
-from onnxproof.cases.trials import Trials
 from onnxproof.core.signature import Landmark, Signature
 from onnxproof.sources.onnx.side_files import SideFiles
 
@@ -15,7 +15,7 @@ _WINDOW_FIELDS = ("sliding_window", "window_size", "local_attention", "relative_
 _LIMIT_FIELDS = ("max_position_embeddings", "n_positions", "max_target_positions")
 
 
-def with_limits(signature: Signature, trials: Trials, tables: Iterable[int], side: SideFiles) -> Signature:
+def with_limits(signature: Signature, trials: InputSearch, tables: Iterable[int], side: SideFiles) -> Signature:
     """A table or a config field bounds a length only if the graph refuses a longer one."""
     bounds = dict.fromkeys(tables, "a table in the graph")
     bounds |= {size: field for field in _LIMIT_FIELDS for size in side.numbers(field)}
@@ -40,7 +40,7 @@ def with_limits(signature: Signature, trials: Trials, tables: Iterable[int], sid
     return replace(signature, axes=axes)
 
 
-def _longest(signature: Signature, trials: Trials, name: str, bound: int) -> int | None:
+def _longest(signature: Signature, trials: InputSearch, name: str, bound: int) -> int | None:
     def accepts(size: int) -> bool:
         return trials.result(signature.usual_sizes | one_row(signature) | {name: size}, signature.inputs) is not None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxproof.cases.build import shape_of
-from onnxproof.cases.trials import Trials, with_axes
+from onnxproof.cases.input_search import InputSearch, with_axes
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
@@ -64,7 +64,7 @@ class OnnxOriginal:
 
     def describe(self) -> Description:
         declared, pipeline = self._declared, self._plain
-        trials = Trials(declared, lambda case: next(pipeline.run(case)))
+        trials = InputSearch(declared, lambda case: next(pipeline.run(case)))
         open_axes = list(declared.dynamic_axes)
         usual = self._accepted_sizes(trials, open_axes)
         signature = replace(
@@ -128,7 +128,7 @@ class OnnxOriginal:
             ) from error
         return pipeline
 
-    def _accepted_sizes(self, trials: Trials, open_axes: list[str]) -> dict[str, int]:
+    def _accepted_sizes(self, trials: InputSearch, open_axes: list[str]) -> dict[str, int]:
         declared = self._declared
         asked = declared.sizes_of({name: tuple(shape) for name, shape in self._given.items()})
         asked = {axis: size for axis, size in asked.items() if axis in open_axes}

@@ -13,14 +13,13 @@ from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Axis, Output, Signature
+from onnxproof.sources.onnx.axes import with_limits
 from onnxproof.sources.original import Description
-from onnxproof.sources.plain.axes import Place, name_axes, stated_axes
-from onnxproof.sources.plain.limits import with_limits
-from onnxproof.sources.plain.module import CalledModule
-from onnxproof.sources.plain.samples import Samples
-from onnxproof.sources.plain.values import input_like
+from onnxproof.sources.plain.call import CalledModule
+from onnxproof.sources.plain.inputs import InputAxis, input_like, name_axes, stated_axes
+from onnxproof.sources.plain.samples import ModuleSamples
+from onnxproof.sources.pytorch.cost import call_work
 from onnxproof.sources.pytorch.original import Tensors
-from onnxproof.sources.pytorch.work import call_work
 
 _WORK_PER_INPUT_ELEMENT = 1e4  # keeps huge inputs out of the budget of a module that multiplies nothing
 
@@ -31,18 +30,18 @@ class Known:
 
     reference: str
     stated: object = None
-    declared: Mapping[Place, str] = field(default_factory=dict)
-    bounds: Mapping[Place, tuple[int, int | None]] = field(default_factory=dict)
+    declared: Mapping[InputAxis, str] = field(default_factory=dict)
+    bounds: Mapping[InputAxis, tuple[int, int | None]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
 
 class PlainOriginal(CalledModule):
-    def __init__(self, module: torch.nn.Module, samples: Samples, known: Known) -> None:
+    def __init__(self, module: torch.nn.Module, samples: ModuleSamples, known: Known) -> None:
         super().__init__(module, samples.call)
         self._samples, self._known = samples, known
 
     def forward(self, inputs: Tensors) -> Tensors:
-        """In a graph, an output cannot have the name of an input."""
+        """Renames an output that has the name of an input, which a graph does not allow."""
         results = super().forward(inputs)
         return {f"{name}_output" if name in self._samples.first else name: each for name, each in results.items()}
 
@@ -76,7 +75,7 @@ class PlainOriginal(CalledModule):
             )
         return outputs
 
-    def _signature(self, names: Mapping[Place, str]) -> tuple[Signature, list[str]]:
+    def _signature(self, names: Mapping[InputAxis, str]) -> tuple[Signature, list[str]]:
         first, axes = self._samples.first, dict[str, Axis]()
         for (name, index), axis in names.items():
             least, most = self._known.bounds.get((name, index), (1, None))
@@ -93,8 +92,8 @@ class PlainOriginal(CalledModule):
         inputs = tuple(spec for spec, _ in described)
         return Signature(None, inputs, (), axes), [note for _, note in described if note]
 
-    def _joined(self, names: dict[Place, str], stated: Mapping[Place, str]) -> dict[Place, str]:
-        """A graph may declare apart what the module takes only together, such as the rows of two inputs."""
+    def _joined(self, names: dict[InputAxis, str], stated: Mapping[InputAxis, str]) -> dict[InputAxis, str]:
+        """Joins axes that a graph declares apart and the module takes only together, such as two inputs' rows."""
         declared = [axis for place, axis in names.items() if place in self._known.declared and place not in stated]
         signature = self._signature(names)[0]
         stuck = [axis for axis in dict.fromkeys(declared) if self._limited(signature, axis) is None]
@@ -102,7 +101,9 @@ class PlainOriginal(CalledModule):
         same = {axis: first.setdefault(signature.axes[axis].size, axis) for axis in stuck}
         return {place: same.get(axis, axis) for place, axis in names.items()}
 
-    def _with_limits(self, names: Mapping[Place, str], stated: Mapping[Place, str]) -> tuple[Signature, list[str]]:
+    def _with_limits(
+        self, names: Mapping[InputAxis, str], stated: Mapping[InputAxis, str]
+    ) -> tuple[Signature, list[str]]:
         signature, notes = self._signature(names)
         axes = {}
         for name, axis in signature.axes.items():

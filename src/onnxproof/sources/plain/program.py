@@ -2,15 +2,16 @@
 
 import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.sources.plain.axes import Place
-from onnxproof.sources.plain.call import Call, positional_names
+from onnxproof.sources.plain.call import ModuleCall, positional_names
+from onnxproof.sources.plain.inputs import InputAxis
 from onnxproof.sources.plain.original import Known
-from onnxproof.sources.plain.samples import Samples
+from onnxproof.sources.plain.samples import ModuleSamples
 
 LOADING_NOTE = "Loading a .pt2 file can run code, even with its pickles held to tensors. Use only files that you trust."
 _CODE_ENTRIES = ("custom_obj_", "opaque_obj_", "aotinductor")
@@ -19,7 +20,7 @@ _TRUST_ADVICE = "If you trust the file, run again with --trust-remote-code."
 
 
 def load_program(path: Path, trusted: bool) -> torch.export.ExportedProgram:
-    """Only in a child process, since it restricts unpickling for good."""
+    """Read a .pt2 file. Only for a child process, since it restricts unpickling for good."""
     if not trusted:
         with zipfile.ZipFile(path) as archive:
             code = [name for name in archive.namelist() if any(kind in name.lower() for kind in _CODE_ENTRIES)]
@@ -65,15 +66,15 @@ def example_of(program: torch.export.ExportedProgram, module: torch.nn.Module) -
         return []
     values, keywords = program.example_inputs
     positional = positional_names(module, len(values))
-    return [Call(dict(zip(positional, values, strict=True)) | keywords, positional)]
+    return [ModuleCall(dict(zip(positional, values, strict=True)) | keywords, positional)]
 
 
-def program_axes(program: torch.export.ExportedProgram, samples: Samples, known: Known) -> Known:
+def program_axes(program: torch.export.ExportedProgram, samples: ModuleSamples, known: Known) -> Known:
     values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     given = (values.get(str(name)) for name in program.graph_signature.user_inputs)
     tensors = [value for value in given if isinstance(value, torch.Tensor)]
-    declared: dict[Place, str] = {}
-    bounds: dict[Place, tuple[int, int | None]] = {}
+    declared: dict[InputAxis, str] = {}
+    bounds: dict[InputAxis, tuple[int, int | None]] = {}
     for name, tensor in zip(samples.first, tensors, strict=False):
         for index, size in enumerate(tensor.shape):
             if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
@@ -82,4 +83,4 @@ def program_axes(program: torch.export.ExportedProgram, samples: Samples, known:
                     # A lower end of 2 is the tracer's own, and the program does not hold inputs to it.
                     least = int(limits.lower) if limits.lower > 2 else 1
                     bounds[name, index] = least, int(limits.upper) if limits.upper < _UNBOUNDED else None
-    return Known(known.reference, known.stated, declared, bounds, known.notes)
+    return replace(known, declared=declared, bounds=bounds)

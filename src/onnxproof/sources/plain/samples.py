@@ -12,15 +12,14 @@ from onnxproof.comparison.arrays import as_array
 from onnxproof.core.case import Arrays
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.samples import ArraySample
-from onnxproof.sources.plain.call import Call, Slot, positional_names, takes_keywords
-from onnxproof.sources.plain.nesting import leaves, with_leaves
+from onnxproof.sources.plain.call import ModuleCall, Slot, leaves, positional_names, takes_keywords, with_leaves
 
 
 @dataclass(frozen=True)
-class Samples:
-    """`arrays` are by the name of the sample. Those from files are cases already, as for any model."""
+class ModuleSamples:
+    """How to call the module, and each sample's arrays by its name. Those `from_files` are cases already."""
 
-    call: Call
+    call: ModuleCall
     arrays: Mapping[str, Arrays]
     from_files: bool = False
 
@@ -31,10 +30,12 @@ class Samples:
 
 def as_list(inputs: object) -> list[object]:
     """A list is several samples; anything else is one."""
-    return [] if inputs is None else inputs if isinstance(inputs, list) else [inputs]
+    if inputs is None:
+        return []
+    return inputs if isinstance(inputs, list) else [inputs]
 
 
-def read_samples(module: torch.nn.Module, samples: Sequence[object]) -> Samples:
+def read_samples(module: torch.nn.Module, samples: Sequence[object]) -> ModuleSamples:
     named = {f"sample_{number}": sample for number, sample in enumerate(samples, 1)}
     read = {name: _read(module, name, sample) for name, sample in named.items()}
     call, first = read["sample_1"]
@@ -58,13 +59,13 @@ def read_samples(module: torch.nn.Module, samples: Sequence[object]) -> Samples:
                 "graph: give one value, or make it a tensor."
             )
     from_files = all(isinstance(sample, ArraySample) for sample in samples)
-    return Samples(call, {name: arrays for name, (_, arrays) in read.items()}, from_files)
+    return ModuleSamples(call, {name: arrays for name, (_, arrays) in read.items()}, from_files)
 
 
-def _read(module: torch.nn.Module, name: str, sample: object) -> tuple[Call, Arrays]:
+def _read(module: torch.nn.Module, name: str, sample: object) -> tuple[ModuleCall, Arrays]:
     if isinstance(sample, ArraySample):
         sample = tuple(sample.arrays.values()) if sample.positional else sample.arrays
-    if isinstance(sample, Call):
+    if isinstance(sample, ModuleCall):
         arguments, positional = sample.arguments, sample.positional
     elif isinstance(sample, Mapping):
         arguments = {str(key): value for key, value in sample.items()}
@@ -82,7 +83,7 @@ def _read(module: torch.nn.Module, name: str, sample: object) -> tuple[Call, Arr
         arrays[key] = np.array(array, np.float32 if array.dtype.kind == "f" else array.dtype)
         return Slot(key)
 
-    call = Call(with_leaves("", arguments, take), positional)
+    call = ModuleCall(with_leaves("", arguments, take), positional)
     if not arrays:
         raise OnnxproofError(
             f"{name} holds no tensor. Give a tensor, a tuple of forward's arguments, a mapping of them by name, "

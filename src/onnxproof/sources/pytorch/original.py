@@ -14,12 +14,9 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.encoder_memo import EncoderMemo
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.original import Description
-from onnxproof.sources.pytorch.float64 import in_float64
-from onnxproof.sources.pytorch.large_products import in_blocks
-from onnxproof.sources.pytorch.perturbation import perturbed
-from onnxproof.sources.pytorch.rounding import rounded
-from onnxproof.sources.pytorch.state import restored_afterwards
-from onnxproof.sources.pytorch.threads import use_all_threads
+from onnxproof.sources.pytorch.arithmetic import in_float64, perturbed, rounded
+from onnxproof.sources.pytorch.cost import in_blocks, use_all_threads
+from onnxproof.sources.pytorch.module_state import restored_afterwards
 
 Tensors = dict[str, torch.Tensor]
 

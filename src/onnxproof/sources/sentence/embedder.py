@@ -11,8 +11,8 @@ from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output, Signature
 from onnxproof.sources.hf.inputs import InputMaker
 from onnxproof.sources.hf.interface import Interface
+from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
-from onnxproof.sources.pytorch.private_copy import private_copy
 from onnxproof.sources.sentence.stages import StagedOriginal
 
 _HIDDEN, _TOKENS, _SENTENCE = "last_hidden_state", "token_embeddings", "sentence_embedding"

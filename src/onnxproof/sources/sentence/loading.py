@@ -13,7 +13,7 @@ from onnxproof.core.json_files import read_json, read_json_object
 from onnxproof.core.options import LoadOptions
 from onnxproof.sources.hf.original import Loaded
 from onnxproof.sources.hf.processors import Processors
-from onnxproof.sources.pytorch.private_copy import private_copy
+from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.sentence.cross_encoder import CrossEncoderOriginal
 from onnxproof.sources.sentence.embedder import EmbedderOriginal
 from onnxproof.sources.sentence.stages import StagedOriginal

@@ -7,9 +7,9 @@ from math import isclose
 import numpy as np
 import tensorflow as tf
 
-from onnxproof.cases.trials import Trials
+from onnxproof.cases.input_search import InputSearch, last_accepted
 from onnxproof.core.signature import AxisKind, Input, Vocabulary
-from onnxproof.sources.tensorflow.network import Network, Port
+from onnxproof.sources.tensorflow.network import DeclaredInput, TensorFlowModel
 from onnxproof.sources.tensorflow.saved_model import all_nodes
 
 BATCH, LENGTH = "batch_size", "sequence_length"
@@ -19,7 +19,7 @@ _LARGEST_ID = 1 << 24  # the last whole number that float32 tells from the next
 _PIXEL_SCALES = (255, 127.5)
 
 
-def declared_inputs(network: Network) -> tuple[Input, ...]:
+def declared_inputs(network: TensorFlowModel) -> tuple[Input, ...]:
     """The first input with an axis of some meaning gets its plain name, and later ones put their own name before it."""
     has_images = any(map(_is_image, network.ports))
     takes_bytes = has_images and _rescales_pixels(network)
@@ -47,11 +47,11 @@ def kind_of(axis: str, inputs: Sequence[Input] = ()) -> AxisKind:
     return "batch" if axis.endswith(BATCH) else "side" if axis.endswith(_SIDES) else "length"
 
 
-def with_id_ranges(trials: Trials, sizes: Mapping[str, int], table_sizes: Sequence[int]) -> Iterator[Input]:
+def with_id_ranges(search: InputSearch, sizes: Mapping[str, int], table_sizes: Sequence[int]) -> Iterator[Input]:
     """An input that picks from a table is refused beyond its end, whatever its type: Keras ids are often floats."""
-    for spec in trials.template.inputs:
+    for spec in search.template.inputs:
         has_ids = spec.role == "values" and spec.dtype != "bool"
-        count = _id_count(trials, sizes, spec, table_sizes) if has_ids else None
+        count = _id_count(search, sizes, spec, table_sizes) if has_ids else None
         if count is None:
             yield spec
         elif len(spec.shape) == 2 and spec.name.endswith(("type_ids", "segment_ids")):
@@ -62,28 +62,26 @@ def with_id_ranges(trials: Trials, sizes: Mapping[str, int], table_sizes: Sequen
             yield replace(spec, low=0, high=count - 1)
 
 
-def _id_count(trials: Trials, sizes: Mapping[str, int], spec: Input, table_sizes: Sequence[int]) -> int | None:
+def _id_count(search: InputSearch, sizes: Mapping[str, int], spec: Input, table_sizes: Sequence[int]) -> int | None:
     def accepts(value: int) -> bool:
-        inputs = [replace(each, low=value, high=value) if each is spec else each for each in trials.template.inputs]
-        return trials.result(sizes, inputs) is not None
+        inputs = [replace(each, low=value, high=value) if each is spec else each for each in search.template.inputs]
+        return search.result(sizes, inputs) is not None
+
+    def split(accepted: int, refused: int) -> int:
+        likely = [value for size in table_sizes for value in (size - 1, size) if accepted < value < refused]
+        return likely[len(likely) // 2] if likely else (accepted + refused) // 2
 
     limits = np.finfo(spec.dtype) if np.dtype(spec.dtype).kind == "f" else np.iinfo(spec.dtype)
-    accepted, refused = 0, min(int(limits.max), _LARGEST_ID)
-    if accepts(refused):
-        return None
-    while refused - accepted > 1:
-        likely = [value for size in table_sizes for value in (size - 1, size) if accepted < value < refused]
-        value = likely[len(likely) // 2] if likely else (accepted + refused) // 2
-        accepted, refused = (value, refused) if accepts(value) else (accepted, value)
-    return refused
+    largest = min(int(limits.max), _LARGEST_ID)
+    return None if accepts(largest) else last_accepted(accepts, 0, largest, split) + 1
 
 
-def _is_image(port: Port) -> bool:
+def _is_image(port: DeclaredInput) -> bool:
     has_channels = len(port.shape) == 4 and (port.shape[3] in _CHANNELS or port.shape[1] in _CHANNELS)
     return has_channels and port.dtype.startswith(("float", "uint8"))
 
 
-def _meanings(port: Port) -> list[str]:
+def _meanings(port: DeclaredInput) -> list[str]:
     rank = len(port.shape)
     if rank == 4 and port.shape[1] in _CHANNELS and port.shape[3] not in _CHANNELS:
         return [BATCH, "num_channels", "height", "width"]
@@ -92,7 +90,7 @@ def _meanings(port: Port) -> list[str]:
     return [BATCH, LENGTH, "feature_size", *(f"axis_{index}" for index in range(3, rank))][:rank]
 
 
-def _rescales_pixels(network: Network) -> bool:
+def _rescales_pixels(network: TensorFlowModel) -> bool:
     """Whether the model divides by 255 or by half of it, and so takes images as they are stored."""
     nodes = all_nodes(network.traced().graph.as_graph_def())
     divisors = {node.input[1].partition(":")[0] for node in nodes if node.op == "RealDiv"}

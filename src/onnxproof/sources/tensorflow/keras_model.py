@@ -10,13 +10,13 @@ import tensorflow as tf
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
 from onnxproof.sources.tensorflow.keras_file import KerasFile
-from onnxproof.sources.tensorflow.network import FLOAT32_EPSILON, Network, named_results, read_port
+from onnxproof.sources.tensorflow.network import FLOAT32_EPSILON, TensorFlowModel, named_results, read_port
 from onnxproof.sources.tensorflow.perturbation import changed_variables
 
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 
 
-def load_keras(file: KerasFile, source: str, trust_remote_code: bool) -> Network:
+def load_keras(file: KerasFile, source: str, trust_remote_code: bool) -> TensorFlowModel:
     """Keras 3 cannot read many of Keras 2's layers, so each file goes to the Keras that wrote it."""
     if file.is_keras_2 and not find_spec("tf_keras"):
         raise MissingExtraError.of("tensorflow", f"{source}, a Keras 2 model,")
@@ -33,7 +33,7 @@ def load_keras(file: KerasFile, source: str, trust_remote_code: bool) -> Network
     return keras_network(model, source)
 
 
-def keras_network(model: Any, source: str) -> Network:
+def keras_network(model: Any, source: str) -> TensorFlowModel:
     package = next(base.__module__ for base in type(model).__mro__ if base.__name__ == "Model").partition(".")[0]
     keras = import_module(package)
     if (backend := keras.backend.backend()) != "tensorflow":
@@ -51,7 +51,7 @@ def keras_network(model: Any, source: str) -> Network:
 
     layers = list(model._flatten_layers())
     types = {layer.compute_dtype for layer in layers}
-    return Network(
+    return TensorFlowModel(
         f"{type(model).__name__} of Keras {keras.__version__} on TensorFlow {tf.__version__}, run eagerly",
         ports,
         call,

@@ -13,29 +13,29 @@ from onnxproof.core.errors import OnnxproofError
 
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 
-Call = Callable[[Sequence[Any]], dict[str, Any]]
+TensorFunction = Callable[[Sequence[Any]], dict[str, Any]]
 Change = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Port:
+class DeclaredInput:
     name: str
     dtype: str
     shape: tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
-class Network:
+class TensorFlowModel:
     """`call` takes one tensor for each port. `epsilon` is that of the narrowest type in which it computes.
 
     `with_changed_weights` gives such a call for as long as each weight is replaced by a function of it.
     """
 
     description: str
-    ports: tuple[Port, ...]
-    call: Call
+    ports: tuple[DeclaredInput, ...]
+    call: TensorFunction
     weights: Sequence[Any]
-    with_changed_weights: Callable[[Change], AbstractContextManager[Call]]
+    with_changed_weights: Callable[[Change], AbstractContextManager[TensorFunction]]
     has_one_batch_axis: bool
     epsilon: float = FLOAT32_EPSILON
     eager_loops: int = 0  # recurrent layers, each of whose steps is a call from Python
@@ -55,7 +55,7 @@ class Network:
             return tf.function(flat).get_concrete_function(*specs)
 
 
-def read_port(source: str, name: str, dtype: Any, shape: Any) -> Port:
+def read_port(source: str, name: str, dtype: Any, shape: Any) -> DeclaredInput:
     dtype, shape = tf.as_dtype(dtype), tf.TensorShape(shape)
     if not _is_number(dtype):
         raise OnnxproofError(
@@ -64,10 +64,10 @@ def read_port(source: str, name: str, dtype: Any, shape: Any) -> Port:
         )
     if shape.rank is None:
         raise OnnxproofError(f"{source} does not say how many axes {name} has. Save it with a shape for each input.")
-    return Port(name.removesuffix(":0"), dtype.name, tuple(shape.as_list()))
+    return DeclaredInput(name.removesuffix(":0"), dtype.name, tuple(shape.as_list()))
 
 
-def named_results(source: str, result: Any, names: Sequence[str], ports: Sequence[Port]) -> dict[str, Any]:
+def named_results(source: str, result: Any, names: Sequence[str], ports: Sequence[DeclaredInput]) -> dict[str, Any]:
     """A dictionary's keys name its tensors, and `names` any others. No name is used twice, or for an input."""
     leaves = list(_leaves(result, ()))
     in_order = len(names) == len(leaves) and not isinstance(result, Mapping)

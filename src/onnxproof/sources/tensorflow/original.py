@@ -13,7 +13,7 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.original import Description
-from onnxproof.sources.tensorflow.network import Call, Network
+from onnxproof.sources.tensorflow.network import TensorFlowModel, TensorFunction
 from onnxproof.sources.tensorflow.perturbation import jittered
 from onnxproof.sources.tensorflow.sizes import find_signature
 
@@ -21,7 +21,7 @@ from onnxproof.sources.tensorflow.sizes import find_signature
 class TensorFlowOriginal:
     """`flags` are sizes by flag, such as `sequence_length`."""
 
-    def __init__(self, network: Network, checkpoint: Checkpoint, flags: Mapping[str, int]) -> None:
+    def __init__(self, network: TensorFlowModel, checkpoint: Checkpoint, flags: Mapping[str, int]) -> None:
         self.network, self.source = network, checkpoint.source
         self._task, self._flags = checkpoint.task, flags
         self._unusable: OnnxproofError | None = None
@@ -45,7 +45,7 @@ class TensorFlowOriginal:
         notes = [f"The original leaves {axis} open, but took no other size than {fixed[axis]}." for axis in fixed]
         return Description(signature, self.network.description, tuple(notes))
 
-    def results(self, case: Case, call: Call | None = None) -> Arrays:
+    def results(self, case: Case, call: TensorFunction | None = None) -> Arrays:
         with tf.device("/CPU:0"):
             tensors = [tf.constant(case.inputs[port.name], port.dtype) for port in self.network.ports]
             try:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from onnxproof.core.case import Array
-from onnxproof.sources.tensorflow.network import Call, Change
+from onnxproof.sources.tensorflow.network import Change, TensorFunction
 
 # A weight's error stands in for that of the long sum which it is part of.
 _LAST_PLACES = 2
@@ -25,7 +25,7 @@ def jittered(values: Array, epsilon: float, generator: np.random.Generator) -> A
 
 
 @contextmanager
-def changed_variables(call: Call, variables: Sequence[Any], change: Change) -> Iterator[Call]:
+def changed_variables(call: TensorFunction, variables: Sequence[Any], change: Change) -> Iterator[TensorFunction]:
     saved = [np.array(variable.numpy()) for variable in variables]
     try:
         for variable, values in zip(variables, saved, strict=True):

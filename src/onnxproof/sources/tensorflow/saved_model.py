@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.sources.tensorflow.network import Call, Change, Network, named_results, read_port
+from onnxproof.sources.tensorflow.network import Change, TensorFlowModel, TensorFunction, named_results, read_port
 from onnxproof.sources.tensorflow.perturbation import changed_variables, weight_constants, with_changed_constants
 
 _SERVING_TAG, _SERVING_SIGNATURE = "serve", "serving_default"
@@ -33,7 +33,7 @@ def all_nodes(graph_def: Any) -> list[Any]:
     return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
 
 
-def load_saved_model(folder: Path, source: str) -> Network:
+def load_saved_model(folder: Path, source: str) -> TensorFlowModel:
     try:
         loaded = tf.saved_model.load(str(folder), tags=[_SERVING_TAG])
     except MemoryError:
@@ -54,18 +54,18 @@ def load_saved_model(folder: Path, source: str) -> Network:
         return named_results(source, dict(sorted(result.items())), (), ports)
 
     @contextmanager
-    def changed_constants(change: Change) -> Iterator[Call]:
+    def changed_constants(change: Change) -> Iterator[TensorFunction]:
         changed, names = with_changed_constants(network.traced(), change), sorted(signature.structured_outputs)
         yield lambda tensors: named_results(source, dict(zip(names, changed(*tensors), strict=True)), (), ports)
 
     description = f"the signature {key} on TensorFlow {tf.__version__}"
     weights = list(signature.variables)
-    changing: Callable[[Change], AbstractContextManager[Call]] = partial(changed_variables, call, weights)
+    changing: Callable[[Change], AbstractContextManager[TensorFunction]] = partial(changed_variables, call, weights)
     if not weights:
         constants = weight_constants(all_nodes(signature.graph.as_graph_def()))
         captured = [tensor for tensor in signature.captured_inputs if tensor.dtype.is_floating]
         weights, changing = [*captured, *(tf.constant(tf.make_ndarray(each)) for each in constants)], changed_constants
-    network = Network(description, ports, call, weights, changing, has_one_batch_axis=False)
+    network = TensorFlowModel(description, ports, call, weights, changing, has_one_batch_axis=False)
     return network
 
 

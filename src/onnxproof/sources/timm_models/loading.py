@@ -12,7 +12,7 @@ from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import some_of
 from onnxproof.sources.original import random_weights_error
-from onnxproof.sources.pytorch.private_copy import private_copy
+from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.timm_models.original import TimmOriginal
 
 _TASKS = ("image-classification", "feature-extraction")

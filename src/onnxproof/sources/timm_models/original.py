@@ -11,6 +11,7 @@ import timm.data
 import torch
 from PIL import Image
 
+from onnxproof.cases.input_search import last_accepted, trial_sides
 from onnxproof.core.case import Arrays
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
@@ -18,8 +19,8 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
 from onnxproof.sources.original import Description
+from onnxproof.sources.pytorch.cost import call_work, counted_work
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
-from onnxproof.sources.pytorch.work import call_work, counted_work
 
 _PIXELS = "pixel_values"
 _USUAL_BATCH, _LARGEST_USUAL_SIDE, _LEAST_SIDE = 2, 224, 32
@@ -76,9 +77,7 @@ class TimmOriginal(TorchOriginal):
         tall, wide = self._made_for
         for step in sorted({1, self._patch, 32, 64}):
             side = Axis("side", base, multiple=step, landmarks=landmarks)
-            # Not square and not the native size, where models take shortcuts; odd, unless the step forbids it.
-            height = self._shapes.get("height") or side.nearest(max(base * 2 // 3 | 1, 2 * self._patch + 1))
-            width = self._shapes.get("width") or side.nearest(max(base * 6 // 7 | 1, height + max(self._patch, 2)))
+            height, width = trial_sides(side, self._patch, self._shapes)
             if side.admits(height) and side.admits(width):
                 yield replace(side, size=height, native=tall), replace(side, size=width, native=wide)
         yield Axis("side", tall, dynamic=False), Axis("side", wide, dynamic=False)
@@ -99,15 +98,21 @@ class TimmOriginal(TorchOriginal):
             call_work=call_work(self.module),
         )
 
-    def _least_side(self, side: Axis, accepted: int) -> int:
-        """Convolutions without padding, as in Inception, need larger images than the rest."""
-        for size in map(side.nearest, range(min(_LEAST_SIDE, min(self._native) // 2), accepted, _LEAST_SIDE // 2)):
-            try:
-                self._try(size, size)
-            except (RuntimeError, ValueError, AssertionError, IndexError):
-                continue
-            return min(size, accepted)
-        return accepted
+    def _least_side(self, side: Axis, usual: int) -> int:
+        """The smallest side that runs. Convolutions without padding, as in Inception, need more than the rest."""
+        sizes = range(min(_LEAST_SIDE, min(self._native) // 2), usual, _LEAST_SIDE // 2)
+
+        def next_larger(accepted: int, refused: int) -> int:
+            return next((size for size in map(side.nearest, sizes) if refused < size < accepted), accepted)
+
+        return last_accepted(self._accepts, usual, 0, next_larger)
+
+    def _accepts(self, side: int) -> bool:
+        try:
+            self._try(side, side)
+        except (RuntimeError, ValueError, AssertionError, IndexError):
+            return False
+        return True
 
     def _try(self, height: int, width: int) -> Tensors:
         return self.try_inputs({_PIXELS: np.zeros((1, self._channels, height, width), np.float32)})

@@ -1,4 +1,4 @@
-"""Finds the sizes and values that a graph accepts, by running it: declarations promise too much and too little."""
+"""Finds the sizes and values that a model accepts by running it, since declarations promise too much and too little."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -10,16 +10,41 @@ from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import first_line
-from onnxproof.core.signature import Axis, AxisKind, Input, Signature
+from onnxproof.core.signature import Axis, AxisKind, Input, Landmark, Signature
 
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
 _MOST_GROUPS_TRIED = 64
 _FLOAT_RANGES = ((-2.5, 2.5), (-1.0, 1.0), (0.1, 2.5))
 _INTEGER_RANGES = ((-8, 40), (0, 40), (1, 40), (0, 9), (1, 4), (0, 1))
+_MOST_STEPS_TRIED = 12
+_LARGEST_LANDMARK = 2048
 
 
-class Trials:
-    """`template` has the inputs. `complaint` is the graph's objection to the first guess that it refused."""
+def last_accepted(accepts: Callable[[int], bool], accepted: int, refused: int, split: Callable[[int, int], int]) -> int:
+    """Bisects for the accepted size that is nearest to a refused one, which may be the smaller or the larger.
+
+    `split(accepted, refused)` gives the next size to try, or one of its arguments to end the search.
+    """
+    while (size := split(accepted, refused)) not in (accepted, refused):
+        accepted, refused = (size, refused) if accepts(size) else (accepted, size)
+    return accepted
+
+
+def furthest_accepted(accepts: Callable[[int], bool], accepted: int, goal: int, step: int) -> int:
+    """`goal` if it is accepted, and otherwise the nearest multiple of `step` that is."""
+    if goal == accepted or accepts(goal):
+        return goal
+    return last_accepted(accepts, accepted, goal, lambda one, other: (one + other) // step // 2 * step)
+
+
+def trial_sides(side: Axis, patch: int, given: Mapping[str, int]) -> tuple[int, int]:
+    """A height and width below `side.size`, unless given: not square, where models take shortcuts, and odd."""
+    height = given.get("height") or side.nearest(max((side.size * 2 // 3) | 1, 2 * patch + 1))
+    return height, given.get("width") or side.nearest(max((side.size * 6 // 7) | 1, height + max(patch, 2)))
+
+
+class InputSearch:
+    """Runs a model on generated inputs like those of `template`. `complaint` is its first objection."""
 
     def __init__(self, template: Signature, run: Callable[[Case], Arrays]) -> None:
         self.template, self._run = template, run
@@ -68,7 +93,7 @@ class Trials:
         return [tuple(group) for group in groups.values()]
 
     def _step(self, usual: Mapping[str, int], group: Sequence[str]) -> int | None:
-        """Size 1 proves nothing, since it broadcasts against any other."""
+        """The least step by which the axes can change together. Size 1 proves nothing, since it broadcasts."""
         size = usual[group[0]]
         for step in _STEPS:
             if size % step == 0:
@@ -83,15 +108,8 @@ class Trials:
         return None
 
     def minimum(self, usual: Mapping[str, int], group: Sequence[str], step: int) -> int:
-        refused, accepted = 0, usual[group[0]] // step
-        trial = 1
-        while accepted - refused > 1:
-            if self.accepts({**usual, **dict.fromkeys(group, trial * step)}):
-                accepted = trial
-            else:
-                refused = trial
-            trial = (refused + accepted) // 2
-        return accepted * step
+        size = usual[group[0]] // step * step
+        return furthest_accepted(lambda each: self.accepts({**usual, **dict.fromkeys(group, each)}), size, step, step)
 
     def widened(self, sizes: Mapping[str, int]) -> tuple[Input, ...]:
         """Each plain input with the widest range of values that the graph takes without more NaN or infinity."""
@@ -110,12 +128,12 @@ class Trials:
 
 
 def with_axes(
-    trials: Trials,
+    trials: InputSearch,
     usual: Mapping[str, int],
     open_axes: Sequence[str],
     kind_of: Callable[[str, Sequence[Input]], AxisKind],
 ) -> Signature:
-    """Dimensions that can only change together become one axis, under the first of their names."""
+    """The template with its axes. Those that can only change together become one, under the first of their names."""
     inputs = trials.widened(usual)
     axes = {name: Axis(kind_of(name, inputs), size, dynamic=False) for name, size in usual.items()}
     renamed: dict[int | str, str] = {}
@@ -143,3 +161,22 @@ def _wider_ranges(spec: Input) -> Sequence[tuple[float, float]]:
 
 def _not_finite(results: Arrays) -> int:
     return sum(int((~np.isfinite(array)).sum()) for array in results.values() if np.asarray(array).dtype.kind == "f")
+
+
+def with_limits(axis: Axis, accepts: Callable[[int], bool]) -> Axis | None:
+    """The axis with the step, minimum and maximum that `accepts` shows. None if it refuses all sizes nearby."""
+    size = axis.size
+    steps = [step for step in range(1, size + 1) if size % step == 0][:_MOST_STEPS_TRIED]
+    # Two sizes in a row, since a strided module may take a single neighbour by luck.
+    runs = [(step, [size + way * step, size + 2 * way * step]) for step in steps for way in (1, -1)]
+    runs += [(step, near[:1]) for step, near in runs]
+    step = next((step for step, near in runs if all(axis.admits(each) and accepts(each) for each in near)), None)
+    if step is None:
+        return None
+    axis = replace(axis, multiple=step)
+    minimum = furthest_accepted(accepts, size, axis.nearest(1), step)
+    reach = axis.nearest(size * 4 + 3 if size <= 1000 else size * 2 + 37)  # of the essential cases
+    largest = furthest_accepted(accepts, size, reach, step)
+    maximum = axis.maximum if largest == reach else largest
+    landmarks = (Landmark(maximum, "limit", "the largest size"),) if maximum and maximum <= _LARGEST_LANDMARK else ()
+    return replace(axis, minimum=minimum, maximum=maximum, landmarks=landmarks)
