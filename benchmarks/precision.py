@@ -22,7 +22,7 @@ from onnxproof.core.progress import silent
 from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.layout import find_layout
-from onnxproof.passes.rewriting import Rewriter
+from onnxproof.passes.rewriting import rewrite
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.checking import Checker
@@ -85,7 +85,7 @@ def _trials(model: str, variants: list[str]) -> Iterator[tuple[str, str, Outcome
             precision = VARIANTS[name].precision
             peaks = peaks_on_cases(checker.prepare(candidate.signature), candidate) if name == "fp16" else {}
             for source in float32.paths:
-                Rewriter(Path(scratch)).rewrite(source, Path(scratch, source.name), name, peaks.get(source, {}))
+                rewrite(Path(scratch), name, source, Path(scratch, source.name), peaks.get(source, {}))
             layout = find_layout(Path(scratch))
             yield name, "none", checker.check(layout, signature, precision=precision)
             graph = onnx.load(path)

@@ -13,7 +13,7 @@ from support.library_models import saved_bert
 from support.tiny_pipelines import build_stable_diffusion
 
 import onnxproof
-from onnxproof.passes.rewriting import Rewriter
+from onnxproof.passes.rewriting import rewrite
 
 NET = """
 import torch
@@ -58,7 +58,7 @@ def _graphs(folder):
     for name in ("model.onnx", "model_fp32.onnx", "a.onnx"):
         shutil.copy("onnx/model.onnx", name)
     for name, step in (("onnx/model_quantized.onnx", "int8"), ("optimised.onnx", "O1")):
-        Rewriter(folder).rewrite(folder / "a.onnx", folder / name, step, {})
+        rewrite(folder, step, folder / "a.onnx", folder / name, {})
     with pytest.raises(onnxproof.AtolError):
         onnxproof.export("MODEL", "strict", atol=1e-12)
 

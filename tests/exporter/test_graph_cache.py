@@ -10,9 +10,10 @@ from support.tiny_models import BERT, randomised, tiny_model
 
 import onnxproof
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.request import Request, Traced
+from onnxproof.exporters.request import Request
 from onnxproof.exporters.torch.fingerprint import fingerprint
 from onnxproof.exporters.torch.graph_cache import GraphCache
+from onnxproof.exporters.traced import Traced
 from onnxproof.sources.widened_weights import widen
 
 REQUEST = Request(Signature("fill-mask", (), ()), opset=18, monolith=False, full_trace=False)
@@ -51,11 +52,11 @@ def test_the_fingerprint_ignores_weights_and_labels_and_nothing_else():
 def test_the_least_recently_used_entries_make_room(tmp_path):
     cache = GraphCache(tmp_path, limit=2500)
     for age, name in enumerate("ab"):
-        cache.put(name, REQUEST, "model", Traced(bytes(1000)))
+        cache.put(name, REQUEST, "model", Traced((bytes(1000),)))
         os.utime(next(tmp_path.glob(f"{name}-*")), (age, age))
     cache.get("a", REQUEST, "model")
 
-    cache.put("c", REQUEST, "model", Traced(bytes(1000)))
+    cache.put("c", REQUEST, "model", Traced((bytes(1000),)))
 
     assert [cache.knows(name) for name in "abc"] == [True, False, True]
 
@@ -64,8 +65,8 @@ def test_concurrent_runs_read_whole_entries(tmp_path):
     cache = GraphCache(tmp_path)
 
     def put_and_get(value):
-        cache.put("a", REQUEST, "model", Traced(bytes([value]) * 300_000))
-        return cache.get("a", REQUEST, "model").graph
+        cache.put("a", REQUEST, "model", Traced((bytes([value]) * 100_000,) * 3))
+        return b"".join(cache.get("a", REQUEST, "model").graphs)
 
     with ThreadPoolExecutor(4) as pool:
         assert all(graph == graph[:1] * 300_000 for graph in pool.map(put_and_get, range(24)))
@@ -75,7 +76,7 @@ def test_a_cache_that_cannot_be_written_only_misses(tmp_path):
     (tmp_path / "file").touch()
     cache = GraphCache(tmp_path / "file/graphs")
 
-    cache.put("a", REQUEST, "model", Traced(b"graph"))
+    cache.put("a", REQUEST, "model", Traced((b"graph",)))
 
     assert cache.get("a", REQUEST, "model") is None
 

@@ -12,7 +12,7 @@ from onnxproof.comparison.task_agreement import sums_of
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.stored_precision import stored_precision
 from onnxproof.passes.halving import in_bfloat16, in_float16
-from onnxproof.passes.rewriting import Rewriter
+from onnxproof.passes.rewriting import rewrite
 
 MATRIX = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 HALF, LARGE = MATRIX.astype(np.float16), np.ones((8, 512))
@@ -95,7 +95,7 @@ def test_both_branches_of_a_merged_graph_change_and_still_share_one_data_file(st
     onnx.save(model, path, save_as_external_data=True, location="merged.onnx_data")
 
     for step in steps:
-        Rewriter(tmp_path).rewrite(path, path, step, {})
+        rewrite(tmp_path, step, path, path, {})
 
     assert (tmp_path / "merged.onnx_data").stat().st_size == share * w.nbytes
     session = onnxruntime.InferenceSession(path)
@@ -111,7 +111,7 @@ def test_a_tied_embedding_table_stays_exact_and_single(step, tmp_path):
     path = tmp_path / "model.onnx"
     onnx.save(model_of(body, table=MATRIX, ids=np.arange(8), w=MATRIX.T), path)
 
-    Rewriter(tmp_path).rewrite(path, path, step, {})
+    rewrite(tmp_path, step, path, path, {})
 
     onnx.checker.check_model(path)
     weights = {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}

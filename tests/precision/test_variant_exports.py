@@ -11,7 +11,7 @@ from support.tiny_models import tiny_model
 
 import onnxproof
 from onnxproof.core.graph_walk import all_nodes
-from onnxproof.passes.rewriting import Rewriter
+from onnxproof.passes.rewriting import rewrite
 from onnxproof.views.html_report import html_text
 from onnxproof.views.markdown import markdown_text
 
@@ -144,7 +144,7 @@ def test_int8_stores_kernels_by_channel_and_leaves_computed_ones_alone(tmp_path)
         wide = Conv(x, first)  y = Conv(wide, uneven)  computed = Neg(direction)  z = Conv(y, computed) }"""
     source, target = save_graph(tmp_path / "a.onnx", text, kernels), tmp_path / "b.onnx"
 
-    Rewriter(tmp_path).rewrite(source, target, "int8", {})
+    rewrite(tmp_path, "int8", source, target, {})
 
     stored = {each.name for each in onnx.load(target).graph.initializer if each.data_type == onnx.TensorProto.INT8}
     x = generator.normal(size=(20, 3, 9)).astype(np.float32)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from mmap import mmap
 
 MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
+LARGEST_FILE = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the fields around the weights
+SMALLEST_EXTERNAL = 1024  # runtimes read shapes and axes from small tensors before they open the data file
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
 
 

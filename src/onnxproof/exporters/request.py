@@ -1,12 +1,13 @@
 """What the parent asks of the exporter's processes, and what comes back. Importing this loads no framework."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from onnxproof.core.signature import Decoding, Signature
+from onnxproof.exporters.traced import Piece, Traced
 
 if TYPE_CHECKING:
     from onnxproof.core.case import Case
@@ -30,35 +31,6 @@ class Request:
         """What must be traced. Each part can be traced beside the others."""
         decoding = self.signature.decoding
         return ("decoder", "encoder") if decoding and decoding.has_encoder and not self.monolith else ("model",)
-
-
-@dataclass(frozen=True)
-class Traced:
-    """A serialised graph, which from PyTorch is weightless, and the stacks that were repeated in it.
-
-    `loops` says, by axis, where the model's code loops over its size.
-    """
-
-    graph: bytes
-    repeated: tuple[str, ...] = ()
-    note: str | None = None
-    loops: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Gap:
-    """The place in a file for one of the original's weights. `shape` is as it is written."""
-
-    weight: str
-    transposed: bool
-    shape: tuple[int, ...]
-    size: int
-
-    def __len__(self) -> int:
-        return self.size
-
-
-Piece = bytes | Gap
 
 
 def trace_part(original: "TorchOriginal", request: Request, part: Part) -> Traced:

@@ -6,9 +6,8 @@ import onnx
 
 from onnxproof.core.graph_names import DATA_SUFFIX
 from onnxproof.core.graph_walk import all_graphs
+from onnxproof.core.wire import SMALLEST_EXTERNAL
 from onnxproof.graphs.graph_file import read_graph
-
-_SMALLEST_EXTERNAL = 1024  # runtimes read shapes and axes from small tensors before they open the data file
 
 
 def load_typed(path: Path) -> tuple[onnx.ModelProto, bool]:
@@ -32,7 +31,7 @@ def save(model: onnx.ModelProto, path: Path, *, external: bool) -> None:
     data.unlink(missing_ok=True)  # ONNX would append to it
     if external:
         for tensor in (tensor for graph in all_graphs(model.graph) for tensor in graph.initializer):
-            if len(tensor.raw_data) >= _SMALLEST_EXTERNAL:
+            if len(tensor.raw_data) >= SMALLEST_EXTERNAL:
                 onnx.external_data_helper.set_external_data(tensor, data.name)
     onnx.save_model(model, path)
     if data.exists():

@@ -1,38 +1,22 @@
-"""Takes one graph file through one step of a variant. It runs in a child process, since it holds all the weights."""
+"""Takes one graph file through one pass. It runs in a child process, since it holds all the weights."""
 
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
 from onnxproof.passes.branches import through_branches
 from onnxproof.passes.files import load_typed, save
-from onnxproof.passes.halving import in_bfloat16, in_float16
-from onnxproof.passes.optimising import optimised
-from onnxproof.passes.quantising import in_int8, in_q4
+from onnxproof.passes.table import PASSES, PassContext
 
 
-@dataclass(frozen=True)
-class Rewriter:
-    scratch: Path
+def rewrite(scratch: Path, name: str, source: Path, target: Path, peaks: Mapping[str, float]) -> None:
+    """Write what the pass `name` makes of `source` to `target`, which may be the same file."""
 
-    def rewrite(self, source: Path, target: Path, step: str, peaks: Mapping[str, float]) -> None:
-        """`step` is a value of --optimize, --quantize or --dtype. `target` may be `source`."""
-        model, external = load_typed(source)
-        save(through_branches(model, lambda graph: self._apply(graph, step, peaks)), target, external=external)
+    def apply(model: onnx.ModelProto) -> onnx.ModelProto:
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            return PASSES[name].apply(model, PassContext(Path(folder), peaks))
 
-    def _apply(self, model: onnx.ModelProto, step: str, peaks: Mapping[str, float]) -> onnx.ModelProto:
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
-            match step:
-                case "fp16":
-                    return in_float16(model, peaks)
-                case "bf16":
-                    return in_bfloat16(model)
-                case "int8":
-                    return in_int8(model, Path(folder))
-                case "q4":
-                    return in_q4(model)
-                case _:
-                    return optimised(model, step, Path(folder))
+    model, external = load_typed(source)
+    save(through_branches(model, apply), target, external=external)

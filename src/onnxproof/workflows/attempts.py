@@ -13,9 +13,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord, FileRecord, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.exporters.request import (
-    Gap,
     Request,
-    Traced,
     convert_part,
     prepare_tracer,
     run_latest_capture,
@@ -25,6 +23,7 @@ from onnxproof.exporters.request import (
 )
 from onnxproof.exporters.torch.files import files_of
 from onnxproof.exporters.torch.graph_cache import GraphCache
+from onnxproof.exporters.traced import Gap, Traced
 from onnxproof.graphs.layout import find_layout
 from onnxproof.graphs.routes import Route
 from onnxproof.processes.hosts import ThisProcess

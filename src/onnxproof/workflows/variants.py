@@ -16,7 +16,8 @@ from onnxproof.graphs.latency import median_milliseconds
 from onnxproof.graphs.layout import Chain, Layout, find_layout
 from onnxproof.graphs.pipeline import Pipeline
 from onnxproof.graphs.stored_precision import stored_precision
-from onnxproof.passes.rewriting import Rewriter
+from onnxproof.passes.rewriting import rewrite
+from onnxproof.passes.table import PASSES
 from onnxproof.processes.hosts import Child
 from onnxproof.runtimes.half_types import require_type_runs
 from onnxproof.runtimes.registry import choose_runtimes
@@ -78,14 +79,14 @@ class Variants:
     def _make(self, variant: Variant, source: Layout, target: Layout, signature: Signature) -> list[str]:
         """Returns notes."""
         self._progress(f"Making the {variant.name} graph")
-        with explained(f"Making the {variant.name} graph"), Child(Rewriter, self._scratch) as rewriter:
+        with explained(f"Making the {variant.name} graph"), Child(Path, self._scratch) as rewriter:
             for step in filter(None, astuple(variant)):
                 peaks = {}
-                if step == "fp16":
+                if PASSES[step].measures_ranges:
                     candidate = _bound(source, signature)
                     peaks = peaks_on_cases(self._checker.prepare(candidate.signature), candidate)
                 for before, after in zip(source.paths, target.paths, strict=True):
-                    rewriter.call(Rewriter.rewrite, before, after, step, peaks.get(before, {}))
+                    rewriter.call(rewrite, step, before, after, peaks.get(before, {}))
                 source = target
         stored = stored_precision([read_graph(path) for path in target.paths]).precision
         if variant.precision in ("fp32", "approximate", stored):

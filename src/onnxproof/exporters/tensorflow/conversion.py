@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
@@ -17,16 +17,16 @@ from tf2onnx.tfonnx import process_tf_graph
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.graph_walk import all_nodes
+from onnxproof.core.graph_walk import all_graphs, all_nodes
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.request import Request, Traced
+from onnxproof.core.wire import LARGEST_FILE
+from onnxproof.exporters.request import Request
 from onnxproof.exporters.stamp import stamp
-from onnxproof.exporters.tensorflow.axis_names import name_axes
+from onnxproof.exporters.traced import Traced
 from onnxproof.sources.tensorflow.original import TensorFlowOriginal
 from onnxproof.sources.tensorflow.sizes import output_axes
 
 _NEWEST_OPSET = 18
-_MOST_WEIGHT_BYTES = (1 << 31) - (1 << 24)
 
 
 def convert(original: TensorFlowOriginal, request: Request) -> Traced:
@@ -46,20 +46,20 @@ def convert(original: TensorFlowOriginal, request: Request) -> Traced:
             "--verbose shows the whole error."
         ) from error
     _require_converted(model, errors, original.source, request.opset)
-    name_axes(model.graph, signature, output_axes(signature, original.results))
+    _name_axes(model.graph, signature, output_axes(signature, original.results))
     stamp(model, signature, bounds=[])
-    return Traced(model.SerializeToString())
+    return Traced((model.SerializeToString(),))
 
 
 def write_model(traced: Traced, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / names.MODEL_FILE
     if os.environ.get("FORCE_ONNX_EXTERNAL_DATA") != "1":
-        path.write_bytes(traced.graph)
+        path.write_bytes(traced.graphs[0])
         return
     data = path.with_name(path.name + names.DATA_SUFFIX)
     data.unlink(missing_ok=True)  # ONNX would append to that of an earlier attempt
-    onnx.save_model(onnx.load_from_string(traced.graph), path, save_as_external_data=True, location=data.name)
+    onnx.save_model(onnx.load_from_string(traced.graphs[0]), path, save_as_external_data=True, location=data.name)
 
 
 def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelProto:
@@ -86,7 +86,7 @@ def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelPro
 def _require_within_limits(original: TensorFlowOriginal, opset: int) -> None:
     if opset > _NEWEST_OPSET:
         raise OnnxproofError(f"--opset is {opset}, and tf2onnx writes none above {_NEWEST_OPSET}. Leave it out.")
-    if 4 * sum(prod(map(int, each.shape)) for each in original.network.weights) > _MOST_WEIGHT_BYTES:
+    if 4 * sum(prod(map(int, each.shape)) for each in original.network.weights) > LARGEST_FILE:
         raise OnnxproofError(
             f"{original.source} has over 2 GiB of weights, which one TensorFlow graph cannot hold. "
             "Convert it with tf2onnx's --large_model, and check the result with `onnxproof verify`."
@@ -142,3 +142,29 @@ def _require_converted(model: onnx.ModelProto, errors: list[logging.LogRecord], 
         raise OnnxproofError(
             f"{source} uses what tf2onnx cannot convert: {listed}. {advice} that layer from other operators."
         )
+
+
+def _name_axes(graph: onnx.GraphProto, signature: Signature, results: Mapping[str, Sequence[int | str]]) -> None:
+    """Replace tf2onnx's numbered axis names with the signature's, the same on inputs and outputs."""
+    for each in all_graphs(graph):
+        for value in (*each.input, *each.output, *each.value_info):
+            for dimension in value.type.tensor_type.shape.dim:
+                dimension.ClearField("dim_param")
+    for value in graph.input:
+        for dimension, axis in zip(value.type.tensor_type.shape.dim, signature.input(value.name).shape, strict=True):
+            if axis in signature.dynamic_axes:
+                dimension.dim_param = str(axis)
+    for value in graph.output:
+        _name_output_axes(value, results[value.name])
+
+
+def _name_output_axes(value: onnx.ValueInfoProto, axes: Sequence[int | str]) -> None:
+    """A size that stayed the same in a few runs may yet change, so only those that TensorFlow fixes are fixed."""
+    shape = value.type.tensor_type.shape
+    if len(shape.dim) != len(axes):
+        del shape.dim[:]
+        shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in axes)
+    shape.SetInParent()
+    for index, (dimension, axis) in enumerate(zip(shape.dim, axes, strict=True)):
+        if not dimension.HasField("dim_value"):
+            dimension.dim_param = axis if isinstance(axis, str) else f"{value.name}_axis_{index}"

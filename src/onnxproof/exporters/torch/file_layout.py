@@ -7,11 +7,9 @@ import onnx
 
 from onnxproof.core import wire
 from onnxproof.core.graph_names import DATA_SUFFIX
-from onnxproof.exporters.request import Gap, Piece
 from onnxproof.exporters.torch.weightless import is_placeholder, source_of
+from onnxproof.exporters.traced import Gap, Piece
 
-_LARGEST_FILE = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the fields around the weights
-_SMALLEST_EXTERNAL = 1024  # runtimes read shapes and axes from small tensors before they open the data file
 _ALIGNMENT = 4096  # lets a runtime map a weight instead of reading it
 
 
@@ -20,7 +18,7 @@ def lay_out(weightless: onnx.ModelProto, name: str) -> dict[str, list[Piece]]:
     model = onnx.ModelProto()
     model.CopyFrom(weightless)
     weights = [tensor for tensor in model.graph.initializer if is_placeholder(tensor)]
-    too_large = model.ByteSize() + sum(len(_gap(tensor)) for tensor in weights) > _LARGEST_FILE
+    too_large = model.ByteSize() + sum(len(_gap(tensor)) for tensor in weights) > wire.LARGEST_FILE
     files = {}
     if too_large or os.environ.get("FORCE_ONNX_EXTERNAL_DATA") == "1":
         files[name + DATA_SUFFIX] = _data_file(weights, name + DATA_SUFFIX)
@@ -37,7 +35,7 @@ def _data_file(weights: list[onnx.TensorProto], location: str) -> list[Piece]:
     pieces: list[Piece] = []
     end = 0
     for tensor in weights:
-        if len(gap := _gap(tensor)) >= _SMALLEST_EXTERNAL:
+        if len(gap := _gap(tensor)) >= wire.SMALLEST_EXTERNAL:
             padding = bytes(-end % _ALIGNMENT)
             for key, value in (("location", location), ("offset", end + len(padding)), ("length", len(gap))):
                 tensor.external_data.add(key=key, value=str(value))

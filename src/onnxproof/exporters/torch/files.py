@@ -6,20 +6,21 @@ import onnx
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.graph_walk import all_nodes
-from onnxproof.exporters.request import Part, Piece, Traced
-from onnxproof.exporters.torch import decoder_forms
+from onnxproof.exporters.request import Part
 from onnxproof.exporters.torch.file_layout import lay_out
+from onnxproof.exporters.traced import Piece, Traced
+
+_FILES = {
+    "model": (names.MODEL_FILE,),
+    "encoder": (names.ENCODER_FILE,),
+    "decoder": (names.DECODER_FILE, names.DECODER_WITH_PAST_FILE, names.MERGED_DECODER_FILE),
+}
 
 
 def files_of(traced: Traced, part: Part) -> dict[str, list[Piece]]:
-    model = onnx.load_from_string(traced.graph)
-    files = {{"model": names.MODEL_FILE, "encoder": names.ENCODER_FILE, "decoder": names.DECODER_FILE}[part]: model}
-    if part == "decoder" and any(value.name.startswith(names.PAST) for value in model.graph.input):
-        first, later = decoder_forms.first_step(model), decoder_forms.later_steps(model)
-        merged = decoder_forms.merged(model, first, later)
-        files = {names.DECODER_FILE: first, names.DECODER_WITH_PAST_FILE: later, names.MERGED_DECODER_FILE: merged}
     pieces: dict[str, list[Piece]] = {}
-    for name, form in files.items():
+    for name, graph in zip(_FILES[part], traced.graphs, strict=False):
+        form = onnx.load_from_string(graph)
         _make_node_names_unique(form.graph)
         pieces |= lay_out(form, name)
     return pieces

@@ -1,10 +1,11 @@
 """Weightless graphs that passed verification, kept so that the next fine-tune of an architecture is not traced.
 
-An entry is one file: a SHA-256 of the rest, a line of JSON, and the graph. It appears by a rename, so concurrent runs
+An entry is one file: a SHA-256 of the rest, a line of JSON, and the graphs. It appears by a rename, so concurrent runs
 see it whole or not at all. Any trouble with the cache only makes it miss.
 """
 
 import hashlib
+import io
 import json
 import os
 import tempfile
@@ -12,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxproof.exporters.request import Part, Request, Traced
+from onnxproof.exporters.request import Part, Request
+from onnxproof.exporters.traced import Traced
 
 _LARGEST_TOTAL = 256 << 20
 _DIGEST_BYTES = 32
@@ -37,8 +39,9 @@ class GraphCache:
             content = path.read_bytes()
             if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
                 return None
-            header, graph = content[_DIGEST_BYTES:].split(b"\n", 1)
-            traced = Traced(graph, tuple(json.loads(header)["repeated"]))
+            stream = io.BytesIO(content[_DIGEST_BYTES:])
+            header = json.loads(stream.readline())
+            traced = Traced(tuple(map(stream.read, header["sizes"])), tuple(header["repeated"]))
         except (OSError, ValueError):
             return None
         with suppress(OSError):
@@ -46,7 +49,8 @@ class GraphCache:
         return traced
 
     def put(self, fingerprint: str, request: Request, part: Part, traced: Traced) -> None:
-        content = json.dumps({"repeated": traced.repeated}).encode() + b"\n" + traced.graph
+        content = json.dumps({"repeated": traced.repeated, "sizes": list(map(len, traced.graphs))}).encode()
+        content += b"".join([b"\n", *traced.graphs])
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".part", delete=False) as file:

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.graph_names import PAST
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.request import Part, Request, Traced
+from onnxproof.exporters.request import Part, Request
 from onnxproof.exporters.stamp import stamp
 from onnxproof.exporters.torch.capture import capture
+from onnxproof.exporters.torch.decoder_forms import first_step, later_steps, merged
 from onnxproof.exporters.torch.patches import traceable
 from onnxproof.exporters.torch.recurrences import has_scans
 from onnxproof.exporters.torch.repeat import Stack, repeat_stack
@@ -19,6 +21,7 @@ from onnxproof.exporters.torch.tied_weights import merge_tied
 from onnxproof.exporters.torch.translate import translate
 from onnxproof.exporters.torch.units import Unit, whole_model
 from onnxproof.exporters.torch.weightless import lay_out_weights
+from onnxproof.exporters.traced import Traced
 from onnxproof.sources.pytorch.original import TorchOriginal
 
 
@@ -53,7 +56,11 @@ def _trace(
     lay_out_weights(model.graph)
     stamp(model, request.signature, captured.bounds)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
-    return Traced(model.SerializeToString(), layers, note, captured.loops)
+    forms = [model]
+    if part == "decoder" and any(value.name.startswith(PAST) for value in model.graph.input):
+        first, later = first_step(model), later_steps(model)
+        forms = [first, later, merged(model, first, later)]
+    return Traced(tuple(form.SerializeToString() for form in forms), layers, note, captured.loops)
 
 
 def _unit(original: Any, signature: Signature, part: Part) -> Unit:

@@ -1,0 +1,38 @@
+"""The passes, by their value of --dtype, --quantize or --optimize. A new one is a file and a row."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from onnxproof.passes.halving import in_bfloat16, in_float16
+from onnxproof.passes.optimising import optimised
+from onnxproof.passes.quantising import in_int8, in_q4
+
+
+@dataclass(frozen=True)
+class PassContext:
+    """An empty folder for temporary files, and the largest magnitude that each value reached on the cases."""
+
+    scratch: Path
+    peaks: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A rewrite of one graph that holds its weights. Only a pass that `measures_ranges` is given peaks."""
+
+    apply: Callable[[onnx.ModelProto, PassContext], onnx.ModelProto]
+    measures_ranges: bool = False
+
+
+PASSES: dict[str, Pass] = {
+    "fp16": Pass(lambda model, context: in_float16(model, context.peaks), measures_ranges=True),
+    "bf16": Pass(lambda model, context: in_bfloat16(model)),
+    "int8": Pass(lambda model, context: in_int8(model, context.scratch)),
+    "q4": Pass(lambda model, context: in_q4(model)),
+    "O1": Pass(lambda model, context: optimised(model, "O1", context.scratch)),
+    "O2": Pass(lambda model, context: optimised(model, "O2", context.scratch)),
+    "O3": Pass(lambda model, context: optimised(model, "O3", context.scratch)),
+}
