@@ -3,8 +3,9 @@
 import pytest
 
 from onnxproof import OnnxproofError, Report
+from onnxproof.core.folders import files_in
 from onnxproof.core.report import OriginalRecord
-from onnxproof.workflows.publishing import Destination, files_in
+from onnxproof.workflows.publishing import Destination
 from onnxproof.workflows.reporting import file_records
 
 FILES = {"model.onnx": "graph", "config.json": "{}"}
@@ -60,7 +61,7 @@ def test_overwrite_removes_only_our_own_old_graphs(tmp_path):
     users = {"notes.txt": "mine", "model_int8.onnx": "mine", "decoder_model.onnx": "edited"}
     write(output, users)
     publish(output, {"model.onnx": "new"}, overwrite=True)
-    assert contents(output) == users | {"model.onnx": "new", "config.json": "{}"}
+    assert contents(output) == users | {"model.onnx": "new"}
 
 
 @pytest.mark.parametrize(

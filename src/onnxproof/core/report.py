@@ -249,6 +249,7 @@ class Report(Record):
     options: dict[str, Any] = {}
     environment: dict[str, Any] = {}
     command: str | None = None
+    preexisting: tuple[str, ...] = ()  # those of `files` that were in the folder before any export, and stay
     checks: tuple[Check, ...] = ()
 
     @model_validator(mode="after")

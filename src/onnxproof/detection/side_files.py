@@ -29,6 +29,10 @@ _OF_TOKENIZER = re.compile(rf"{_VOCABULARY_FILE.pattern}|.*token.*|merges\.txt")
 _TEMPLATE_FOLDER = "additional_chat_templates"
 
 
+def is_side_file(name: str) -> bool:
+    return _SIDE_FILE.fullmatch(name) is not None
+
+
 def side_files(checkpoint: Checkpoint) -> tuple[str, ...]:
     """Relative paths of the configs, tokenizer, processor and chat template files, and the custom code they name.
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.folders import sha256
 from onnxproof.core.report import MANIFEST_NAME, Untested
 from onnxproof.graphs.candidate import Candidate, bind_candidate
 from onnxproof.graphs.graph_file import GraphFile
@@ -14,18 +15,18 @@ from onnxproof.graphs.layout import Chain, Layout
 from onnxproof.graphs.name_map import GivenNames, read_name_map
 from onnxproof.saved_cases.manifest import SAVE_AGAIN, SavedCase, read_manifest
 from onnxproof.saved_cases.recording import Recorded, RecordedSuite, Recording, overridden
-from onnxproof.saved_cases.tensor_files import digest, read_tensor
+from onnxproof.saved_cases.tensor_files import read_tensor
 
 
 class OurFolder:
     def __init__(self, folder: Path) -> None:
         self._folder, self._manifest = folder, read_manifest(folder)
         self.model = self._manifest.model
-        for name, sha256 in self._manifest.files.items():
+        for name, listed in self._manifest.files.items():
             path = folder / name
             if not path.is_file():
                 raise OnnxproofError(f"{path} is missing, and {MANIFEST_NAME} lists it. {SAVE_AGAIN}")
-            if digest(path) != sha256:
+            if sha256(path) != listed:
                 if path.suffix == ".pb":
                     read_tensor(path)  # it can often name the cause
                 raise OnnxproofError(f"{path} is not as it was saved: its hash differs. {SAVE_AGAIN}")

@@ -1,6 +1,5 @@
 """One array in one TensorProto file."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +33,3 @@ def read_tensor(path: Path) -> Array:
 def is_marked_as_ours(path: Path) -> bool:
     """For a file that `read_tensor` accepts."""
     return bool(onnx.TensorProto.FromString(path.read_bytes()).doc_string == _MARK)
-
-
-def digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

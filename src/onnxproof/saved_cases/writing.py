@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from onnxproof.core.case import Case
+from onnxproof.core.folders import sha256
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import OriginalRecord, Untested
 from onnxproof.graphs.graph_file import GraphFile
@@ -16,7 +17,7 @@ from onnxproof.graphs.pipeline import feeds_for
 from onnxproof.graphs.routes import BoundGraph
 from onnxproof.processes.spool import Spooled
 from onnxproof.saved_cases.manifest import Manifest, SavedCase, SavedChain, Tolerance, write_manifest
-from onnxproof.saved_cases.tensor_files import digest, write_tensor
+from onnxproof.saved_cases.tensor_files import write_tensor
 from onnxproof.verifier.reference import NOISE_MULTIPLE, RejectedError
 from onnxproof.verifier.suite import Suite
 
@@ -68,7 +69,7 @@ def write_cases(
         untested=tuple(evidence.untested),
         repeats=(suite.repeated.name, suite.repetition.name),
         cases=tuple(saved),
-        files={_name(path): digest(path) for path in sorted(folder.glob("*/*"))},
+        files={_name(path): sha256(path) for path in sorted(folder.glob("*/*"))},
     )
     write_manifest(manifest, folder)
 

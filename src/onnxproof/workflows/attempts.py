@@ -8,6 +8,7 @@ from pathlib import Path
 from onnxproof.cases.probes import USUAL
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.folders import files_in
 from onnxproof.core.options import ExportOptions
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord, FileRecord, Untested
@@ -35,7 +36,6 @@ from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.tally import Outcome
 from onnxproof.workflows.checking import Checker
 from onnxproof.workflows.originals import OpenOriginal, explained
-from onnxproof.workflows.publishing import files_in
 from onnxproof.workflows.reporting import file_records
 
 _UNVERIFIED = Outcome(

@@ -7,6 +7,7 @@ from pathlib import Path
 from onnxproof.core import graph_names as names
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.folders import files_in
 from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FAILING_CASES, Report
@@ -22,7 +23,7 @@ from onnxproof.workflows.attempts import Attempt, Attempts
 from onnxproof.workflows.originals import OpenOriginal, explained, obtain, open_original
 from onnxproof.workflows.pipelines import Pipeline, require_suited_layout
 from onnxproof.workflows.plain_modules import is_plain, with_known_inputs, with_samples_as_cases
-from onnxproof.workflows.publishing import Destination, files_in
+from onnxproof.workflows.publishing import Destination
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 from onnxproof.workflows.saving import Checked, save_all, save_failing
 from onnxproof.workflows.variants import Variants, require_variants_possible

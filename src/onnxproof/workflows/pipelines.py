@@ -11,6 +11,7 @@ from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core import graph_names as names
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import GraphError, OnnxproofError
+from onnxproof.core.folders import files_in
 from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FileRecord, Report, Untested
@@ -28,7 +29,7 @@ from onnxproof.workflows.checking import Checker, invalid
 from onnxproof.workflows.originals import OpenOriginal, open_original
 from onnxproof.workflows.pipeline_files import read_index, write_side_files
 from onnxproof.workflows.pipeline_outcome import joined_outcome, joined_record
-from onnxproof.workflows.publishing import Destination, files_in
+from onnxproof.workflows.publishing import Destination
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options
 
 _NO_SAFETY_CHECKER = Untested(what=SAFETY_CHECKER, why="it is not exported, so nothing filters the images")

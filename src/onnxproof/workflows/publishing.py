@@ -1,49 +1,51 @@
-"""Builds in a staging folder, and moves the result to where the user asked only after a pass."""
+"""Where an export goes: built in a staging folder, it reaches OUTPUT only after a pass."""
 
 import filecmp
 import os
+import re
 import shutil
-import signal
-import threading
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from itertools import count
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.report import REPORT_NAME, Report, Untested, Verdict
+from onnxproof.core.folders import (
+    claim,
+    exported_hashes,
+    file_state,
+    files_in,
+    is_writable,
+    nearest_existing,
+    numbered,
+    real_path,
+    unchanged_files,
+    unused,
+)
+from onnxproof.core.report import MANIFEST_NAME, REPORT_NAME, Report, Untested, Verdict
+from onnxproof.detection.side_files import is_side_file
 from onnxproof.views.json_report import json_text
-from onnxproof.workflows.reporting import sha256
+
+_ADVICE = "Give another OUTPUT."
+_WEIGHTS = re.compile(r".*\.(safetensors|h5|keras|msgpack|ckpt|pth|pt2?)|.*model.*\.(bin|pb)")
 
 
 class Destination:
-    """The user's output folder. Entering makes the staging folder, and leaving removes what is left of it."""
+    """The user's output folder. Entering locks it and makes the staging folder; leaving removes what is left."""
 
     def __init__(self, output: Path, overwrite: bool) -> None:
         self.output, self._overwrite = Path(os.path.abspath(output.expanduser())), overwrite  # noqa: PTH100
-        nearest = next(path for path in (self.output, *self.output.parents) if path.exists() or path.is_symlink())
-        if not nearest.is_dir():
-            raise OnnxproofError(f"{nearest} is a file. Give a folder as OUTPUT.")
-        # The last step is a rename, which cannot leave a file system.
-        parent = nearest.parent
-        beside = nearest == self.output and parent.stat().st_dev == nearest.stat().st_dev and os.access(parent, os.W_OK)
-        self.staging = (parent if beside else nearest) / f".onnxproof-{uuid.uuid4().hex[:12]}"
+        self._first_seen: dict[Path, dict[Path, list[int] | None]] = {}
+        self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        try:
-            self.staging.mkdir()
-        except OSError as error:
-            raise OnnxproofError(
-                f"Cannot write to {self.staging.parent}: {error.strerror}. Give another OUTPUT."
-            ) from error
+        self._workspace = self._stack.enter_context(claim(self.output, _ADVICE))
+        self.staging = self._workspace.staging
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with _uninterrupted():
-            shutil.rmtree(self.staging, ignore_errors=True)
+        self._stack.close()
 
     def require_room(self, size: int) -> None:
         free = shutil.disk_usage(self.staging).free
@@ -54,107 +56,123 @@ class Destination:
             )
 
     def require_no_conflict(self, graph_folder: str = "") -> None:
-        """Against what is staged so far, and the files that are still to come."""
-        coming = [Path(graph_folder, name + end) for name in names.GRAPH_FILES for end in ("", names.DATA_SUFFIX)]
-        existing = [path for path in (*coming, Path(REPORT_NAME), *self._staged()) if self._would_replace(path)]
-        if folders := [path for path in existing if (self.output / path).is_dir()]:
-            raise OnnxproofError(f"{self.output / folders[0]} is a folder, where a file must go. Give another OUTPUT.")
-        for folder in {self.output / parent for path in (*coming, *self._staged()) for parent in path.parents}:
-            if folder.is_file():
-                raise OnnxproofError(f"{folder} is a file, where a folder must go. Give another OUTPUT.")
-        if existing and not self._overwrite:
-            raise OnnxproofError(
-                f"{self.output} already holds {existing[0].as_posix()}. Add --overwrite (overwrite=True in Python) "
-                "to replace it, or give another OUTPUT."
-            )
+        """Refuse an OUTPUT that cannot take the files staged so far, or the graphs that will go in `graph_folder`."""
+        graphs = [Path(graph_folder, name + end) for name in names.GRAPH_FILES for end in ("", names.DATA_SUFFIX)]
+        self._require_free([*graphs, Path(REPORT_NAME), *self._staged()])
 
     def folder_for(self, verdict: Verdict) -> Path:
-        return self.output if verdict in ("pass", "unverified") else self._failed_folder()
+        """OUTPUT after a pass. Otherwise OUTPUT.failed, or the first of OUTPUT.failed.N that holds no user's file."""
+        if verdict in ("pass", "unverified"):
+            return self.output
+        return next(filter(_holds_only_an_export, numbered(self._workspace.beside(self.output, "failed"))))
 
     def publish(self, report: Report) -> Report:
-        """Returns the report, with the folder that it is in."""
-        target = self.folder_for(report.verdict)
-        stale = _written_by_us(target) if self._overwrite or target != self.output else set()
-        graphs = {
-            path.with_name(name) for path in self._staged() if path.suffix == ".onnx" for name in names.GRAPH_FILES
-        }
-        foreign = [
-            Untested(what=path.as_posix(), why="it was in the folder already, and clients may prefer it; remove it")
-            for path in sorted(graphs - stale - set(self._staged()))
-            if (target / path).exists()
-        ]
-        report = report.model_copy(update={"folder": str(target), "untested": (*report.untested, *foreign)})
+        """Move the staged files to the verdict's folder, and return the report with that folder in it.
+
+        If they cannot go there, they are kept in OUTPUT.unpublished, and the error says so.
+        """
+        try:
+            return self._commit(report, self.folder_for(report.verdict))
+        except (OnnxproofError, OSError) as error:
+            cause = str(error)
+            if isinstance(error, OSError):
+                cause = f"Cannot write {error.filename2 or error.filename or self.output}: {error.strerror}."
+            if not self._workspace.is_settled:
+                raise OnnxproofError(
+                    f"{cause} The old and the new files are in {self._workspace.path}. The next export to this OUTPUT "
+                    "puts them in order."
+                ) from error
+            kept = unused(self._workspace.beside(self.output, "unpublished"))
+            self._workspace.commit(kept)
+            raise OnnxproofError(f"{cause} The finished export ({report.verdict}) is in {kept}.") from error
+
+    def _commit(self, report: Report, target: Path) -> Report:
+        self._stage_report(report)
+        staged = {target / path: self.staging / path for path in self._staged()}
+        if target == self.output:
+            self._require_free(self._staged())
+        ours = unchanged_files(target, exported_hashes(target))
+        present = set(filter(os.path.lexists, staged))
+        same = {path for path in present if path.name != REPORT_NAME and _is_same(path, staged[path])}
+        stale = _removable(target, ours, staged) if self._overwrite or target != self.output else set()
+        graphs = {path.with_name(name) for path in staged if path.suffix == ".onnx" for name in names.GRAPH_FILES}
+        why = "it was in the folder already, and clients may prefer it; remove it"
+        others = sorted(filter(Path.exists, graphs - stale - set(staged)))
+        untested = [Untested(what=path.relative_to(target).as_posix(), why=why) for path in others]
+        # A checkpoint's config stays the checkpoint's, even after --overwrite has rewritten it.
+        theirs = sorted(path for path in present - ours if path in same or is_side_file(path.name))
+        preexisting = tuple(path.relative_to(target).as_posix() for path in theirs)
+        report = report.model_copy(
+            update={"folder": str(target), "untested": (*report.untested, *untested), "preexisting": preexisting}
+        )
+        self._stage_report(report)
+        self._workspace.commit(target, remove=stale | (present - same), skip=[staged[path] for path in same])
+        return report
+
+    def _stage_report(self, report: Report) -> None:
         # A folder is shared and moved, so its own report does not say where it once was.
         text = json_text(report.model_copy(update={"folder": None}))
         (self.staging / REPORT_NAME).write_text(text, encoding="utf-8")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with _uninterrupted():
-            if not target.exists():
-                self.staging.rename(target)
-                return report
-            staged = sorted(self._staged(), key=lambda path: path == Path(REPORT_NAME))
-            for path in stale - set(staged):
-                if target != self.output or ".onnx" in path.name:  # an old graph would mislead clients
-                    (target / path).unlink()
-                    with suppress(OSError):  # ONNX's tools would take an emptied folder for a case
-                        if len(path.parts) > 1:
-                            (target / path.parent).rmdir()
-            for path in staged:
-                if self._would_replace(path, target) or not (target / path).exists():
-                    (target / path).parent.mkdir(parents=True, exist_ok=True)
-                    (self.staging / path).replace(target / path)
-        return report
 
     def _staged(self) -> list[Path]:
         return [path.relative_to(self.staging) for path in files_in(self.staging)]
 
-    def _would_replace(self, path: Path, target: Path | None = None) -> bool:
-        """A side file that is there already, as when OUTPUT is the checkpoint's own folder, replaces nothing."""
-        old, new = (target or self.output) / path, self.staging / path
-        return old.exists() and not (old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False))
+    def _require_free(self, paths: Iterable[Path]) -> None:
+        """A file with the same content is no conflict, as when OUTPUT is the checkpoint's own folder."""
+        for path in paths:
+            old, first_seen = self.output / path, self._state_when_first_seen(self.output / path)
+            if _is_same(old, self.staging / path):
+                continue
+            folder = nearest_existing(old.parent)
+            if not folder.is_dir():
+                raise OnnxproofError(f"{folder} is a file, where a folder must go. {_ADVICE}")
+            if not is_writable(folder) or folder.stat().st_dev != self.staging.stat().st_dev:
+                raise OnnxproofError(f"Cannot write to {folder}: it is read-only, or on another disk. {_ADVICE}")
+            if old.is_dir():
+                raise OnnxproofError(f"{old} is a folder, where a file must go. {_ADVICE}")
+            if file_state(old) not in (None, first_seen):
+                raise OnnxproofError(f"{old} was written by something else during the export, and is not replaced.")
+            if os.path.lexists(old) and not self._overwrite:
+                raise OnnxproofError(
+                    f"{self.output} already holds {path.as_posix()}. Add --overwrite (overwrite=True in Python) "
+                    "to replace it, or give another OUTPUT."
+                )
 
-    def _failed_folder(self) -> Path:
-        """OUTPUT.failed, unless that holds something that an earlier failure did not put there."""
-        inside = self.staging.parent == self.output
-        first = self.output / "failed" if inside else self.output.with_name(f"{self.output.name}.failed")
-        for folder in (first.with_name(f"{first.name}.{number}") if number else first for number in count()):
-            present = {path.relative_to(folder) for path in files_in(folder)}
-            if not folder.exists() or (folder.is_dir() and present <= _written_by_us(folder)):
-                return folder
-        raise AssertionError("count() has no end")
-
-
-def files_in(folder: Path) -> Iterable[Path]:
-    return [path for path in folder.rglob("*") if path.is_file()]
-
-
-def _written_by_us(folder: Path) -> set[Path]:
-    """The files that the folder's report lists and that are unchanged since."""
-    with suppress(OnnxproofError):
-        listed = {Path(record.path): record.sha256 for record in Report.load(folder / REPORT_NAME).files}
-        present = {path.relative_to(folder) for path in files_in(folder)}
-        return {
-            Path(REPORT_NAME),
-            *(path for path in present if path in listed and sha256(folder / path) == listed[path]),
-        }
-    return set()
+    def _state_when_first_seen(self, path: Path) -> list[int] | None:
+        if path.parent not in self._first_seen:
+            self._first_seen[path.parent] = {each: file_state(each) for each in path.parent.glob("*")}
+        return self._first_seen[path.parent].get(path)
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ctrl-C waits until the block is done."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    handlers = {
-        each: signal.signal(each, lambda number, frame: caught.append(number))
-        for each in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for each, handler in handlers.items():
-            signal.signal(each, handler)
-        if caught:
-            signal.raise_signal(caught[0])
+def require_apart(reports: Iterable[Path], output: Path) -> None:
+    """Refuse a `--report` path that the export itself may write."""
+    for path in reports:
+        name = path.name.lower()
+        is_taken = name in (REPORT_NAME, MANIFEST_NAME) or is_side_file(name)
+        if real_path(output).is_relative_to(real_path(path)) or (
+            is_taken and real_path(output) in real_path(path).parents
+        ):
+            raise OnnxproofError(f"The report {path} would replace a part of the export. Give --report another name.")
+
+
+def _is_same(old: Path, new: Path) -> bool:
+    filecmp.clear_cache()
+    return old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False)
+
+
+def _holds_only_an_export(folder: Path) -> bool:
+    if not os.path.lexists(folder):
+        return True
+    is_plain = is_writable(folder) and not folder.is_symlink()
+    return is_plain and set(files_in(folder)) <= unchanged_files(folder, exported_hashes(folder))
+
+
+def _removable(folder: Path, ours: set[Path], staged: Iterable[Path]) -> set[Path]:
+    """The earlier export's files that the new one lacks, and that no file of the user's needs."""
+    going = ours.union(staged)
+    stale = ours.difference(staged)
+    # Older reports do not say which of their files were the checkpoint's own.
+    beside = {path for parent in {folder, *(each.parent for each in stale)} for path in parent.glob("*")}
+    if any(_WEIGHTS.fullmatch(path.name) for path in beside - going):
+        stale = {path for path in stale if ".onnx" in path.name}
+    return stale - {path.with_name(path.name + names.DATA_SUFFIX) for path in beside - going}

@@ -1,6 +1,5 @@
 """Puts an outcome and its circumstances together as a Report."""
 
-import hashlib
 import os
 import platform
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,7 @@ from typing import Any
 
 from onnxproof.cases.plan import GIGA
 from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.folders import sha256
 from onnxproof.core.report import FileRecord, OriginalRecord, Report
 from onnxproof.runtimes.cpu_features import cpu_features
 from onnxproof.runtimes.registry import Runtime, choose_runtimes
@@ -71,11 +71,6 @@ def file_records(root: Path, paths: Iterable[Path]) -> tuple[FileRecord, ...]:
         FileRecord(path=Path(os.path.relpath(path, root)).as_posix(), bytes=path.stat().st_size, sha256=sha256(path))
         for path in sorted(set(paths))
     )
-
-
-def sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _version(package: str) -> str | None:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import GraphError, OnnxproofError, first_line
+from onnxproof.core.folders import real_path
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FAILING_CASES, OriginalRecord, Untested
 from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.name_map import read_name_map
 from onnxproof.saved_cases.choice import MOST_BYTES, all_cases, failing_cases
-from onnxproof.saved_cases.folder import real_path, replacing
+from onnxproof.saved_cases.folder import replacing
 from onnxproof.saved_cases.manifest import SavedChain
 from onnxproof.saved_cases.writing import Evidence, SoleGraph, relative_chains, write_cases
 from onnxproof.verifier.tally import Outcome

@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.folders import files_in
 from onnxproof.core.options import ExportOptions
 from onnxproof.core.precision import Precision, Variant, is_judged_by_agreement
 from onnxproof.core.progress import Progress
@@ -28,7 +29,6 @@ from onnxproof.workflows.attempts import Attempt
 from onnxproof.workflows.checking import Checker
 from onnxproof.workflows.originals import explained
 from onnxproof.workflows.overflows import peaks_on_cases
-from onnxproof.workflows.publishing import files_in
 from onnxproof.workflows.reporting import file_records
 
 _WORST_FIRST: tuple[Verdict, ...] = ("fail", "inconclusive", "unverified", "pass")
