@@ -12,7 +12,7 @@ ERRORS = """AtolError GraphError InconclusiveError MinimumVersionError NumberOfI
     NumberOfOutputsMatchError OnnxproofError OutputMatchError ShapeError""".split()  # noqa: SIM905
 CLASSES = "Checkpoint Comparison DummyInputGenerator ExporterConfig NormalizedConfig OnnxConfig Report TasksManager"
 FINDING = "task framework library_name revision subfolder cache_dir token trust_remote_code"
-CHECKING = f"{FINDING} config inputs atol rtol seed budget thorough report save_cases shapes pad_token_id"
+CHECKING = f"{FINDING} config inputs atol rtol seed budget thorough timeout report save_cases shapes pad_token_id"
 CHECKING += " input_shapes val_range runtime provider device diagnose dynamic_axes min_top1 min_cosine max_kl max_error"
 MAKING = "opset monolith layout overwrite verify full_trace cache dtype quantize optimize"
 # Each function's positional parameters, and the keywords that it must go on taking.

@@ -1,21 +1,24 @@
 """The public functions: keyword arguments in, option records out."""
 
+import inspect
 import os
-from collections.abc import Mapping, Sequence
+import re
+import textwrap
+from collections.abc import Callable
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints
 
-from onnxproof.comparison.tolerance import ToleranceOption
 from onnxproof.compat.additions import Additions
 from onnxproof.compat.configs import ExporterConfig
 from onnxproof.compat.samples import Samples
-from onnxproof.core.checkpoint import Checkpoint, HubOptions
+from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.options import DEFAULT_OPSET, ExportOptions, LoadOptions, ModuleOptions
-from onnxproof.core.precision import Precision, plan_variants
+from onnxproof.core.options import ExportOptions, LoadOptions, ModuleOptions, declared_in
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
+from onnxproof.keywords import DetectKeywords, ExportKeywords, PathLike, VerifyKeywords, load_options
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.command import command_from_call
 from onnxproof.views.report_files import check_report_paths, write_reports
@@ -25,153 +28,127 @@ from onnxproof.workflows.originals import detect_model
 from onnxproof.workflows.plain_modules import is_plain
 from onnxproof.workflows.verify import verify_model
 
-PathLike = str | os.PathLike[str]
-DynamicAxes = Mapping[str, Mapping[int, str]]
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 
-def detect(
-    model: object,
-    *,
-    framework: str | None = None,
-    library_name: str | None = None,
-    task: str | None = None,
-    revision: str | None = None,
-    subfolder: str = "",
-    cache_dir: str | Path | None = None,
-    token: str | bool | None = None,
-    trust_remote_code: bool = False,
-) -> Checkpoint:
-    """The framework, library and task of a folder, a Hub name or a loaded model, with the evidence for each."""
-    hub = HubOptions(revision, subfolder, cache_dir, token, trust_remote_code)
-    return detect_model(model, LoadOptions(hub, framework, library_name, task))
+def _takes(keywords: type) -> Callable[[Callable[_Parameters, _Result]], Callable[_Parameters, _Result]]:
+    """Spell out a function's `**options` in its signature and its docstring's Args, and refuse any others."""
+    declared = declared_in(keywords)
+    hints = get_type_hints(keywords, localns={"ExporterConfig": ExporterConfig})
+
+    def decorate(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+        own = inspect.signature(function)
+        *parameters, options = own.parameters.values()
+        entries = []
+        for name, each in declared.items():
+            parameters.append(
+                inspect.Parameter(name, options.KEYWORD_ONLY, default=each.default, annotation=hints[name])
+            )
+            text = f"{name}: {each.python or each.help}"
+            entries += textwrap.wrap(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        signature = own.replace(parameters=parameters)
+
+        @wraps(function)
+        def checked(*arguments: _Parameters.args, **given: _Parameters.kwargs) -> _Result:
+            for name in given:
+                if name not in signature.parameters:
+                    raise TypeError(f"{function.__name__}() got an unexpected keyword argument '{name}'")
+            return function(*arguments, **given)
+
+        vars(checked)["__signature__"] = signature
+        checked.__annotations__ = {each.name: each.annotation for each in parameters} | {
+            "return": own.return_annotation
+        }
+        checked.__doc__ = re.sub(r" +\*\*options: .*", lambda _: "\n".join(entries), inspect.getdoc(function) or "")
+        return checked
+
+    return decorate
 
 
-def export(
-    model: object,
-    output: PathLike,
-    *,
-    task: str | None = None,
-    config: ExporterConfig | None = None,
-    inputs: object = None,
-    opset: int = DEFAULT_OPSET,
-    dynamic_axes: bool | DynamicAxes = True,
-    monolith: bool = False,
-    layout: Literal["optimum", "hub"] = "optimum",
-    dtype: str | Sequence[str] = (),
-    quantize: str | Sequence[str] = (),
-    optimize: str | Sequence[str] = (),
-    overwrite: bool = False,
-    verify: bool = True,
-    full_trace: bool = False,
-    cache: bool = True,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
-    val_range: Mapping[str, tuple[float, float]] | None = None,
-    runtime: str | Sequence[str] = (),
-    provider: str | None = None,
-    device: str | None = None,
-    atol: ToleranceOption = None,
-    rtol: ToleranceOption = None,
-    min_top1: float | None = None,
-    min_cosine: float | None = None,
-    max_kl: float | None = None,
-    max_error: float | None = None,
-    seed: int = 0,
-    budget: float | None = None,
-    thorough: bool = False,
-    diagnose: bool = True,
-    report: PathLike | Sequence[PathLike] = (),
-    save_cases: PathLike | None = None,
-    shapes: Mapping[str, int] | None = None,
-    pad_token_id: int | None = None,
-    framework: str | None = None,
-    library_name: str | None = None,
-    revision: str | None = None,
-    subfolder: str = "",
-    cache_dir: str | Path | None = None,
-    token: str | bool | None = None,
-    trust_remote_code: bool = False,
-) -> Report:
-    """Export `model` into the folder `output`, and verify the result.
+@_takes(DetectKeywords)
+def detect(model: object, **options: Unpack[DetectKeywords]) -> Checkpoint:
+    """Find a model's framework, library and task, without loading it.
 
-    Raises if the verdict is `fail` or `inconclusive`; the error's `report` has the evidence, and the files stay in
-    `output.failed`. `inputs` are samples that become extra cases, and `config` adds its generators' cases and its
-    tolerances. A plain PyTorch module needs `inputs`, and its `dynamic_axes` may be stated, as in
-    `{"x": {0: "batch_size"}}`. The other options are those of `onnxproof export`.
+    Args:
+        model: A folder, a weights file, a Hub name or URL, or a loaded model.
+        **options: See `DetectKeywords`.
+
+    Returns:
+        What was found, with the evidence for each fact.
+
+    Example:
+        >>> onnxproof.detect("dslim/bert-base-NER").task
+        'token-classification'
     """
-    arguments = dict(locals())
-    command = command_from_call(export, arguments)
-    load, check = _records(arguments)
-    steps = ([each] if isinstance(each, str) else each or () for each in (dtype, quantize, optimize))
-    variants = plan_variants(*steps, side_by_side=layout == "hub")
-    options = ExportOptions(
-        opset, dynamic_axes is not False, monolith, layout, overwrite, verify, full_trace, cache, variants
-    )
-    paths = check_report_paths(report)
-    result = export_model(model, Path(output), options, load, check, silent).model_copy(update={"command": command})
+    return detect_model(model, load_options(options))
+
+
+@_takes(ExportKeywords)
+def export(model: object, output: PathLike, **options: Unpack[ExportKeywords]) -> Report:
+    """Export a model to ONNX, verify the graphs against it, and publish them in a folder if they pass.
+
+    Args:
+        model: A checkpoint's folder, a Hub name, `file.py:function`, a `.pt2` file, or a loaded model.
+        output: The folder to write.
+        **options: See `ExportKeywords`.
+
+    Returns:
+        The report, whose verdict is `pass`, or `unverified` with `verify=False`.
+
+    Raises:
+        OnnxproofError: Nothing could be exported, or the verdict is `fail` or `inconclusive`. After a verdict the
+            error's `report` has the evidence, and the files stay in `output.failed`.
+
+    Example:
+        >>> onnxproof.export("dslim/bert-base-NER", "ner-onnx", dtype="fp16").verdict
+        'pass'
+    """
+    making, load, check = _records(model, options)
+    paths = check_report_paths(options.get("report", ()))
+    command = command_from_call("export", (model, output), ExportKeywords, options)
+    result = export_model(model, Path(output), making, load, check, silent).model_copy(update={"command": command})
     write_reports(result, paths)
     result.raise_for_verdict()
     return result
 
 
-def verify(
-    model: object,
-    onnx: PathLike,
-    *,
-    name_map: Mapping[str, str] | None = None,
-    precision: Precision | None = None,
-    dynamic_axes: DynamicAxes | None = None,
-    task: str | None = None,
-    config: ExporterConfig | None = None,
-    inputs: object = None,
-    input_shapes: Mapping[str, Sequence[int]] | None = None,
-    val_range: Mapping[str, tuple[float, float]] | None = None,
-    runtime: str | Sequence[str] = (),
-    provider: str | None = None,
-    device: str | None = None,
-    atol: ToleranceOption = None,
-    rtol: ToleranceOption = None,
-    min_top1: float | None = None,
-    min_cosine: float | None = None,
-    max_kl: float | None = None,
-    max_error: float | None = None,
-    seed: int = 0,
-    budget: float | None = None,
-    thorough: bool = False,
-    diagnose: bool = True,
-    report: PathLike | Sequence[PathLike] = (),
-    save_cases: PathLike | None = None,
-    shapes: Mapping[str, int] | None = None,
-    pad_token_id: int | None = None,
-    framework: str | None = None,
-    library_name: str | None = None,
-    revision: str | None = None,
-    subfolder: str = "",
-    cache_dir: str | Path | None = None,
-    token: str | bool | None = None,
-    trust_remote_code: bool = False,
-) -> Report:
-    """Hold an ONNX file or folder against `model`. Returns whatever the verdict: the report is true only for a pass.
+@_takes(VerifyKeywords)
+def verify(model: object, onnx: PathLike, **options: Unpack[VerifyKeywords]) -> Report:
+    """Check that ONNX graphs, from any exporter, behave like the original model.
 
-    `inputs`, `dynamic_axes` and `config` are as for `export`. The other options are those of `onnxproof verify`.
+    Args:
+        model: The original: a checkpoint's folder, a Hub name, an ONNX file, or a loaded model.
+        onnx: The graphs: a file, a folder or a Hub name.
+        **options: See `VerifyKeywords`.
+
+    Returns:
+        The report, whatever its verdict. It is true only for a pass.
+
+    Raises:
+        OnnxproofError: Nothing was judged, because of a bad argument or an unusable model.
+
+    Example:
+        >>> report = onnxproof.verify("dslim/bert-base-NER", "ner-onnx", report="ner.html")
+        >>> assert report, report.reason
     """
-    arguments = dict(locals())
-    command = command_from_call(verify, arguments)
-    load, check = _records(arguments)
-    paths = check_report_paths(report)
+    _, load, check = _records(model, options)
+    paths = check_report_paths(options.get("report", ()))
+    command = command_from_call("verify", (model, onnx), VerifyKeywords, options)
     result = verify_model(model, onnx, load, check, silent).model_copy(update={"command": command})
     write_reports(result, paths)
     return result
 
 
-def _records(arguments: Mapping[str, Any]) -> tuple[LoadOptions, CheckOptions]:
-    """With what only Python can give: samples in memory, a config and a module's axes."""
-    files, samples = _files_and_samples(arguments["inputs"])
-    samples, module = _for_cases_or_module(arguments["model"], samples, arguments["dynamic_axes"])
-    additions = Additions.read(arguments["config"], samples)
-    load, check = option_records({**arguments, "inputs": files, "task": additions.task(arguments["task"])})
-    if additions.samples and not arguments.get("verify", True):
+def _records(model: object, given: ExportKeywords | VerifyKeywords) -> tuple[ExportOptions, LoadOptions, CheckOptions]:
+    """The option records, with what only Python can give: samples in memory, a config and a module's axes."""
+    files, samples = _files_and_samples(given.get("inputs"))
+    samples, module = _for_cases_or_module(model, samples, given.get("dynamic_axes"))
+    additions = Additions.read(given.get("config"), samples)
+    making, load, check = option_records({**given, "inputs": files, "task": additions.task(given.get("task"))})
+    if additions.samples and not making.verify:
         raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
-    return replace(load, module=module), replace(check, complete=additions.completion)
+    return making, replace(load, module=module), replace(check, complete=additions.completion)
 
 
 def _for_cases_or_module(

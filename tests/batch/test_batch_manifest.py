@@ -2,18 +2,18 @@ import json
 import re
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, TypedDict
 
 import pytest
-import typer
 from batch.batch_zoo import jobs_of, write_manifest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from onnxproof.batch.manifest import read_manifest
 from onnxproof.batch.options import options_of
-from onnxproof.cli.batch import COMMANDS
+from onnxproof.cli.commands import COMMANDS
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.options import Keyword
 
 TOKEN = "hf_" + "s3cret" * 6
 LIST = """# the zoo
@@ -78,11 +78,11 @@ def test_toml_has_defaults_options_and_pairs(tmp_path):
 
 
 def test_a_new_flag_of_a_command_is_a_key_at_once(tmp_path):
-    def export(flavour: Annotated[list[Literal["sweet", "sour"]] | None, typer.Option("--taste")] = None):
-        """Only its signature matters."""
+    class Tasty(TypedDict):
+        flavour: Annotated[list[str], Keyword("", spellings=("--taste",), choices=("sweet", "sour"))]
 
     manifest = write_manifest(tmp_path, '[[export]]\nmodel = "a"\ntaste = ["sweet", "sour"]')
-    assert read_manifest(manifest, {"export": export})[0].flags == ("--taste=sweet", "--taste=sour")
+    assert read_manifest(manifest, {"export": Tasty})[0].flags == ("--taste=sweet", "--taste=sour")
 
 
 @pytest.mark.parametrize(

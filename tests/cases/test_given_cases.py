@@ -12,7 +12,7 @@ from onnxproof.cases.from_shapes import shapes_case
 from onnxproof.cases.notation import parse_ranges, parse_shapes
 from onnxproof.cases.probes import essential_probes
 from onnxproof.cases.ranges import ValueRanges
-from onnxproof.cli.spreading import spread_values
+from onnxproof.cli.flags import spread_values
 from onnxproof.comparison.agreement import matched_boxes
 from onnxproof.comparison.distance import Pair
 from onnxproof.core.case import Case

@@ -12,13 +12,13 @@ from support.command_line import run_onnxproof
 import onnxproof
 from onnxproof import Report
 from onnxproof.cli.main import app
+from onnxproof.keywords import ExportKeywords, VerifyKeywords
 from onnxproof.views.command import command_from_arguments, command_from_call
 
 
 def command_of(function, *arguments, **options):
-    bound = inspect.signature(function).bind(*arguments, **options)
-    bound.apply_defaults()
-    return command_from_call(function, bound.arguments)
+    keywords = ExportKeywords if function is onnxproof.export else VerifyKeywords
+    return command_from_call(function.__name__, arguments, keywords, options)
 
 
 @pytest.mark.parametrize(

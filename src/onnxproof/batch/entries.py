@@ -61,14 +61,14 @@ def make_job(command: str, settings: Mapping[str, Any], options: Mapping[str, Op
         raise OnnxproofError(f"{place} has no '{missing[0]}'. Add {missing[0]} = \"...\", with a path or a Hub name.")
     given = {options[key].parameter: (options[key], value) for key, value in settings.items() if key in options}
     chosen = [given[parameter] for parameter in sorted(given)]
-    read = [(option, value) for option, value in chosen if option.kind is Path and option.parameter != "cache_dir"]
+    read = [(option, value) for option, value in chosen if option.flag.kind is Path and option.parameter != "cache_dir"]
     return Job(
         settings.get("name", ""),
         command,
         tuple(_native(settings[key], base) for key in SOURCE_KEYS[command]),
         base,
         flags=tuple(flag for option, value in chosen for flag in option.flags(value)),
-        values={option.parameter: value for option, value in chosen if not (option.repeatable or option.negated)},
+        values={option.parameter: value for option, value in chosen if not (option.flag.repeatable or option.negated)},
         paths=tuple(word for option, value in read for word in option.words(value)),
         named_by_user="name" in settings,
         **{key: settings[key] for key in SHARED_KEYS if key in settings},

@@ -1,7 +1,7 @@
 """Reads a manifest into jobs. Whatever is wrong with it is found here, before any work."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from onnxproof.cases.readers.intake import Intake
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.detection.local import suggest_path
 
-Commands = Mapping[str, Callable[..., object]]
+Commands = Mapping[str, type]
 _FORMS = "Give a text file with one model a line, or a .toml file."
 
 
 def read_manifest(path: Path, commands: Commands) -> list[Job]:
-    """`commands` are the functions behind `export` and `verify`, whose options the entries may have."""
+    """`commands` are the keywords of `export` and `verify`, which the entries may have."""
     text, base = _text(path), path.absolute().parent
     if path.suffix.lower() == ".toml":
         options = {name: options_of(command) for name, command in commands.items()}

@@ -1,93 +1,79 @@
-"""The options that an entry may have, read from the commands' own signatures so that there is no second list."""
+"""The keys that an entry of a manifest may have: the flags of its command."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from enum import Enum
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
-
-from typer.models import OptionInfo
+from typing import Any
 
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.options import Flag, flags_of, keywords_from
 
 # The batch decides where files go, and a token must not appear on a command line.
-_NOT_FLAGS = ("model_flag", "overwrite", "report", "save_cases", "verbose", "token")
+_NOT_KEYS = ("overwrite", "report", "save_cases", "token")
+_RENAMED = {"timeout": "step_timeout"}  # an entry's `timeout` limits the whole job
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path in quotes"}
 
 
 @dataclass(frozen=True)
 class Option:
-    """`negated` is for a key such as `verify`, whose flag is `--no-verify`."""
+    """A flag as a key of a manifest. `negated` is for a key such as `verify`, whose flag is `--no-verify`."""
 
     parameter: str
-    flag: str
-    kind: Any
-    choices: tuple[Any, ...] = ()
-    repeatable: bool = False
-    metavar: str = ""
+    flag: Flag
     negated: bool = False
 
     def flags(self, value: object) -> list[str]:
-        """Raises with the end of a sentence that starts with the key."""
-        if self.kind is bool and isinstance(value, bool):
-            return [self.flag] if value != self.negated else []
-        return [f"{self.flag}={word}" for word in self.words(value)]
+        """The command's arguments for a value. Raises with the end of a sentence that starts with the key."""
+        spelling = self.flag.spellings[0]
+        if self.flag.kind is bool and isinstance(value, bool):
+            return [spelling] if value != self.negated else []
+        return [f"{spelling}={word}" for word in self.words(value)]
 
     def words(self, value: object) -> list[str]:
-        separator = next((each for each in "=:" if each in self.metavar), None)
-        if self.repeatable and separator and isinstance(value, dict):
-            value = [f"{name}{separator}{_cell(each)}" for name, each in value.items()]
-        return [self._word(each) for each in (value if self.repeatable and isinstance(value, list) else [value])]
+        if self.flag.separator and isinstance(value, dict):
+            value = [f"{name}{self.flag.separator}{_cell(each)}" for name, each in value.items()]
+        return [self._word(each) for each in (value if self.flag.repeatable and isinstance(value, list) else [value])]
+
+    def parsed(self, value: object) -> object:
+        """The value as the command has it once it has read `flags(value)`."""
+        if self.flag.kind is bool:
+            return value != self.negated
+        values = [self.flag.kind(word) for word in self.words(value)]
+        return values if self.flag.repeatable else values[0]
 
     def _word(self, value: object) -> str:
-        if self.choices and value not in self.choices:
-            raise OnnxproofError(f"must be one of {', '.join(map(str, self.choices))}")
+        declared = self.flag.declared
+        if declared.choices and value not in declared.choices:
+            raise OnnxproofError(f"must be one of {', '.join(declared.choices)}")
         # A tolerance is text to the command, since it may name an output.
-        kind = float if self.metavar.endswith("]VALUE") and not isinstance(value, str) else self.kind
+        kind = float if declared.metavar.endswith("]VALUE") and not isinstance(value, str) else self.flag.kind
         accepted: dict[type, tuple[type, ...]] = {bool: (), int: (int,), float: (int, float)}
-        if not self.choices and (type(value) not in accepted.get(kind, (str,)) or "\0" in str(value)):
+        if type(value) not in accepted.get(kind, (str,)) or "\0" in str(value):
             raise OnnxproofError(f"must be {_WANTED.get(kind, 'text in quotes')}")
         return str(value)
 
 
-def options_of(command: Callable[..., object]) -> dict[str, Option]:
-    """By key: the parameter's name and every spelling of its flag, with underscores."""
+def options_of(keywords: type) -> dict[str, Option]:
+    """A command's options by key: the keyword and every spelling of its flag, with underscores."""
     options: dict[str, Option] = {}
-    for option, flags in _declared(command):
-        for key in (option.parameter, *map(key_of, flags)):
-            options[key] = option
-            if option.kind is bool and key.startswith("no_"):
-                options.setdefault(key.removeprefix("no_"), replace(option, negated=True))
+    for flag in flags_of(keywords):
+        if flag.name in _NOT_KEYS:
+            continue
+        parameter = f"no_{flag.name}" if flag.turns_off else flag.name
+        keys = [_RENAMED.get(key, key) for key in (parameter, *map(key_of, flag.spellings))]
+        options |= dict.fromkeys(keys, Option(keys[0], flag))
+        if flag.turns_off:
+            options[flag.name] = replace(options[parameter], negated=True)
     return options
+
+
+def keywords_of(chosen: Iterable[tuple[Option, object]]) -> dict[str, Any]:
+    """An entry's options and their values as keyword arguments, which `option_records` checks."""
+    return keywords_from((option.flag, option.parsed(value)) for option, value in chosen)
 
 
 def key_of(spelling: str) -> str:
     return spelling.lstrip("-").replace("-", "_")
-
-
-def _declared(command: Callable[..., object]) -> Iterator[tuple[Option, list[str]]]:
-    for name, hint in get_type_hints(command, include_extras=True).items():
-        if get_origin(hint) is not Annotated or name in _NOT_FLAGS:
-            continue
-        kind, info = get_args(hint)[:2]
-        if not isinstance(info, OptionInfo):
-            continue
-        # Inside Annotated, typer keeps the first flag as the default.
-        declared = (info.default, *(info.param_decls or ()))
-        flags = [each.partition("/")[0] for each in declared if isinstance(each, str) and each.startswith("--")]
-        flags = flags or [f"--{name.replace('_', '-')}"]
-        if get_origin(kind) in (Union, UnionType):
-            kind = next(each for each in get_args(kind) if each is not NoneType)
-        repeatable = get_origin(kind) is list
-        kind = get_args(kind)[0] if repeatable else kind
-        yield Option(name, flags[0], kind, _choices(kind), repeatable, info.metavar or ""), flags
-
-
-def _choices(kind: Any) -> tuple[Any, ...]:
-    if isinstance(kind, type) and issubclass(kind, Enum):
-        return tuple(member.value for member in kind)
-    return get_args(kind) if get_origin(kind) is Literal else ()
 
 
 def _cell(value: object) -> str:

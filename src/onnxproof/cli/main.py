@@ -13,13 +13,8 @@ from typing import Annotated
 
 import typer
 
-from onnxproof.cli.batch import batch
-from onnxproof.cli.compare import compare
-from onnxproof.cli.detect import detect
-from onnxproof.cli.export import export
-from onnxproof.cli.replay import replay
-from onnxproof.cli.spreading import spread_values
-from onnxproof.cli.verify import verify
+from onnxproof.cli.commands import batch, compare, detect, export, replay, verify
+from onnxproof.cli.flags import spread_values
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.text import printable
 

@@ -1,15 +1,14 @@
 """The shell command that repeats a run, from the command line or from a Python call. It never holds the Hub token."""
 
-import inspect
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 
+from onnxproof.core.options import Flag, declared_in, flags_of
 from onnxproof.core.text import printable
 
 _TOKEN_FLAG = "--token"
-_MAPPINGS_WITHOUT_A_FLAG = ("inputs", "dynamic_axes")
 
 
 class _InMemoryError(Exception):
@@ -30,17 +29,19 @@ def command_from_arguments(arguments: Sequence[str]) -> str:
     return " ".join(map(_quoted, ["onnxproof", *words]))
 
 
-def command_from_call(function: Callable[..., object], arguments: Mapping[str, object]) -> str | None:
-    """`function` has a subcommand's name, and its keywords are that command's flags. None if no command can do it."""
-    words = [function.__name__]
+def command_from_call(name: str, sources: Sequence[object], keywords: type, given: Mapping[str, object]) -> str | None:
+    """The command `name` for a call with the options `given`, of those in `keywords`. None if no command can do it."""
+    declared, flags = declared_in(keywords), {flag.name: flag for flag in flags_of(keywords)}
     try:
-        for name, parameter in inspect.signature(function).parameters.items():
-            value = arguments[name]
-            if parameter.kind is not parameter.KEYWORD_ONLY:
-                word = _word(value)
-                words.append(f"./{word}" if word.startswith("-") else word)
-            elif name != "token" and not _is_default(value, parameter.default):
-                words += _flags(name, value)
+        words = [name, *(f"./{word}" if word.startswith("-") else word for word in map(_word, sources))]
+        for keyword, value in given.items():
+            if keyword == "token" or _is_default(value, declared[keyword].default):
+                continue
+            parts = value if declared[keyword].sizes and isinstance(value, Mapping) else {keyword: value}
+            for part, each in parts.items():
+                if part not in flags:
+                    return None
+                words += _flag_words(flags[part], each)
     except _InMemoryError:
         return None
     return command_from_arguments(words)
@@ -50,22 +51,16 @@ def _is_default(value: object, default: object) -> bool:
     return value is None or (type(value) is type(default) and value == default)
 
 
-def _flags(name: str, value: object) -> Iterator[str]:
-    flag = "map" if name == "name_map" else name.replace("_", "-")
-    if isinstance(value, bool):
-        yield f"--{flag}" if value else f"--no-{flag}"
-    elif isinstance(value, Mapping):
-        if name in _MAPPINGS_WITHOUT_A_FLAG:
+def _flag_words(flag: Flag, value: object) -> list[str]:
+    spelling = flag.spellings[0]
+    if isinstance(value, Mapping):
+        if not flag.separator:
             raise _InMemoryError
-        separator = "=" if name == "name_map" else ":"
-        for key, each in value.items():
-            if name == "shapes":
-                yield from (f"--{key}", _word(each))
-            else:
-                yield from (f"--{flag}", f"{key}{separator}{_value(each)}")
-    else:
-        for each in value if isinstance(value, list | tuple) else [value]:
-            yield from (f"--{flag}", _word(each))
+        value = [f"{name}{flag.separator}{_value(each)}" for name, each in value.items()]
+    if flag.kind is bool:
+        return [spelling] if bool(value) != flag.turns_off else []
+    values = value if isinstance(value, list | tuple) else [value]
+    return [word for each in values for word in (spelling, _word(each))]
 
 
 def _value(value: object) -> str:

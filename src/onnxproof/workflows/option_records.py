@@ -1,34 +1,53 @@
-"""The options that `export` and `verify` share, from Python or the command line, as the records that travel."""
+"""Turns options, from Python, the command line or a manifest, into the records that the workflows take."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.core.checkpoint import HubOptions
-from onnxproof.core.options import LoadOptions
-from onnxproof.core.precision import AgreementLimits
+from onnxproof.core.options import ExportOptions, LoadOptions
+from onnxproof.core.precision import AgreementLimits, plan_variants
+from onnxproof.keywords import Names, PathLike, load_options, with_defaults
 from onnxproof.runtimes.choices import RunOptions
+from onnxproof.targets.table import target_named
 from onnxproof.verifier.settings import CheckOptions
 
 
-def option_records(given: Mapping[str, Any]) -> tuple[LoadOptions, CheckOptions]:
-    """`given` has the keywords of the Python functions, with only files under `inputs`."""
-    hub = HubOptions(*(given[name] for name in ("revision", "subfolder", "cache_dir", "token", "trust_remote_code")))
-    load = LoadOptions(
-        hub, given["framework"], given["library_name"], given["task"], given["shapes"] or {}, given["pad_token_id"]
+def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOptions, CheckOptions]:
+    """Build, and so validate, all records. Nothing is read or run.
+
+    `given` has any of the declared keywords, with only a list of paths under `inputs`.
+    """
+    values = with_defaults(given)
+    steps = map(_listed, (values["dtype"], values["quantize"], values["optimize"]))
+    export = ExportOptions(
+        opset=values["opset"],
+        dynamic_axes=values["dynamic_axes"] is not False,
+        monolith=values["monolith"],
+        layout=values["layout"],
+        overwrite=values["overwrite"],
+        verify=values["verify"],
+        full_trace=values["full_trace"],
+        cache=values["cache"],
+        variants=plan_variants(*steps, side_by_side=target_named(values["layout"]).side_by_side),
     )
-    runtimes = [given["runtime"]] if isinstance(given["runtime"], str) else given["runtime"] or ()
-    return load, CheckOptions(
-        Tolerances.parse(given["atol"], given["rtol"]),
-        given["seed"],
-        given["budget"],
-        given["thorough"],
-        RunOptions(runtimes, given["provider"], given["device"], given.get("name_map") or ()),
-        GivenInputs(given["inputs"] or (), given["input_shapes"] or (), given["val_range"] or ()),
-        diagnose=given["diagnose"],
-        save_cases=None if given["save_cases"] is None else Path(given["save_cases"]),
-        precision=given.get("precision"),
-        limits=AgreementLimits(given["min_top1"], given["min_cosine"], given["max_kl"], given["max_error"]),
+    files = cast(Sequence[PathLike], values["inputs"] or ())
+    check = CheckOptions(
+        tolerances=Tolerances.parse(values["atol"], values["rtol"]),
+        seed=values["seed"],
+        budget=values["budget"],
+        thorough=values["thorough"],
+        run=RunOptions(_listed(values["runtime"]), values["provider"], values["device"], values["name_map"] or ()),
+        given=GivenInputs(files, values["input_shapes"] or (), values["val_range"] or ()),
+        diagnose=values["diagnose"],
+        save_cases=None if values["save_cases"] is None else Path(values["save_cases"]),
+        precision=values["precision"],
+        limits=AgreementLimits(values["min_top1"], values["min_cosine"], values["max_kl"], values["max_error"]),
+        timeout=values["timeout"],
     )
+    return export, load_options(given), check
+
+
+def _listed(names: Names | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names or ()

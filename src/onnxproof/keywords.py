@@ -1,0 +1,227 @@
+"""Every option, declared once. The flags, the Python keywords and the keys of a batch manifest follow from these.
+
+`--help` imports this module, so nothing here may import NumPy.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypedDict, cast
+
+from onnxproof.comparison.tolerance import ToleranceOption
+from onnxproof.core.checkpoint import HubOptions
+from onnxproof.core.options import DEFAULT_OPSET, SHAPES, Keyword, LoadOptions, declared_in
+from onnxproof.core.precision import PRECISIONS, Precision
+from onnxproof.targets.table import TARGETS
+
+if TYPE_CHECKING:
+    from onnxproof.compat.configs import ExporterConfig
+
+PathLike = str | os.PathLike[str]
+DynamicAxes = Mapping[str, Mapping[int, str]]
+Names = str | Sequence[str]
+
+_model = partial(Keyword, panel="Model")
+_check = partial(Keyword, panel="Verification")
+_precision = partial(Keyword, panel="Precision")
+_variants = partial(_precision, default=(), takes=list[str])
+_switch = partial(Keyword, default=False)
+_AXES = 'A plain PyTorch module\'s dynamic axes, as in `{"x": {0: "batch_size"}}`.'
+
+
+def _tolerance(kind: str) -> Keyword:
+    text = f"{kind} tolerance in place of the calibrated one"
+    python = f"{text}: a number, or a dict by output."
+    return _check(f"{text}, for all outputs or one.", "[OUTPUT:]VALUE", takes=list[str], python=python)
+
+
+class DetectKeywords(TypedDict, total=False):
+    """The options of `detect`: which model is meant."""
+
+    task: Annotated[str | None, _model("Such as text-classification. Inferred if not given.", "NAME")]
+    framework: Annotated[str | None, _model("pt, tf or onnx. Detected if not given.", "NAME")]
+    library_name: Annotated[
+        str | None,
+        _model(
+            "Such as transformers or timm. Detected if not given.", "NAME", spellings=("--library-name", "--library")
+        ),
+    ]
+    revision: Annotated[str | None, _model("A branch, tag or commit on the Hub.", "NAME")]
+    subfolder: Annotated[str, _model("Where the model is in the repository or folder.", "PATH", default="")]
+    cache_dir: Annotated[
+        str | Path | None,
+        _model("Where to keep Hub downloads.", "PATH", spellings=("--cache_dir", "--cache-dir"), takes=Path),
+    ]
+    token: Annotated[str | bool | None, _model("A Hub token. Else HF_TOKEN or the stored login.", "TOKEN")]
+    trust_remote_code: Annotated[bool, _model("Allow the checkpoint's own Python code to run.", default=False)]
+
+
+class _RunKeywords(TypedDict, total=False):
+    """What every command that runs graphs takes."""
+
+    runtime: Annotated[
+        Names, _check("onnxruntime (default), reference or openvino.", "NAME", default=(), takes=list[str])
+    ]
+    provider: Annotated[
+        str | None, _check("ONNX Runtime's execution provider.", "NAME", spellings=("--provider", "--providers"))
+    ]
+    device: Annotated[str | None, _check("cpu, cuda or cuda:N, for ONNX Runtime.", "NAME")]
+    atol: Annotated[ToleranceOption, _tolerance("An absolute")]
+    rtol: Annotated[ToleranceOption, _tolerance("A relative")]
+    timeout: Annotated[
+        float | None,
+        _check("The seconds allowed for one step of a child process. Default: from the estimated work.", "SECONDS"),
+    ]
+    report: Annotated[
+        PathLike | Sequence[PathLike],
+        _check("Write the report as .html, .xml (JUnit), .md or .json.", "PATH", default=(), takes=list[Path]),
+    ]
+
+
+class _CheckKeywords(DetectKeywords, _RunKeywords, total=False):
+    """What `export` and `verify` share."""
+
+    config: Annotated[
+        "ExporterConfig | None",
+        Keyword("Adds its generators' cases, its tolerances and its minimum versions.", spellings=()),
+    ]
+    inputs: Annotated[
+        object,
+        _check(
+            "Your own samples or arrays: a file or a folder.",
+            "PATH",
+            takes=list[Path],
+            python="Samples that become cases: paths, or mappings of input name to array. A plain module needs them.",
+        ),
+    ]
+    input_shapes: Annotated[
+        Mapping[str, Sequence[int]] | None,
+        _check("Add a case with these shapes of the inputs.", "NAME:[D0,D1,...]", takes=list[str]),
+    ]
+    val_range: Annotated[
+        Mapping[str, tuple[float, float]] | None,
+        _check("The range of an input's generated values.", "[NAME:][MIN,MAX]", takes=list[str]),
+    ]
+    seed: Annotated[int, _check("Makes the generated cases.", "N", default=0)]
+    budget: Annotated[float | None, _check("The work allowed for long cases, in GFLOP.", "GFLOP")]
+    thorough: Annotated[bool, _check("Also run what the budget leaves out.", default=False)]
+    diagnose: Annotated[
+        bool,
+        _check(
+            "On a failure, do not look for its place and cause.",
+            default=True,
+            python="On a failure, look for its place and cause.",
+        ),
+    ]
+    save_cases: Annotated[
+        PathLike | None, _check("A folder for the cases and their limits, for onnxproof replay.", "DIR", takes=Path)
+    ]
+    min_top1: Annotated[float | None, _precision("Quantised graphs: the least top-1 agreement.", "SHARE")]
+    min_cosine: Annotated[float | None, _precision("Quantised graphs: the least mean cosine.", "VALUE")]
+    max_kl: Annotated[float | None, _precision("Quantised graphs: the most mean KL divergence.", "NATS")]
+    max_error: Annotated[float | None, _precision("Quantised graphs: the most relative error.", "VALUE")]
+    pad_token_id: Annotated[
+        int | None,
+        _model("For a classifier whose config has none.", "N", spellings=("--pad_token_id", "--pad-token-id")),
+    ]
+    shapes: Annotated[
+        Mapping[str, int] | None,
+        Keyword(
+            'The usual shape, from which the cases vary, as in `{"sequence_length": 32}`.',
+            "N",
+            spellings=(),
+            panel="Shapes",
+            sizes=SHAPES,
+        ),
+    ]
+
+
+class ExportKeywords(_CheckKeywords, total=False):
+    """The options of `export`."""
+
+    opset: Annotated[int, Keyword("The ONNX opset.", "N", default=DEFAULT_OPSET)]
+    dynamic_axes: Annotated[
+        bool | DynamicAxes,
+        Keyword(
+            "Make every size static, at the shapes below.",
+            default=True,
+            python=f"False makes every size static. Or: {_AXES}",
+        ),
+    ]
+    monolith: Annotated[bool, _switch("One graph for an encoder-decoder, without a KV cache.")]
+    layout: Annotated[
+        str, Keyword("hub puts the graphs under onnx/, for transformers.js.", default="optimum", choices=tuple(TARGETS))
+    ]
+    overwrite: Annotated[bool, _switch("Replace files in the output folder.")]
+    verify: Annotated[bool, Keyword("Export without checking.", default=True, python="False exports without checking.")]
+    full_trace: Annotated[bool, _switch("Trace every layer, instead of repeating one.")]
+    cache: Annotated[
+        bool, Keyword("Neither read nor write the graph cache.", default=True, python="Read and write the graph cache.")
+    ]
+    dtype: Annotated[Names, _variants("fp32, fp16 or bf16.", "TYPE")]
+    quantize: Annotated[Names, _variants("int8 (dynamic) or q4 (weights only).", "KIND")]
+    optimize: Annotated[Names, _variants("O1, O2 (fusions) or O3 (approximate GELU).", "LEVEL")]
+
+
+class ReplayKeywords(_RunKeywords, total=False):
+    """The options of `replay`."""
+
+    name_map: Annotated[
+        Mapping[str, str] | None,
+        _check(
+            "Bind a tensor's name in the graph to its name in the original.",
+            "ONNX_NAME=NAME",
+            spellings=("--map",),
+            takes=list[str],
+        ),
+    ]
+
+
+class _GivenGraphKeywords(ReplayKeywords, total=False):
+    """How graphs from elsewhere are bound and judged."""
+
+    precision: Annotated[
+        Precision | None,
+        _precision(
+            f"The rule to judge by: {', '.join(PRECISIONS)}. Default: as the weights are stored.",
+            "RULE",
+            takes=str,
+            choices=PRECISIONS,
+        ),
+    ]
+
+
+class VerifyKeywords(_CheckKeywords, _GivenGraphKeywords, total=False):
+    """The options of `verify`."""
+
+    dynamic_axes: Annotated[DynamicAxes | None, Keyword(_AXES, spellings=())]
+
+
+class AllKeywords(ExportKeywords, _GivenGraphKeywords):
+    """The options of every command."""
+
+
+def with_defaults(given: Mapping[str, object]) -> AllKeywords:
+    """A value for every option: the given one, else its default."""
+    return cast(AllKeywords, {name: given.get(name, each.default) for name, each in declared_in(AllKeywords).items()})
+
+
+def load_options(given: Mapping[str, object]) -> LoadOptions:
+    """The record of the options that find and load the original. Unlike the other records, it needs no NumPy."""
+    values = with_defaults(given)
+    hub = HubOptions(
+        revision=values["revision"],
+        subfolder=values["subfolder"],
+        cache_dir=values["cache_dir"],
+        token=values["token"],
+        trust_remote_code=values["trust_remote_code"],
+    )
+    return LoadOptions(
+        hub=hub,
+        framework=values["framework"],
+        library=values["library_name"],
+        task=values["task"],
+        shapes=values["shapes"] or {},
+        pad_token_id=values["pad_token_id"],
+    )
