@@ -12,7 +12,7 @@ from onnxproof.core.signature import Output, Signature
 from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.agreement_rule import AgreementJudge
 from onnxproof.verifier.tally import Outcome
-from onnxproof.views.variants import agreement_lines
+from onnxproof.views.tables import agreement_lines
 
 
 def judged(name, actual, desired, computed=False, **limits):

@@ -59,7 +59,9 @@ def test_only_o3_approximates_gelu(report):
 
 @pytest.mark.parametrize("render", [html_text, markdown_text])
 def test_the_views_show_the_variants(report, render):
-    assert all(text in render(report) for text in ("fp16 noise", "task agreement", "int8: start_logits", " ms"))
+    assert all(
+        text in render(report) for text in ("fp16 noise", "agreement", "On the real samples", "start_logits", " ms")
+    )
 
 
 def test_a_quantised_graph_without_real_samples_is_inconclusive(model, report):

@@ -2,7 +2,7 @@
 
 import pytest
 from headless_chromium import open_tab
-from support.sample_reports import AWKWARD_TEXTS, CULPRIT, diagnosed_failure, report, report_full_of
+from support.sample_reports import AWKWARD_TEXTS, CULPRIT, diagnosed_failure, pipeline, report, report_full_of
 
 from onnxproof.core.text import printable
 from onnxproof.views.report_files import write_reports
@@ -66,6 +66,25 @@ def test_a_crowded_page_fits_the_screen_and_shows_every_measurement(tab, show, w
     assert tab.evaluate("document.querySelectorAll('.case .mark').length") == 200 * 8
 
 
+@pytest.mark.parametrize("width", [PHONE, DESKTOP])
+def test_failed_checks_come_first_and_open_and_the_overview_leads_to_each(tab, show, width):
+    def each(selector, expression):
+        return tab.evaluate(f"[...document.querySelectorAll('{selector}')].map(each => {expression})")
+
+    result = pipeline(failing=True)
+    show(result, width=width)
+    titles = each(".check", "each.firstElementChild.innerText")
+    assert each(".check[open] > summary", "each.innerText") == titles[:2] == ["FAIL unet/fp16", "FAIL unet/int8"]
+    assert each(".check", "each.querySelectorAll('.case').length")[:3] == [6, 5, 4]
+    assert each(".check", "each.querySelector('.culprit-label')?.innerText ?? ''") == [CULPRIT, *[""] * 11]
+    ids = each("[id]", "each.id")
+    assert len(ids) == len(set(ids))
+    targets = each("#checks a", "document.querySelector(each.hash).closest('.check').firstElementChild.innerText")
+    assert targets == [f"{check.verdict.upper()} {check.name}" for check in result.checks]
+    each(".check", "each.open = true")
+    assert tab.evaluate("document.documentElement.scrollWidth") == width
+
+
 def test_the_page_follows_the_colour_scheme(tab, show):
     def brightness(name):
         return tab.evaluate(f"getComputedStyle(document.body).{name}.match(/\\d+/g).reduce((sum, n) => sum + +n, 0)")
@@ -76,13 +95,14 @@ def test_the_page_follows_the_colour_scheme(tab, show):
     assert brightness("color") > 600 > 150 > brightness("backgroundColor")
 
 
-def test_markup_in_names_stays_text(tab, show):
+@pytest.mark.parametrize("several", [False, True])
+def test_markup_in_names_stays_text(tab, show, several):
     elements = "[...document.querySelectorAll('*')].map(each => [each.tagName, each.getAttributeNames()])"
     content = "document.documentElement.textContent"
-    show(report_full_of("SAMPLE"), width=PHONE)
+    show(report_full_of("SAMPLE", several), width=PHONE)
     plain_elements, plain_content = tab.evaluate(elements), tab.evaluate(content)
     text = " ".join(AWKWARD_TEXTS) + "long" * 50
-    show(report_full_of(text), width=PHONE)
+    show(report_full_of(text, several), width=PHONE)
     assert tab.evaluate(elements) == plain_elements
     assert tab.evaluate(content) == plain_content.replace("SAMPLE", printable(text))
     assert tab.evaluate("document.documentElement.scrollWidth") == PHONE

@@ -5,11 +5,20 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from support.sample_reports import AWKWARD_TEXTS, CULPRIT, case, diagnosed_failure, measurement, report, report_full_of
+from support.sample_reports import (
+    AWKWARD_TEXTS,
+    CULPRIT,
+    case,
+    diagnosed_failure,
+    measurement,
+    pipeline,
+    report,
+    report_full_of,
+)
 
 from onnxproof import OnnxproofError, Report
 from onnxproof.core.text import printable
-from onnxproof.views.junit import junit_text
+from onnxproof.views.machine_readable import junit_text
 from onnxproof.views.markdown import markdown_text
 from onnxproof.views.report_files import check_report_paths, write_reports
 
@@ -70,16 +79,44 @@ def test_junit_has_a_test_for_each_case_and_counts_them():
     assert "frozen_axis: batch_size is fixed." in suite.find("testcase/failure").text
 
 
+def test_junit_has_a_suite_for_each_check_with_its_own_failures():
+    result = pipeline(failing=True)
+    root = ElementTree.fromstring(junit_text(result).encode())
+    suites = {suite.get("name").removeprefix("acme/model."): suite for suite in root[1:]}
+    assert list(suites) == [each.name for each in result.checks]
+
+    def named(suite, tag):
+        return [test.get("name") for test in suites[suite].findall(f"testcase[{tag}]")]
+
+    assert named("unet/fp32", "failure") == named("vae_decoder/int8", "failure") == []
+    assert named("unet/fp16", "failure") == ["verdict", "sequence_length=2", "sequence_length=5"]
+    assert named("unet/int8", "failure") == ["verdict", "texts:1", "texts:2"]
+    assert named("vae_decoder/int8", "skipped") == ["batch_size=1", "batch_size=2", "batch_size=3"]
+    assert int(root.get("failures")) == sum(int(suite.get("failures")) for suite in root) == 7
+    tests = [(test.get("classname"), test.get("name")) for test in root.iter("testcase")]
+    assert len(set(tests)) == int(root.get("tests"))
+
+
+def test_markdown_has_an_overview_and_each_check_s_evidence():
+    text = markdown_text(pipeline(failing=True))
+    assert "| `unet/int8` | fail | agreement | top-1 | 0.8 | 0.95 | 2 pooled | 250.0 MB | 12.5 ms |" in text
+    half = text.partition("### `unet/fp16`: FAIL")[2].partition("### `unet/int8`")[0]
+    assert f"Where: {CULPRIT}" in half
+    assert "| 4/6 |" in half
+
+
+@pytest.mark.parametrize("several", [False, True])
 @pytest.mark.parametrize("text", AWKWARD_TEXTS, ids=ascii)
-def test_junit_keeps_text_as_text(text):
-    root = ElementTree.fromstring(junit_text(report_full_of(text)).encode())
-    plain = ElementTree.fromstring(junit_text(report_full_of("plain")).encode())
+def test_junit_keeps_text_as_text(text, several):
+    root = ElementTree.fromstring(junit_text(report_full_of(text, several)).encode())
+    plain = ElementTree.fromstring(junit_text(report_full_of("plain", several)).encode())
     assert [each.tag for each in root.iter()] == [each.tag for each in plain.iter()]
     assert root.find(".//failure").get("message") == printable(text).replace("\uffff", r"\uffff")
 
 
+@pytest.mark.parametrize("several", [False, True])
 @pytest.mark.parametrize("text", AWKWARD_TEXTS, ids=ascii)
-def test_markdown_keeps_text_as_text(text):
+def test_markdown_keeps_text_as_text(text, several):
     def structure(tokens):
         inline = [child.type for token in tokens for child in token.children or ()]
         return [token.type for token in tokens], [kind for kind in inline if kind not in ("text", "code_inline")]
@@ -87,7 +124,7 @@ def test_markdown_keeps_text_as_text(text):
     def lines(tokens):
         return ["".join(each.content for each in token.children or [token]) for token in tokens]
 
-    tokens, plain = parsed_markdown(report_full_of(text)), parsed_markdown(report_full_of("SAMPLE"))
+    tokens, plain = (parsed_markdown(report_full_of(each, several)) for each in (text, "SAMPLE"))
     assert structure(tokens) == structure(plain)
     assert lines(tokens) == [line.replace("SAMPLE", printable(text)) for line in lines(plain)]
 

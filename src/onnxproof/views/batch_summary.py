@@ -8,10 +8,10 @@ from rich.text import Text
 
 from onnxproof.core.batch_summary import EXIT_CODES, JobResult, Summary
 from onnxproof.core.text import printable
-from onnxproof.views.pages import render_page
+from onnxproof.views.html_report import render_page
+from onnxproof.views.terminal import verdict_colour
 
 PAGE_MARK = "onnxproof-batch"  # tells our page from a user's file of the same name
-_COLOURS = {"pass": "green", "fail": "red"}
 _MOST_ROWS = 30
 
 
@@ -20,27 +20,23 @@ def summary_html(summary: Summary) -> str:
 
 
 def print_summary(summary: Summary, page: Path, console: Console) -> None:
-    """Of a long batch, only the jobs that need attention get a row."""
+    """Print a table of the jobs, and the verdict. Of a long batch, only the jobs that need attention get a row."""
     jobs = [job for job in _worst_first(summary) if len(summary.jobs) <= _MOST_ROWS or EXIT_CODES[job.verdict]]
     table = Table(box=None, pad_edge=False, header_style="bold")
     table.add_column("job", overflow="fold")
     table.add_column("verdict", no_wrap=True)
     table.add_column("why", overflow="fold")
     for job in jobs[:_MOST_ROWS]:
-        verdict = Text.assemble((job.verdict, _colour(job.verdict)), " (reused)" if job.reused else "")
+        verdict = Text.assemble((job.verdict, verdict_colour(job.verdict)), " (reused)" if job.reused else "")
         table.add_row(
             Text(printable(job.name)), verdict, Text(printable(job.reason) if EXIT_CODES[job.verdict] else "")
         )
     if jobs:
         console.print(table)
         console.print(f"and {len(jobs) - _MOST_ROWS} more\n" if len(jobs) > _MOST_ROWS else "")
-    verdict = Text(summary.verdict.upper(), f"bold {_colour(summary.verdict)}")
+    verdict = Text(summary.verdict.upper(), f"bold {verdict_colour(summary.verdict)}")
     console.print(Text.assemble(verdict, ": ", _tally(summary)), soft_wrap=True)
     console.print(Text(printable(f"The summary is {page}")), soft_wrap=True)
-
-
-def _colour(verdict: str) -> str:
-    return _COLOURS.get(verdict, "yellow")
 
 
 def _worst_first(summary: Summary) -> list[JobResult]:

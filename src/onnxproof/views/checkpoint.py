@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.text import printable
+from onnxproof.core.text import printable, some_of
 
 _WEIGHTS_SHOWN = 4
 
@@ -17,7 +17,7 @@ def checkpoint_text(checkpoint: Checkpoint) -> str:
     rows = {
         "source": reasons.get("source", printable(checkpoint.source)),
         **{about: f"{value:<{width}}  {reasons.get(about, '')}" for about, value in facts.items()},
-        "weights": printable(_weights(checkpoint)),
+        "weights": printable(some_of(checkpoint.weights, _WEIGHTS_SHOWN)) or "none found",
     }
     return "\n".join(f"{about:<10} {text}".rstrip() for about, text in rows.items())
 
@@ -37,9 +37,3 @@ def checkpoint_json(checkpoint: Checkpoint) -> str:
         },
         indent=2,
     )
-
-
-def _weights(checkpoint: Checkpoint) -> str:
-    hidden = len(checkpoint.weights) - _WEIGHTS_SHOWN
-    shown = ", ".join(checkpoint.weights[:_WEIGHTS_SHOWN]) or "none found"
-    return f"{shown} and {hidden} more" if hidden > 0 else shown

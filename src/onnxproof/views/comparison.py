@@ -5,7 +5,7 @@ from rich.text import Text
 
 from onnxproof.comparison.compare import ArrayComparison, Comparison
 from onnxproof.comparison.explanation import explain_mismatch
-from onnxproof.core.text import printable
+from onnxproof.core.text import printable, some_of
 from onnxproof.views.console import stdout_console
 
 ARRAYS_SHOWN = 20
@@ -60,8 +60,7 @@ def _details(array: ArrayComparison) -> list[str]:
 
 
 def _unpaired(heading: str, names: tuple[str, ...]) -> list[str]:
-    more = f" and {len(names) - ARRAYS_SHOWN} more" if len(names) > ARRAYS_SHOWN else ""
-    return [f"{heading}: {', '.join(names[:ARRAYS_SHOWN])}{more}"] if names else []
+    return [f"{heading}: {some_of(names, ARRAYS_SHOWN)}"] if names else []
 
 
 def _summary(comparison: Comparison) -> str:

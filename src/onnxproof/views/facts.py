@@ -1,9 +1,9 @@
 """A report's facts as labelled lines, worded once for every format."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from onnxproof.core.report import FaultStage, Finding, Report
+from onnxproof.core.text import some_of
 
 Facts = dict[str, str]
 
@@ -14,15 +14,15 @@ _STAGES: dict[FaultStage, str] = {
     "runtime": "the runtime's execution of the graph",
 }
 _NAMES_SHOWN = 4
-_BETWEEN_NAMES = re.compile(r", (?![^\[]*\])")  # not the commas of a shape
+_LONGEST_TEXT = 100
 
 
 def diagnosis(finding: Finding) -> Facts:
-    """Where and why. Empty for a finding that was not diagnosed."""
+    """Where the fault is, and why. Empty for a finding that was not diagnosed."""
     return _known(
         {
             "Where": finding.module,
-            "Nodes": first_few(finding.nodes),
+            "Nodes": some_of(finding.nodes, _NAMES_SHOWN),
             "Stage": finding.stage and f"{finding.stage} ({_STAGES[finding.stage]})",
             "Cause": finding.cause,
             "When": finding.condition,
@@ -31,15 +31,15 @@ def diagnosis(finding: Finding) -> Facts:
     )
 
 
-def sighting(finding: Finding) -> Facts:
-    """Where the fault showed."""
-    return _known(
+def details(finding: Finding) -> Facts:
+    """The diagnosis, and where the fault showed."""
+    return diagnosis(finding) | _known(
         {
             "Output": finding.output,
             "Graph": finding.route,
             "Runtime": finding.runtime,
             "Step": finding.step,
-            "Cases": first_few(finding.cases) or finding.case,
+            "Cases": some_of(finding.cases, _NAMES_SHOWN) or finding.case,
         }
     )
 
@@ -57,7 +57,7 @@ def subject(report: Report) -> Facts:
 
 
 def settings(values: Mapping[str, object]) -> Facts:
-    """For `options` and `environment`, whose values nest."""
+    """A report's `options` or `environment`, with nested values on one line."""
     return _known({name: _flat(value) for name, value in values.items() if value is not None})
 
 
@@ -65,14 +65,14 @@ def kind_of_model(report: Report) -> str:
     return f"{report.model.library}, {report.model.task or report.model.framework}"
 
 
-def first_few(names: Sequence[str]) -> str:
-    hidden = len(names) - _NAMES_SHOWN
-    return f"{', '.join(names[:_NAMES_SHOWN])} and {hidden} more" if hidden > 1 else ", ".join(names)
+def shortened(text: str) -> str:
+    """`text`, cut at a space if it is long."""
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT].rsplit(" ", 1)[0] + " ..."
 
 
-def shortened(names: str) -> str:
-    """`first_few` for names that are joined already."""
-    return names if names.endswith(" more") else first_few(_BETWEEN_NAMES.split(names))
+def first_entries(entries: list[str], limit: int) -> list[str]:
+    """The head of a list, and an entry that counts the rest."""
+    return [*entries[:limit], f"and {len(entries) - limit} more"] if len(entries) > limit else entries
 
 
 def _flat(value: object) -> str:

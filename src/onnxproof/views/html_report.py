@@ -1,23 +1,46 @@
-"""A report as one page that needs no network and no scripts."""
+"""Pages that need no network and no scripts. Each extends `base.html`, which holds the frame and the style."""
 
 from collections import Counter
+from functools import cache
+from typing import TYPE_CHECKING
 
 from onnxproof.core.report import Report
-from onnxproof.views import facts, variants
-from onnxproof.views.case_chart import case_chart
-from onnxproof.views.depth_chart import depth_chart
-from onnxproof.views.pages import render_page
-from onnxproof.views.summary import output_rows
+from onnxproof.core.text import printable
+from onnxproof.views import charts, facts, tables
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_WORST_FIRST = ("fail", "inconclusive", "unverified", "pass")
 
 
 def html_text(report: Report) -> str:
-    return render_page(
-        "report.html",
-        report=report,
-        facts=facts,
-        variants=variants,
-        statuses=Counter(case.status for case in report.cases),
-        outputs=output_rows(report),
-        cases=case_chart(report),
-        depth=depth_chart(report),
+    numbered = sorted(enumerate(report.checks, 1), key=lambda pair: _WORST_FIRST.index(pair[1].verdict))
+    return render_page("report.html", report=report, numbered_checks=numbered)
+
+
+def render_page(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined  # most runs write no page
+
+    environment = Environment(
+        loader=PackageLoader("onnxproof.views"),
+        autoescape=True,
+        finalize=_visible,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
     )
+    environment.filters.update(number=tables.number, counted=Counter)
+    environment.globals.update(charts=charts, facts=facts, tables=tables)
+    return environment
+
+
+def _visible(value: object) -> object:
+    """A value made printable, before it is escaped. What a macro returns has been through this already."""
+    return value if hasattr(value, "__html__") else printable(str(value))

@@ -1,12 +1,12 @@
 """A report as Markdown, short enough for a CI summary or a model card."""
 
 import re
+from collections.abc import Sequence
 
-from onnxproof.core.report import Finding, Report
+from onnxproof.core.report import Check, Finding, Report
 from onnxproof.core.text import printable
 from onnxproof.views import facts
-from onnxproof.views.summary import output_rows
-from onnxproof.views.variants import VARIANT_COLUMNS, agreement_lines, variant_rows
+from onnxproof.views.tables import Row, agreement_lines, columns, output_rows, overview_rows
 
 _MOST_FINDINGS = 10
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word means nothing
@@ -16,16 +16,17 @@ _LINKED = re.compile(r"//|www\.|@|#\d", re.IGNORECASE)
 
 
 def markdown_text(report: Report) -> str:
+    if len(report.checks) == 1:
+        evidence = _sections(_evidence(report.checks[0], report.findings))
+    else:
+        others = facts.first_entries([each.message for each in report.findings[1:]], _MOST_FINDINGS)
+        evidence = _sections({"Checks": _figures(overview_rows(report.checks)), "Other findings": _bullets(others)})
+        for check in report.checks:
+            evidence += [f"### {_code(check.name)}: {check.verdict.upper()}", _prose(check.reason)]
+            evidence += _sections(_evidence(check, check.findings), heading="####")
     sections = {
-        "Findings": _findings(report.findings),
-        "Outputs": _outputs(report),
-        "Variants": _table(
-            {title: "--:" if is_number else "---" for title, is_number in VARIANT_COLUMNS.items()},
-            [list(map(_prose, row)) for row in variant_rows(report)],
-        ),
-        "On the real samples": [f"- {_prose(line)}" for line in agreement_lines(report)],
-        "Not tested": [f"- {_prose(f'{facts.shortened(each.what)}: {each.why}')}" for each in report.untested],
-        "Notes": [f"- {_prose(note)}" for note in report.notes],
+        "Not tested": _bullets([f"{facts.shortened(each.what)}: {each.why}" for each in report.untested]),
+        "Notes": _bullets(report.notes),
         "Files": _table(
             {"File": "---", "Bytes": "--:", "SHA-256": "---"},
             [[_cell(each.path), f"{each.bytes:,}", _cell(each.sha256)] for each in report.files],
@@ -36,26 +37,41 @@ def markdown_text(report: Report) -> str:
         f"## ONNX verification: {report.verdict.upper()}",
         f"Held against {_code(report.model.source)} ({_prose(facts.kind_of_model(report))}).",
         _prose(report.reason),
-        *(f"### {title}\n\n" + "\n".join(lines) for title, lines in sections.items() if lines),
+        *evidence,
+        *_sections(sections),
     ]
     return "\n\n".join(blocks) + "\n"
+
+
+def _sections(sections: dict[str, list[str]], heading: str = "###") -> list[str]:
+    return [f"{heading} {title}\n\n" + "\n".join(lines) for title, lines in sections.items() if lines]
+
+
+def _evidence(check: Check, findings: tuple[Finding, ...]) -> dict[str, list[str]]:
+    return {
+        "Findings": _findings(findings),
+        "Outputs": _figures(output_rows(check)),
+        "On the real samples": _bullets(agreement_lines(check)),
+    }
+
+
+def _bullets(entries: Sequence[str]) -> list[str]:
+    return [f"- {_prose(entry)}" for entry in entries]
 
 
 def _findings(findings: tuple[Finding, ...]) -> list[str]:
     lines = []
     for finding in findings[:_MOST_FINDINGS]:
         lines.append(f"- **{finding.kind}**: {_prose(finding.message)}")
-        details = facts.diagnosis(finding) | facts.sighting(finding)
-        lines += [f"  - {label}: {_prose(text)}" for label, text in details.items()]
+        lines += [f"  - {label}: {_prose(text)}" for label, text in facts.details(finding).items()]
     hidden = len(findings) - _MOST_FINDINGS
     return [*lines, f"- and {hidden} more"] if hidden > 0 else lines
 
 
-def _outputs(report: Report) -> list[str]:
-    return _table(
-        {"Output": "---", "Worst error": "--:", "Limit": "--:", "Cases that agree": "--:", "Agreement": "---"},
-        [[_cell(row.output), row.error, row.limit, row.cases, _prose(row.agreement)] for row in output_rows(report)],
-    )
+def _figures(rows: list[Row]) -> list[str]:
+    alignments = {title: "--:" if is_numeric else "---" for title, is_numeric in columns(rows).items()}
+    cells = [row.cells.values() for row in rows]
+    return _table(alignments, [[_cell(name), *map(_inline, rest)] for name, *rest in cells])
 
 
 def _run(report: Report) -> list[str]:
@@ -74,9 +90,13 @@ def _table(alignments: dict[str, str], rows: list[list[str]]) -> list[str]:
 
 
 def _prose(text: str) -> str:
+    """Escaped text that may start a line."""
+    return _LIST_MARKER_END.sub(r"\1\\", _inline(text))
+
+
+def _inline(text: str) -> str:
     words = printable(text).split()
-    line = " ".join(_code(word) if _LINKED.search(word) else _MARKUP.sub(r"\\\g<0>", word) for word in words)
-    return _LIST_MARKER_END.sub(r"\1\\", line)
+    return " ".join(_code(word) if _LINKED.search(word) else _MARKUP.sub(r"\\\g<0>", word) for word in words)
 
 
 def _code(text: str) -> str:
@@ -85,7 +105,7 @@ def _code(text: str) -> str:
 
 
 def _cell(text: str) -> str:
-    """A table is cut at its pipes before code is recognised."""
+    """Code in a table, which is cut at its pipes before code is recognised."""
     return _code(text).replace("|", r"\|")
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Report
 from onnxproof.views.html_report import html_text
-from onnxproof.views.json_report import json_text
-from onnxproof.views.junit import junit_text
+from onnxproof.views.machine_readable import json_text, junit_text
 from onnxproof.views.markdown import markdown_text
 
 _FORMATS: dict[str, Callable[[Report], str]] = {

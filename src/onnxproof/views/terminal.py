@@ -1,81 +1,99 @@
-"""A report for the terminal: a short table, what was not tested, and the verdict last, where the eye lands."""
+"""A report for the terminal: short tables, what was not tested, and the verdict last, where the eye lands."""
 
 import shlex
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from onnxproof.core.report import MANIFEST_NAME, Report
-from onnxproof.core.text import printable
+from onnxproof.core.report import FAILING_CASES, Report, Untested
+from onnxproof.core.text import printable, some_of
 from onnxproof.views import facts
-from onnxproof.views.summary import output_rows
-from onnxproof.views.variants import VARIANT_COLUMNS, agreement_lines, variant_rows
+from onnxproof.views.tables import Row, agreement_lines, columns, output_rows, overview_rows
 
-_COLOURS = {"pass": "green", "unverified": "yellow", "fail": "red", "inconclusive": "yellow"}
+_COLOURS = {"pass": "green", "fail": "red"}
 _MOST_FINDINGS = 5
+_MOST_CHECKS_IN_FULL = 4  # of more, one that passed has only its row in the overview
+_SHORT_TITLES = {"Cases that agree": "cases"}
+
+
+def verdict_colour(verdict: str) -> str:
+    return _COLOURS.get(verdict, "yellow")
 
 
 def print_report(report: Report, console: Console) -> None:
     def line(text: str, style: str = "") -> None:
         console.print(Text(printable(text), style), soft_wrap=True)
 
-    line(f"{report.model.source} ({facts.kind_of_model(report)})", "bold")
-    if table := _table(report):
-        console.print()
-        console.print(table, crop=False)
-    if report.variants:
-        console.print()
-        console.print(_variants_table(report), crop=False)
-    findings = [finding.message for finding in report.findings[1 : _MOST_FINDINGS + 1]]
-    sections = {
-        "On the real samples": agreement_lines(report),
-        "Not tested": [f"{facts.shortened(each.what)}: {each.why}" for each in report.untested],
-        "Notes": list(report.notes),
-        "Other findings": findings,
-    }
-    for title, entries in sections.items():
+    def section(title: str, entries: Sequence[str], marker: str = "- ") -> None:
         if entries:
             console.print()
             line(f"{title}:", "bold")
         for entry in entries:
-            line(f"  - {entry}")
-    if diagnosis := facts.diagnosis(report.findings[0]) if report.findings else {}:
+            line(f"  {marker}{entry}")
+
+    line(f"{report.model.source} ({facts.kind_of_model(report)})", "bold")
+    several = len(report.checks) > 1
+    if several:
         console.print()
-        line("Diagnosis:", "bold")
-        width = max(map(len, diagnosis))
-        for label, text in diagnosis.items():
-            line(f"  {label:<{width}}  {text}")
+        console.print(_overview(overview_rows(report.checks), console), crop=False)
+    for check in report.checks:
+        if len(report.checks) > _MOST_CHECKS_IN_FULL and check.verdict == "pass":
+            continue
+        rows = output_rows(check)
+        if several and check.verdict != "unverified":
+            console.print()
+            line(f"{check.name}: {check.verdict}", f"bold {verdict_colour(check.verdict)}")
+            if check.verdict != "pass":
+                line(check.reason)
+        elif rows:
+            console.print()
+        if rows:
+            console.print(_table(rows), crop=False)
+        section(f"{check.name} on the real samples" if several else "On the real samples", agreement_lines(check))
+    section("Not tested", _untested_lines(report.untested))
+    section("Notes", report.notes)
+    section("Other findings", facts.first_entries([each.message for each in report.findings[1:]], _MOST_FINDINGS))
+    for check in report.checks:
+        if check.findings and (diagnosis := facts.diagnosis(check.findings[0])):
+            width = max(map(len, diagnosis))
+            entries = [f"{label:<{width}}  {text}" for label, text in diagnosis.items()]
+            section(f"Diagnosis of {check.name}" if several else "Diagnosis", entries, marker="")
     console.print()
-    verdict = Text(report.verdict.upper(), f"bold {_COLOURS[report.verdict]}")
+    verdict = Text(report.verdict.upper(), f"bold {verdict_colour(report.verdict)}")
     console.print(Text.assemble(verdict, ": ", printable(report.reason)), soft_wrap=True)
     if report.export and report.folder:
         line(f"The files and the report are in {report.folder}")
-        for path in (Path(report.folder, record.path) for record in report.files):
-            if path.name == MANIFEST_NAME:
-                line(f"To rerun the failing cases: onnxproof replay {shlex.quote(str(path.parent))}")
+        if any(Path(record.path).is_relative_to(FAILING_CASES) for record in report.files):
+            line(f"To rerun the failing cases: onnxproof replay {shlex.quote(str(Path(report.folder, FAILING_CASES)))}")
 
 
-def _variants_table(report: Report) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for title, is_number in VARIANT_COLUMNS.items():
-        table.add_column(title.lower(), justify="right" if is_number else "left")
-    for variant, cells in zip(report.variants, variant_rows(report), strict=True):
-        table.add_row(*(Text(printable(cell)) for cell in cells), style="red" if variant.verdict == "fail" else None)
-    return table
+def _untested_lines(untested: Sequence[Untested]) -> list[str]:
+    """A line for each reason: the networks of a pipeline share most of theirs."""
+    by_reason: dict[str, list[str]] = {}
+    for each in untested:
+        by_reason.setdefault(each.why, []).append(facts.shortened(each.what))
+    return [f"{some_of(things)}: {why}" for why, things in by_reason.items()]
 
 
-def _table(report: Report) -> Table | None:
-    rows = output_rows(report)
-    if not rows:
-        return None
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column("output", overflow="fold")
-    for title in ("worst error", "limit", "cases"):
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column("agreement")
+def _overview(rows: list[Row], console: Console) -> Table:
+    """The table of checks. In a narrow terminal it gives up its spacing, and then the rule, which the name implies."""
+    for table in (_table(rows), _table(rows, gap=1)):
+        if console.measure(table, options=console.options.update_width(sys.maxsize)).maximum <= console.width:
+            return table
     for row in rows:
-        cells = (row.output, row.error, row.limit, row.cases, row.agreement)
-        table.add_row(*(Text(printable(cell)) for cell in cells), style=None if row.agrees else "red")
+        del row.cells["Rule"]
+    return _table(rows, gap=1)
+
+
+def _table(rows: list[Row], gap: int = 2) -> Table:
+    table = Table(box=None, padding=(0, 1, 0, gap - 1), pad_edge=False, header_style="bold")
+    for title, is_numeric in columns(rows).items():
+        heading = _SHORT_TITLES.get(title, title.lower())
+        table.add_column(heading, justify="right" if is_numeric else "left", no_wrap=is_numeric, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row.cells.values()), style="red" if row.failed else None)
     return table
