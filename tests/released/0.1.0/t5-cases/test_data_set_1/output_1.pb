@@ -1,0 +1,1 @@
+Bencoder_last_hidden_stateJ€bŸ:¿ÉK‹¿Å™>góÚ¿§=Ñ>„é-¿§”Ñ¾ £?u?G¿ÀŒs?®öÇ¿1r?79Ê¾›D©¿]?M³®? ò>¾™Ó?.c·=R@Z¿ßØ¾ö›ˆ?ü%ñ¾Zr?ò&K¿U?¿?	óf¿Ì²˜¿>öH?O¿H†¿bsaved by onnxproof

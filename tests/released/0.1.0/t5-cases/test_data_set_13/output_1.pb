@@ -1,0 +1,1 @@
+Bencoder_last_hidden_stateJ€S@V…ü¾Mx ?Ïw¾Ý<ÍT>3·C?r>š¥Ž;Ñ6h¿:ã ?¤·¿vv¾gia¾Ðëw¿Ið?‹}È?˜ú¿]Af?‚Ý¿çQ­?~dæ¾×>ã¨¿{vP?ó0Ÿ¿³ÿ"?f–Ï¿ú$Z½ðé—<F\%¿õû™?bsaved by onnxproof

@@ -1,0 +1,1 @@
+BlogitsJ0V<Ω=¬qR>X÷»<äÿ¶æŒºwæk¢ù>Õá3øí≈±æ]æ3¨«Ωos†>≤F¥Ωbsaved by onnxproof

@@ -1,0 +1,1 @@
+BlogitsJ0<øÝ< Ó>ò¸D=v¾â¡r¾À$?gjÓ¾HN…>IÒ¾ÛJ¾©ó?31¾bsaved by onnxproof

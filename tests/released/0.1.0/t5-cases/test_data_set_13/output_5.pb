@@ -1,0 +1,1 @@
+BlogitsJ00◊'>éãx=⁄Ä=ƒ“’æ!U>æÔê3>0'Uøo&ø‹∞’Ω@f€;÷úH>ù”ºbsaved by onnxproof

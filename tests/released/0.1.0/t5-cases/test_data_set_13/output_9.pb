@@ -1,0 +1,1 @@
+BlogitsJ0ö'>I›>¦ˆü=Çæ¾TÎ¥=t@y=u§(¿‘^¾¤‡¾òï=j¾=´³½bsaved by onnxproof

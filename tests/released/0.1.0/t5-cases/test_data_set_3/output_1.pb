@@ -1,0 +1,1 @@
+Bencoder_last_hidden_stateJ `Ðh?ÍµŠ¿üÕ6?§/Ê¿’r–=(Y<%d¢¿£š?bsaved by onnxproof

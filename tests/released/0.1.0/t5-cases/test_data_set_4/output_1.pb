@@ -1,0 +1,1 @@
+Bencoder_last_hidden_stateJ@‰Ål?“ýö¾÷I?óv‘¿¢C?Öé¤¾ÁÎ¿•&?ÌŸ‰?LÉJ¿óM’?Wõ–¿0’>Ä« ½Ÿò©¿o˜b?bsaved by onnxproof

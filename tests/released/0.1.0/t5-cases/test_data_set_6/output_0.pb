@@ -1,0 +1,1 @@
+BlogitsJ0x³<<cû?Æ[ƒ>Œ›‘¾œQÚ¼AÚ>pÕ©¾°¾>x¿H	=ÍŠ>t¿>bsaved by onnxproof

@@ -1,0 +1,1 @@
+Bencoder_last_hidden_stateJ€o=>ÆxL¿zý?Md¿˜)¿*­Í>5"ñ<"°2?4Û¬>Ø¯²¿·V¸>š¬Â¿DtÍ>nI½ß&<¿,ß´?÷?M	¿ç2k?F§Î¿Ió>?æô¼1C¿Æö¾åi¹?#¸¿Ï Z?3í’¿.vy¾~–È>Íx>kvÛ>bsaved by onnxproof
