@@ -27,7 +27,7 @@ _check = partial(Keyword, panel="Verification")
 _precision = partial(Keyword, panel="Precision")
 _variants = partial(_precision, default=(), takes=list[str])
 _switch = partial(Keyword, default=False)
-_AXES = 'A plain PyTorch module\'s dynamic axes, as in `{"x": {0: "batch_size"}}`.'
+_AXES = 'The dynamic axes of a plain PyTorch module, as in `{"x": {0: "batch_size"}}`.'
 
 
 def _tolerance(kind: str) -> Keyword:
@@ -146,7 +146,7 @@ class ExportKeywords(_CheckKeywords, total=False):
         Keyword(
             "Make every size static, at the shapes below.",
             default=True,
-            python=f"False makes every size static. Or: {_AXES}",
+            python=f"{_AXES} For any model, False makes every size static.",
         ),
     ]
     monolith: Annotated[bool, _switch("One graph for an encoder-decoder, without a KV cache.")]
