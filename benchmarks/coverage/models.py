@@ -7,7 +7,7 @@ import torch
 from benchmarks.coverage.catalogue import Entry
 from benchmarks.coverage.overrides import OVERRIDES
 from benchmarks.coverage.shrink import small_config
-from onnxproof.sources.hf.classes import class_for_task
+from onnxproof.sources.hf.loading import class_for_task
 
 _MOST_WEIGHTS = 20_000_000
 

@@ -19,7 +19,7 @@ from onnxproof.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from onnxproof.api import detect, export, verify
+    from onnxproof.cli.commands import detect, export, verify
     from onnxproof.comparison.allclose import assert_allclose
     from onnxproof.comparison.compare import Comparison, compare
     from onnxproof.compat.configs import ExporterConfig, OnnxConfig

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints
 
 from onnxproof.compat.additions import Additions
+from onnxproof.compat.arguments import Samples
 from onnxproof.compat.configs import ExporterConfig
-from onnxproof.compat.samples import Samples
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, LoadOptions, ModuleOptions, declared_in

@@ -8,8 +8,8 @@ import onnxproof
 from onnxproof import OnnxproofError
 from onnxproof.cases.build import build_case
 from onnxproof.cases.built_in import vowels
-from onnxproof.cases.from_shapes import shapes_case
-from onnxproof.cases.notation import parse_ranges, parse_shapes
+from onnxproof.cases.fit import shapes_case
+from onnxproof.cases.given import parse_ranges, parse_shapes
 from onnxproof.cases.probes import essential_probes
 from onnxproof.cases.ranges import ValueRanges
 from onnxproof.cli.flags import spread_values

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from onnxproof.comparison import blocks
+from onnxproof.comparison import arrays as array_tools
 from onnxproof.comparison.allclose import assert_allclose
 from onnxproof.comparison.closeness import measure_closeness
 
@@ -59,7 +59,7 @@ def pairs(draw):
 
 def outcome(function, *arguments, **options):
     """The exception raised, if any. Tiny blocks make small arrays cross block boundaries."""
-    with warnings.catch_warnings(action="ignore"), mock.patch.object(blocks, "BLOCK_ELEMENTS", 5):
+    with warnings.catch_warnings(action="ignore"), mock.patch.object(array_tools, "BLOCK_ELEMENTS", 5):
         try:
             function(*arguments, **options)
         except Exception as error:

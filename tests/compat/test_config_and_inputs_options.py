@@ -4,8 +4,8 @@ import torch
 
 import onnxproof
 from onnxproof import DummyInputGenerator, OnnxConfig, OnnxproofError
-from onnxproof.cases.from_arrays import sample_case
-from onnxproof.compat.samples import read_arrays
+from onnxproof.cases.fit import sample_case
+from onnxproof.compat.arguments import read_arrays
 from onnxproof.core.signature import Axis, Input, Signature, Vocabulary
 
 IDS = [[5, 6, 7]]

@@ -13,7 +13,7 @@ from support.tiny_models import LLAMA, randomised
 
 import onnxproof
 from onnxproof.exporters.torch.patches import traceable
-from onnxproof.sources.hf.classes import class_for_task
+from onnxproof.sources.hf.loading import class_for_task
 
 ONE_LAYER = {"num_hidden_layers": 1}
 EXPERTS = LLAMA | ONE_LAYER | {"num_local_experts": 4, "num_experts_per_tok": 2}

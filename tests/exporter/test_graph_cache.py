@@ -14,7 +14,7 @@ from onnxproof.exporters.request import Request
 from onnxproof.exporters.torch.fingerprint import fingerprint
 from onnxproof.exporters.torch.graph_cache import GraphCache
 from onnxproof.exporters.traced import Traced
-from onnxproof.sources.widened_weights import widen
+from onnxproof.sources.readable_folder import widen
 
 REQUEST = Request(Signature("fill-mask", (), ()), opset=18, monolith=False, full_trace=False)
 

@@ -16,7 +16,7 @@ from onnxproof import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
 from onnxproof.detection.side_files import copy_side_files
-from onnxproof.sources.widened_weights import size_in_float32
+from onnxproof.sources.readable_folder import size_in_float32
 from onnxproof.workflows.originals import obtain
 
 WEIGHTS = "model.safetensors"

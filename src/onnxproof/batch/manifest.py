@@ -11,8 +11,8 @@ from onnxproof.batch.job import Job, without_hub_tokens
 from onnxproof.batch.names import Names
 from onnxproof.batch.options import Option, options_of
 from onnxproof.batch.text_manifest import listed_models
-from onnxproof.cases.readers.decoding import read_text
 from onnxproof.cases.readers.intake import Intake
+from onnxproof.cases.readers.texts import read_text
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.detection.local import suggest_path
 

@@ -17,9 +17,9 @@ from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import base_of
-from onnxproof.detection.graph_source import list_hub_graphs
 from onnxproof.detection.listing import joined
 from onnxproof.detection.local import MAX_DEPTH, list_local, walk
+from onnxproof.detection.locate import list_hub_graphs
 from onnxproof.detection.side_files import side_file_names
 from onnxproof.graphs.layout import find_layout
 

@@ -4,25 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, groupby, islice
 
-from onnxproof.cases.built_in import built_in_batches
-from onnxproof.core.graph_names import DECODER_TOKENS
+from onnxproof.cases.built_in import built_in_batches, kinds_taken
 from onnxproof.core.samples import AudioSample, ImageSample, RawBatch, RawSample, TextSample
 from onnxproof.core.signature import Signature
 
 KINDS = {TextSample: "text", ImageSample: "images", AudioSample: "audio"}
-_KIND_OF_ROLE = {"tokens": "text", "pixels": "images", "waveform": "audio", "values": "audio"}
 # Padding audio with silence would change what the model hears.
 _MOST_ROWS = {"text": 8, "images": 4, "audio": 1}
 _MOST_PADDED_CHARACTERS = 4000
 
 
-def kinds_taken(signature: Signature) -> set[str]:
-    roles = {spec.role for spec in signature.inputs if spec.name != DECODER_TOKENS}
-    return {kind for role, kind in _KIND_OF_ROLE.items() if role in roles}
-
-
 def groups(signature: Signature, samples: Sequence[RawSample]) -> Iterator[list[RawSample]]:
-    """Never more rows than a batch axis can have, since fitting a case would drop the others."""
+    """Samples that can share a case. Never more rows than a batch axis can have, since fitting would drop them."""
     for _, alike in groupby(samples, _likeness):
         group: list[RawSample] = []
         for sample in alike:
@@ -34,7 +27,7 @@ def groups(signature: Signature, samples: Sequence[RawSample]) -> Iterator[list[
 
 
 def batch_of(signature: Signature, group: Sequence[RawSample]) -> RawBatch:
-    """A model of text and images gets the built-in samples for the kind that the group lacks."""
+    """One batch of a group. A model of text and images gets built-in samples for the kind that the group lacks."""
     texts = [each for each in group if isinstance(each, TextSample)]
     batch = RawBatch(
         _name(group),

@@ -1,13 +1,23 @@
-"""Turns what a processor made into a case that suits the signature."""
+"""Makes cases that suit a signature from a processor's results, the user's arrays or the user's shapes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from onnxproof.cases.build import build_case, positions_from, resolve_sizes, shape_of
+from onnxproof.cases.conformance import axis_sizes, require_known, require_runnable_size
+from onnxproof.cases.given import Shapes
 from onnxproof.cases.probes import DECODE_STEPS, Probe
+from onnxproof.comparison.arrays import arithmetic_dtype
 from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.graph_names import DECODER_TOKENS
+from onnxproof.core.samples import ArraySample
 from onnxproof.core.signature import Input, Signature
+
+FILLED_ROLES = ("mask", "segments", "positions")
+_FLAG = "--input-shapes"
 
 
 def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Case:
@@ -28,7 +38,7 @@ def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Ca
 
 
 def _with_left_padding_cut_first(arrays: Arrays, wanted: Arrays) -> Arrays:
-    """Cutting at the end would leave a short, left-padded row nothing but its padding."""
+    """Cuts rows to the wanted length, their left padding first, so that a short row keeps its tokens."""
     mask = arrays.get("attention_mask")
     if mask is None or mask.ndim != 2 or "attention_mask" not in wanted:
         return arrays
@@ -61,3 +71,73 @@ def decode_steps(signature: Signature, inputs: Mapping[str, Array]) -> tuple[int
         room -= int(inputs["attention_mask"].argmax(axis=-1).max())
     steps = DECODE_STEPS if room > sum(DECODE_STEPS) else (1,) * min(room - 1, 8)
     return (length - sum(steps), *steps)
+
+
+def sample_case(signature: Signature, name: str, arrays: Arrays, seed: int) -> Case:
+    """The case of the user's own arrays. They are completed, and never cut, padded or rounded."""
+    require_known(signature, name, arrays)
+    arrays = {key: numbers(f"{key} in {name}", array) for key, array in arrays.items()}
+    if missing := [each for each in _needed(signature) if each not in arrays]:
+        raise OnnxproofError(f"{name} lacks {missing[0]}, which the model needs. Add it.")
+    sizes = axis_sizes(signature, name, {key: array.shape for key, array in arrays.items()})
+    require_runnable_size(signature, name, sizes)
+    for key, array in arrays.items():
+        _check_values(name, signature.input(key), array)
+    # With its own sizes fixed, fitting only adds what is missing.
+    return fit_sample(signature.with_fixed(sizes), name, arrays, seed)
+
+
+def by_input_name(signature: Signature, sample: ArraySample) -> Arrays:
+    """A sample's arrays by input. Unnamed ones stand for all inputs in order, or for those that cannot be filled in."""
+    known = [spec.name for spec in signature.inputs]
+    if not sample.positional or set(sample.arrays) <= set(known):
+        return sample.arrays
+    for names in (known, _needed(signature)):
+        if len(names) == len(sample.arrays):
+            return dict(zip(names, sample.arrays.values(), strict=True))
+    raise OnnxproofError(
+        f"{sample.source} has {len(sample.arrays)} unnamed arrays for the inputs {', '.join(known)}. "
+        "Save them under the inputs' names, as .npz or .safetensors."
+    )
+
+
+def numbers(what: str, array: Array) -> Array:
+    """The array in a native type that NumPy computes with. `what` names it in the error if it holds no numbers."""
+    dtype = arithmetic_dtype(array.dtype)
+    if dtype.kind not in "biuf" or not array.size:
+        raise OnnxproofError(f"{what} holds no numbers. Give an array or a tensor, such as a processor returns.")
+    return np.asarray(array, dtype.newbyteorder("="), order="C")
+
+
+def _needed(signature: Signature) -> list[str]:
+    return [spec.name for spec in signature.inputs if spec.role not in FILLED_ROLES and spec.name != DECODER_TOKENS]
+
+
+def _check_values(name: str, spec: Input, array: Array) -> None:
+    dtype = np.dtype(spec.dtype)
+    if dtype.kind != "f" and array.dtype.kind == "f" and not (np.isfinite(array) & (array == np.round(array))).all():
+        raise OnnxproofError(f"{spec.name} in {name} has fractions, and the model takes {spec.dtype}.")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, copy=False)
+    if (np.isinf(converted) != np.isinf(array) if dtype.kind == "f" else converted != array).any():
+        raise OnnxproofError(f"{spec.name} in {name} has values that do not fit {spec.dtype}, which the model takes.")
+    if spec.role == "mask" and spec.high and not array.any():
+        raise OnnxproofError(f"{spec.name} in {name} is all zeros, which leaves nothing to compare. Mark tokens by 1.")
+
+
+def shapes_case(signature: Signature, shapes: Shapes, seed: int) -> Case:
+    """The case that `--input-shapes` asks for."""
+    sizes = axis_sizes(signature, _FLAG, shapes)
+    resolved = resolve_sizes(signature, sizes)
+    for name, size in sizes.items():
+        axis = signature.axes[name]
+        # An axis's minimum and step are only what was seen to work, so the original gets to decide on those.
+        if not axis.dynamic and size != axis.size:
+            raise OnnxproofError(f"{_FLAG} makes {name} {size}, and it is fixed at {axis.size}. Give that size.")
+        if axis.maximum is not None and size > axis.maximum:
+            raise OnnxproofError(f"{_FLAG} makes {name} {size}, and the model takes at most {axis.maximum}.")
+        if resolved[name] != size:
+            raise OnnxproofError(f"{_FLAG} makes {name} {size}, and it must be a multiple of {axis.per}.")
+    require_runnable_size(signature, _FLAG, sizes)
+    case = build_case(signature, Probe("input_shapes", sizes), seed)
+    return replace(case, steps=decode_steps(signature, case.inputs))

@@ -12,6 +12,8 @@ from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import first_line
 from onnxproof.core.signature import Axis, AxisKind, Input, Landmark, Signature
 
+KindOf = Callable[[str, Sequence[Input]], AxisKind]
+
 _STEPS = (1, 2, 4, 8, 14, 16, 32, 64)
 _MOST_GROUPS_TRIED = 64
 _FLOAT_RANGES = ((-2.5, 2.5), (-1.0, 1.0), (0.1, 2.5))
@@ -127,22 +129,17 @@ class InputSearch:
         return tuple(inputs)
 
 
-def with_axes(
-    trials: InputSearch,
-    usual: Mapping[str, int],
-    open_axes: Sequence[str],
-    kind_of: Callable[[str, Sequence[Input]], AxisKind],
-) -> Signature:
+def with_axes(search: InputSearch, usual: Mapping[str, int], open_axes: Sequence[str], kind_of: KindOf) -> Signature:
     """The template with its axes. Those that can only change together become one, under the first of their names."""
-    inputs = trials.widened(usual)
+    inputs = search.widened(usual)
     axes = {name: Axis(kind_of(name, inputs), size, dynamic=False) for name, size in usual.items()}
     renamed: dict[int | str, str] = {}
-    for group, step in trials.free_groups(usual, open_axes):
-        least = trials.minimum(usual, group, step)
+    for group, step in search.free_groups(usual, open_axes):
+        least = search.minimum(usual, group, step)
         axes[group[0]] = replace(axes[group[0]], dynamic=True, minimum=least, multiple=step)
         renamed |= dict.fromkeys(group[1:], group[0])
     return replace(
-        trials.template,
+        search.template,
         inputs=tuple(replace(spec, shape=tuple(renamed.get(axis, axis) for axis in spec.shape)) for spec in inputs),
         axes={name: axis for name, axis in axes.items() if name not in renamed},
     )
@@ -163,7 +160,7 @@ def _not_finite(results: Arrays) -> int:
     return sum(int((~np.isfinite(array)).sum()) for array in results.values() if np.asarray(array).dtype.kind == "f")
 
 
-def with_limits(axis: Axis, accepts: Callable[[int], bool]) -> Axis | None:
+def accepted_range(axis: Axis, accepts: Callable[[int], bool]) -> Axis | None:
     """The axis with the step, minimum and maximum that `accepts` shows. None if it refuses all sizes nearby."""
     size = axis.size
     steps = [step for step in range(1, size + 1) if size % step == 0][:_MOST_STEPS_TRIED]

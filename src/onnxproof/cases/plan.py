@@ -53,7 +53,7 @@ class Plan:
         return chosen
 
     def suspects(self, numbers: Collection[int], token_ids: Collection[int]) -> list[Probe]:
-        """Sizes and ids that the graph itself singles out. They have a budget of their own."""
+        """Probes of the sizes and ids that the graph itself singles out. They have a budget of their own."""
         signature = self.signature
         candidates: list[Probe] = []
         nearby = sorted({number + offset for number in numbers for offset in (-1, 0, 1)})

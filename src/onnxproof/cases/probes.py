@@ -37,7 +37,7 @@ def essential_probes(signature: Signature) -> Iterator[Probe]:
     """What every verification runs, whatever its budget."""
     yield Probe(USUAL)
     for name, axis in signature.dynamic_axes.items():
-        for size in _telling_sizes(axis):
+        for size in _essential_sizes(axis):
             yield at_size(signature, name, size)
     if len(signature.dynamic_axes) > 1:
         smallest = {name: axis.nearest(1) for name, axis in signature.dynamic_axes.items()}
@@ -62,17 +62,21 @@ def token_inputs(signature: Signature) -> list[Input]:
     return [spec for spec in signature.inputs if spec.vocabulary]
 
 
-def _telling_sizes(axis: Axis) -> list[int]:
+def _essential_sizes(axis: Axis) -> list[int]:
     if axis.kind == "batch":
         wanted = [1, 3]
     elif axis.kind == "side":
-        wanted = [1, axis.size * 3 // 2 | 1]
+        wanted = [1, _odd(axis.size * 3 // 2)]
     elif axis.size > 1000:
-        wanted = [1, axis.size // 3 | 1, axis.size * 2 + 37]
+        wanted = [1, _odd(axis.size // 3), axis.size * 2 + 37]
     else:
-        wanted = [1, 2, axis.size // 2 - 1 | 1, axis.size * 4 + 3]
+        wanted = [1, 2, _odd(axis.size // 2 - 1), axis.size * 4 + 3]
     sizes = {axis.nearest(size) for size in wanted} - {axis.size}
     return sorted(sizes or {axis.nearest(axis.size + 1)} - {axis.size})
+
+
+def _odd(size: int) -> int:
+    return size if size % 2 else size + 1
 
 
 def _rows(signature: Signature, count: int) -> dict[str, int]:
@@ -153,7 +157,7 @@ def _decoding_probes(signature: Signature) -> Iterator[Probe]:
 
 
 def landmark_probes(signature: Signature) -> list[Probe]:
-    """Both sides of each landmark, the most telling first."""
+    """Both sides of each landmark, the likeliest to show a fault first."""
     ranked = [
         entry
         for name, axis in signature.dynamic_axes.items()

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from onnxproof.cases.conformance import require_known
-from onnxproof.cases.from_arrays import FILLED_ROLES
-from onnxproof.cases.notation import EVERY_INPUT, Range
+from onnxproof.cases.fit import FILLED_ROLES
+from onnxproof.cases.given import EVERY_INPUT, Range
 from onnxproof.core.case import Array, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Untested
@@ -18,7 +18,7 @@ _FLAG = "--val-range"
 
 
 class ValueRanges:
-    """Cases are built from `signature`, and then go through `bound`."""
+    """The ranges of a model's inputs. Cases are built from `signature`, and then go through `bound`."""
 
     def __init__(self, signature: Signature, ranges: Mapping[str, Range]) -> None:
         require_known(signature, _FLAG, set(ranges) - {EVERY_INPUT})
@@ -60,7 +60,7 @@ def _within(array: Array, low: float, high: float) -> Array:
 def _ends(spec: Input, asked: Range) -> tuple[float, float]:
     least, most = _possible(spec)
     own = (least, most) if spec.role in ("tokens", "positions") else (spec.low, spec.high)
-    low, high = own[0] if asked[0] is None else asked[0], own[1] if asked[1] is None else asked[1]
+    low, high = (usual if given is None else given for usual, given in zip(own, asked, strict=True))
     shown = f"{_FLAG} gives {spec.name} the range [{low:g}, {high:g}]"
     if np.dtype(spec.dtype).kind != "f":
         low, high = math.ceil(low), math.floor(high)

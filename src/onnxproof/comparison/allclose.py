@@ -6,8 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from onnxproof.comparison.arrays import arithmetic_dtype, as_array, is_numeric
-from onnxproof.comparison.closeness import measure_closeness
-from onnxproof.comparison.explanation import explain_mismatch
+from onnxproof.comparison.closeness import explain_mismatch, measure_closeness
 
 
 def assert_allclose(
@@ -51,7 +50,7 @@ def _layout_mismatch(actual: NDArray[Any], desired: NDArray[Any], strict: bool) 
 
 
 def _can_measure(*arrays: NDArray[Any]) -> bool:
-    """Masked arrays, arrays with units, objects and times have rules of their own, which NumPy knows."""
+    """Whether the fast path applies. Masked arrays, units, objects and times have rules that only NumPy knows."""
     plain = all(type(array) in (np.ndarray, np.memmap) and is_numeric(array.dtype) for array in arrays)
     # Against a scalar, the last bit of a complex magnitude depends on which of its loops NumPy happens to take.
     return plain and (all(array.ndim for array in arrays) or not any(map(np.iscomplexobj, arrays)))

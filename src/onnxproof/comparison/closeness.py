@@ -1,15 +1,21 @@
-"""Measures, in one pass and constant memory, where `abs(actual - desired) <= atol + rtol * abs(desired)` fails."""
+"""Where `abs(actual - desired) <= atol + rtol * abs(desired)` fails, in one pass, and what would pass."""
 
+import math
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from decimal import ROUND_CEILING, Context
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxproof.comparison.arrays import arithmetic_dtype, is_integer
-from onnxproof.comparison.blocks import PairedBlocks, Positions, Scratch
-from onnxproof.comparison.half_precision import doubtful_elements
-from onnxproof.comparison.passing import passing_atol, passing_rtol
+from onnxproof.comparison.arrays import Block, PairedBlocks, Positions, Scratch, arithmetic_dtype, is_integer
+
+# Several times what float16 can lose in rounding the difference and the limit, in normal and subnormal numbers.
+RELATIVE_MARGIN = 2.0**-8
+ABSOLUTE_MARGIN = 2.0**-23
+TWO_DIGITS_UP = Context(prec=2, rounding=ROUND_CEILING)
 
 
 @dataclass(frozen=True)
@@ -56,13 +62,15 @@ def measure_closeness(
     tally = _Tally(rtol, atol, equal_nan, np.result_type(dtypes[1], 1.0), exact_integers)
     all_half = dtypes[0] == dtypes[1] == np.float16
     with np.errstate(all="ignore"):
-        for block in doubtful_elements(blocks, rtol, atol) if all_half else blocks:
+        for block in _doubtful_halves(blocks, rtol, atol) if all_half else blocks:
             tally.add(*block)
     return tally.result(blocks)
 
 
 @dataclass
 class _Tally:
+    """The counts and worst elements of the blocks seen so far."""
+
     rtol: float
     atol: float
     equal_nan: bool
@@ -140,18 +148,10 @@ class _Tally:
             index = blocks.index(self.worst_position)
             worst = Mismatch(index, blocks.actual[index], blocks.desired[index])
         if self.mismatched and not self.not_finite:
-            atol = passing_atol(self.worst_difference, self.rtol, self.limit_dtype)
-            rtol = passing_rtol(self.worst_ratio, self.atol, self.limit_dtype)
-        return Closeness(
-            blocks.actual.size,
-            self.mismatched,
-            self.not_finite,
-            self.both_nan,
-            self.largest_difference,
-            worst,
-            atol,
-            rtol,
-        )
+            atol = _passing_atol(self.worst_difference, self.rtol, self.limit_dtype)
+            rtol = _passing_rtol(self.worst_ratio, self.atol, self.limit_dtype)
+        counts = blocks.actual.size, self.mismatched, self.not_finite, self.both_nan
+        return Closeness(*counts, self.largest_difference, worst, atol, rtol)
 
 
 def _widen_half(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -159,6 +159,83 @@ def _widen_half(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _integer_difference(actual: NDArray[Any], desired: NDArray[Any], rounded: NDArray[Any]) -> NDArray[Any]:
-    """Subtraction modulo 2**64 is exact, for any mix of signs, wherever the true difference fits."""
+    """The exact difference wherever it fits: subtraction modulo 2**64 suits any mix of signs."""
     wrapped = (actual.astype(np.uint64) - desired.astype(np.uint64)).view(np.int64)
     return np.where(rounded < 2.0**62, np.abs(wrapped), rounded)
+
+
+def _doubtful_halves(blocks: PairedBlocks, rtol: float, atol: float) -> Iterator[Block]:
+    """Of float16 blocks, the elements that are neither equal nor clearly within tolerance.
+
+    NumPy emulates float16 slowly, and float32 can clear most elements first without changing the verdict.
+    """
+    rtol, atol = (float(np.float16(0) + tolerance) for tolerance in (rtol, atol))  # as NumPy will round them
+    if not (0 <= rtol < math.inf and 0 <= atol < math.inf):
+        rtol = atol = 0.0  # the margins do not hold for these, so only equal elements are cleared
+    safe_rtol, safe_atol = rtol * (1 - RELATIVE_MARGIN), atol * (1 - RELATIVE_MARGIN) - ABSOLUTE_MARGIN
+    every_half = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+
+    def widen(halves: NDArray[Any]) -> NDArray[np.float32]:
+        return every_half.take(halves.view(np.uint16), mode="wrap")  # quicker than NumPy's cast
+
+    for positions, actual, desired in blocks:
+        wide = widen(desired)
+        difference = np.abs(widen(actual) - wide)
+        clear = (difference < safe_atol + safe_rtol * np.abs(wide)) | (difference == 0)
+        if not clear.all():
+            doubtful = np.flatnonzero(~clear)
+            yield positions[0] + doubtful, actual[doubtful], desired[doubtful]
+
+
+def _passing_atol(worst_difference: float, rtol: float, dtype: np.dtype[Any]) -> float | None:
+    """An atol that covers the worst mismatch. None if `rtol` would undo it."""
+    return _round_up(worst_difference, dtype) if _is_ordinary(rtol, dtype) else None
+
+
+def _passing_rtol(worst_ratio: float, atol: float, dtype: np.dtype[Any]) -> float | None:
+    """An rtol that covers the worst mismatch. None if `atol` would undo it, or a desired value is (nearly) 0."""
+    rtol = _round_up(worst_ratio, dtype)
+    return rtol if _is_ordinary(rtol, dtype) and _is_ordinary(atol, dtype) else None
+
+
+def _is_ordinary(tolerance: float, dtype: np.dtype[Any]) -> bool:
+    """Whether a tolerance is finite in `dtype`. Infinity times a desired 0 is NaN, which nothing is below."""
+    return 0 <= float(tolerance) <= min(float(np.finfo(dtype).max), sys.float_info.max)
+
+
+def _round_up(value: float, dtype: np.dtype[Any]) -> float:
+    """A number of two digits that stays above `value` however `dtype` rounds it."""
+    precision = np.finfo(dtype)
+    epsilon = max(float(precision.eps), sys.float_info.epsilon)
+    step = max(float(precision.smallest_subnormal), math.ulp(0.0))
+    return float(TWO_DIGITS_UP.create_decimal_from_float(value * (1 + 4 * epsilon) + step))
+
+
+def explain_mismatch(closeness: Closeness, *, rtol: float, atol: float) -> list[str]:
+    """The count, the worst element, and the tolerance that would pass. No lines if the arrays agree."""
+    worst = closeness.worst
+    if worst is None:
+        return []
+    share = 100 * closeness.mismatched / closeness.size
+    where = f" at index {list(worst.index)}" if worst.index else ""
+    return [
+        f"Mismatched elements: {closeness.mismatched} / {closeness.size} ({share:.3g}%)",
+        f"Worst{where}: actual {worst.actual!s}, desired {worst.desired!s}",
+        *_advice(closeness, float(rtol), float(atol)),
+    ]
+
+
+def _advice(closeness: Closeness, rtol: float, atol: float) -> list[str]:
+    if closeness.not_finite:
+        return [f"No tolerance would pass: NaN or infinity in {closeness.not_finite} of the mismatched elements"]
+    choices = [
+        f"rtol={_in_full(new_rtol)}, atol={_in_full(new_atol)}"
+        for new_rtol, new_atol in ((rtol, closeness.passing_atol), (closeness.passing_rtol, atol))
+        if new_rtol is not None and new_atol is not None
+    ]
+    return [f"Would pass with {' or with '.join(choices)}"] if choices else []
+
+
+def _in_full(tolerance: float) -> str:
+    """Every digit, since a rounded tolerance might not pass."""
+    return repr(tolerance).removesuffix(".0")

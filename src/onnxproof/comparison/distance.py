@@ -33,11 +33,9 @@ class Pair:
             yield from ((ours[None, kept], theirs[None, kept]) for ours, theirs, kept in rows if kept.any())
             return
         count = max(_BLOCK_ELEMENTS // width, 1)
-        kept = (
-            None
-            if self.mask is None or self.mask.all()
-            else np.repeat(self.mask.ravel(), len(desired) // self.mask.size)
-        )
+        kept = None
+        if self.mask is not None and not self.mask.all():
+            kept = np.repeat(self.mask.ravel(), len(desired) // self.mask.size)
         for start in range(0, len(desired), count):
             span = slice(start, start + count)
             chosen = slice(None) if kept is None else kept[span]
@@ -47,7 +45,10 @@ class Pair:
 
 @dataclass(frozen=True)
 class Distance:
-    """`by_step` holds the RMS difference of each step's worst row, over `scale`, the whole desired output's RMS."""
+    """How far an output is from the desired one.
+
+    `by_step` holds the RMS difference of each step's worst row, over `scale`, the whole desired output's RMS.
+    """
 
     by_step: tuple[float, ...]
     scale: float
@@ -83,7 +84,10 @@ def distance(pairs: Sequence[Pair]) -> Distance:
             count += desired.size
         worst_rows.append(worst**0.5)
     scale = (squares / count) ** 0.5 if count else 0.0
-    by_step = tuple(worst / scale if scale else np.inf if worst else 0.0 for worst in worst_rows)
+    if scale:
+        by_step = tuple(worst / scale for worst in worst_rows)
+    else:
+        by_step = tuple(np.inf if worst else 0.0 for worst in worst_rows)
     return Distance(by_step, scale, largest, desired_has_nan, actual_not_finite)
 
 
@@ -113,13 +117,13 @@ def worst_excess(pairs: Sequence[Pair], atol: float, rtol: float) -> Excess:
 
 
 def _same_masked_score(actual: Array, desired: Array) -> Array:
-    """Compared in float32, so that a float64 run of the same model agrees too."""
+    """Where both hold the same masked-out score. Compared in float32, so that a float64 run agrees too."""
     rounded = desired.astype(np.float32)
     return np.asarray(np.isin(rounded, _MASKED_SCORES) & (actual.astype(np.float32) == rounded))
 
 
 def _safe_in_float32(actual: Array, desired: Array) -> bool:
-    """Large logits nearly always are, and take a third of the time so: no square can overflow or vanish."""
+    """Whether no square can overflow or vanish in float32, which takes a third of the time of float64."""
     if desired.size < _BLOCK_ELEMENTS // 4 or actual.dtype != np.float32 or desired.dtype != np.float32:
         return False
     return all(1e-3 < np.maximum(block.max(), -block.min()) < 1e4 for block in (actual, desired))

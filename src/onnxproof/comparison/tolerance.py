@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.text import some_of
 
 ToleranceOption = float | Mapping[str, float] | Sequence[str] | None
 
@@ -80,5 +81,4 @@ def _hint(name: str, known: Collection[str]) -> str:
     nearest = get_close_matches(str(name), list(known), n=1)
     if nearest:
         return f"Did you mean {nearest[0]!r}?"
-    listed = ", ".join(map(repr, list(known)[:NAMES_LISTED])) or "none"
-    return f"The outputs are: {listed}{', ...' if len(known) > NAMES_LISTED else '.'}"
+    return f"The outputs are: {some_of(map(repr, known), NAMES_LISTED) or 'none'}."

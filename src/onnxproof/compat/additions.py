@@ -3,12 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from onnxproof.cases.from_arrays import sample_case
+from onnxproof.cases.fit import sample_case
 from onnxproof.comparison.tolerance import Tolerances
+from onnxproof.compat.arguments import (
+    Samples,
+    atol_for_task,
+    dummy_inputs,
+    read_arrays,
+    read_samples,
+    require_usable,
+    with_output_tolerances,
+    with_task,
+)
 from onnxproof.compat.configs import ExporterConfig, bare_task, is_set
 from onnxproof.compat.dummy_inputs import DEFAULT_SHAPES
-from onnxproof.compat.reading import atol_for_task, dummy_inputs, require_usable, with_output_tolerances, with_task
-from onnxproof.compat.samples import Samples, read_arrays, read_samples
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature

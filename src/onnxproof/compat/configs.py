@@ -3,16 +3,15 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, ClassVar
 
 from packaging.version import Version
 
 from onnxproof.compat.dummy_inputs import DEFAULT_SHAPES, DummyInputGenerator
 from onnxproof.compat.normalized_config import NormalizedConfig
-from onnxproof.compat.standard_axes import Axes, output_axes, usual_inputs
-from onnxproof.compat.standard_inputs import StandardInputGenerator
-from onnxproof.compat.versions import is_at_least
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.compat.standard_inputs import Axes, StandardInputGenerator, output_axes, usual_inputs
+from onnxproof.core.errors import MinimumVersionError, OnnxproofError
 from onnxproof.core.tasks import COMMON_TASKS, SYNONYMS, WITH_PAST
 
 DEFAULT_ATOL = 1e-5
@@ -66,11 +65,11 @@ class ExporterConfig(ABC):
 
     @property
     def is_torch_support_available(self) -> bool:
-        return is_at_least("torch", self.MIN_TORCH_VERSION)
+        return _is_at_least("torch", self.MIN_TORCH_VERSION)
 
     @property
     def is_transformers_support_available(self) -> bool:
-        return is_at_least("transformers", self.MIN_TRANSFORMERS_VERSION)
+        return _is_at_least("transformers", self.MIN_TRANSFORMERS_VERSION)
 
     def generate_dummy_inputs(self, framework: str = "pt", **shapes: Any) -> dict[str, Any]:
         """Random values for `inputs`. The first generator that supports a name makes it; standard names need none."""
@@ -118,7 +117,7 @@ class OnnxConfig(ExporterConfig):
 
 
 def bare_task(name: str) -> str:
-    """Unlike `canonical_task`, it lets unknown names through: a subclass may serve a task of its own."""
+    """A task's canonical name. Unknown names pass, since a subclass may serve a task of its own."""
     bare = name.removesuffix(WITH_PAST)
     return SYNONYMS.get(bare, bare)
 
@@ -140,9 +139,30 @@ def _common_outputs(config: ExporterConfig) -> list[str]:
 
 
 def _shapes_for(generator: Callable[..., DummyInputGenerator], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that its constructor takes. Its own defaults come before ours."""
+    """The shapes that a generator's constructor takes. Its own defaults come before ours."""
     parameters = inspect.signature(generator).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     own = {name for name, each in parameters.items() if each.default is not each.empty}
     shapes = {name: size for name, size in DEFAULT_SHAPES.items() if name not in own} | dict(given)
     return {name: size for name, size in shapes.items() if takes_any or name in parameters}
+
+
+def _is_at_least(package: str, minimum: Version | str) -> bool:
+    """Whether the installed version suffices. A development build counts as the release that it leads to."""
+    installed = _installed(package)
+    return installed is not None and Version(Version(installed).base_version) >= Version(str(minimum))
+
+
+def require_version(package: str, minimum: Version | str, needed_by: str) -> None:
+    if not _is_at_least(package, minimum):
+        raise MinimumVersionError(
+            f"{needed_by} needs {package} {minimum} or newer, and {_installed(package) or 'none'} is installed. "
+            f"Upgrade it with: pip install '{package}>={minimum}'"
+        )
+
+
+def _installed(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None

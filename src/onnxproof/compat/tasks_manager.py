@@ -1,14 +1,16 @@
-"""`TasksManager`: detection and loading under the specified names."""
+"""`TasksManager`: the framework, library and task of a name, an object or a class, and loading by task."""
 
 import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from onnxproof.compat.model_loading import load_for_caller
-from onnxproof.compat.model_objects import framework_of_object, library_of_object, task_of_object
-from onnxproof.core.checkpoint import HubOptions
+from onnxproof.core.checkpoint import Checkpoint, Framework, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
+from onnxproof.detection.architectures import task_of_class
 from onnxproof.detection.detect import detect_checkpoint, detect_framework, detect_library
 from onnxproof.detection.fetch import fetch
 from onnxproof.detection.framework import canonical_framework
@@ -16,6 +18,18 @@ from onnxproof.detection.library import canonical_library
 from onnxproof.detection.locate import locate
 from onnxproof.detection.task import task_of
 from onnxproof.sources.load import require_loadable
+from onnxproof.sources.readable_folder import readable_folder
+
+# The most specific first: nearly all of these derive from a torch module too.
+_LIBRARIES: tuple[Library, ...] = (
+    "sentence_transformers",
+    "diffusers",
+    "transformers",
+    "timm",
+    "keras",
+    "tensorflow",
+    "torch",
+)
 
 
 class TasksManager:
@@ -36,7 +50,7 @@ class TasksManager:
         if isinstance(model_name_or_path, str | os.PathLike):
             hub = HubOptions(revision, subfolder, cache_dir, token)
             return detect_framework(model_name_or_path, hub, framework=framework)
-        return canonical_framework(framework) if framework else framework_of_object(model_name_or_path)
+        return canonical_framework(framework) if framework else _framework_of_object(model_name_or_path)
 
     @classmethod
     def infer_library_from_model(
@@ -49,7 +63,7 @@ class TasksManager:
     ) -> str:
         if isinstance(model, str | os.PathLike):
             return detect_library(model, HubOptions(revision, subfolder, cache_dir, token))
-        return library_of_object(model)
+        return _library_of_object(model)
 
     @classmethod
     def infer_task_from_model(
@@ -104,5 +118,107 @@ class TasksManager:
         checkpoint = detect_checkpoint(model_name_or_path, hub, framework=framework, library=library_name, task=task)
         require_loadable(checkpoint)
         checkpoint = fetch(checkpoint, hub, silent)
-        model = load_for_caller(checkpoint, hub, torch_dtype, model_kwargs)
+        model = _load(checkpoint, hub, torch_dtype, model_kwargs)
         return model if device is None else model.to(device)
+
+
+def _load(checkpoint: Checkpoint, hub: HubOptions, dtype: Any, model_kwargs: dict[str, Any]) -> Any:
+    """A fetched checkpoint as its own library's object."""
+    assert checkpoint.folder
+    if checkpoint.is_adapter:
+        return _cast(_with_adapter(checkpoint, hub, model_kwargs), dtype)
+    if checkpoint.library == "sentence_transformers":
+        from onnxproof.sources.sentence import loading as sentence
+
+        settings = {"dtype": dtype or "float32"} | model_kwargs
+        return sentence.load_model(checkpoint, checkpoint.folder, hub.trust_remote_code, **settings)
+    if checkpoint.library == "timm":
+        from onnxproof.sources.timm_models import loading as timm
+
+        return _cast(timm.load_model(checkpoint, checkpoint.folder, **model_kwargs), dtype)
+    if (checkpoint.library, checkpoint.framework) != ("transformers", "pt"):
+        raise OnnxproofError(
+            f"get_model_from_task does not load {checkpoint.library} models from {checkpoint.framework} weights. "
+            f"Load {checkpoint.source} with that library, or give its name to onnxproof.export."
+        )
+    return _from_transformers(checkpoint, hub.trust_remote_code, dtype, model_kwargs)
+
+
+def _from_transformers(checkpoint: Checkpoint, trust: bool, dtype: Any, model_kwargs: dict[str, Any]) -> Any:
+    import transformers
+
+    from onnxproof.sources.hf.loading import class_for_task, weights_settings
+
+    config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust)
+    model_class = class_for_task(config, str(checkpoint.task), trust)
+    usual = {"dtype": dtype or "float32"} | weights_settings(checkpoint, model_class, trust)
+    return model_class.from_pretrained(checkpoint.folder, **usual | model_kwargs)
+
+
+def _with_adapter(checkpoint: Checkpoint, hub: HubOptions, model_kwargs: dict[str, Any]) -> Any:
+    from onnxproof.sources.adapters.loading import load_checkpoint
+
+    if model_kwargs:
+        raise OnnxproofError(f"{checkpoint.source} is an adapter, which takes no {', '.join(model_kwargs)}. Drop that.")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        original = load_checkpoint(checkpoint, LoadOptions(hub), readable_folder(checkpoint, Path(scratch)))
+        original.describe()  # refuses weights that neither the base nor the adapter has
+    return original.module if checkpoint.library == "sentence_transformers" else original.adapted
+
+
+def _cast(model: Any, dtype: Any) -> Any:
+    import torch
+
+    if dtype in (None, "auto"):
+        return model
+    return model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
+
+
+def _library_of_object(model: object) -> Library:
+    packages = _packages(model)
+    if library := next((name for name in _LIBRARIES if name in packages), None):
+        return library
+    raise OnnxproofError(
+        f"{_class_of(model).__name__} is no model of a known library. Give a model, its class, or its name or path."
+    )
+
+
+def _framework_of_object(model: object) -> Framework:
+    _library_of_object(model)
+    packages = _packages(model)
+    return "tf" if packages & {"keras", "tensorflow"} and "torch" not in packages else "pt"
+
+
+def task_of_object(model: object) -> str | None:
+    """The task of a loaded model or a model class, told by its ancestry."""
+    packages = _packages(model)
+    if "sentence_transformers" in packages:
+        return "text-classification" if _class_of(model).__name__ == "CrossEncoder" else "feature-extraction"
+    if "timm" in packages:
+        return "feature-extraction" if getattr(model, "num_classes", None) == 0 else "image-classification"
+    # A user's subclass has its own name, and the task of the class that it derives from.
+    known = next((base for base in _class_of(model).__mro__ if _package(base) == "transformers"), None)
+    if known is None:
+        return None
+    named = _class_of(model) if "PreTrainedModel" in known.__name__ else known
+    return None if "PreTrainedModel" in named.__name__ else task_of_class(named.__name__, _settings(model))
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    """A model's config, or a class's default one. An auto class, or one that is assembled from parts, has none."""
+    with suppress(AttributeError, TypeError, ValueError):
+        config = model.config_class() if model is _class_of(model) else model.config
+        return dict(config.to_dict())
+    return {}
+
+
+def _class_of(model: object) -> Any:
+    return model if isinstance(model, type) else type(model)
+
+
+def _packages(model: object) -> set[str]:
+    return {_package(base) for base in _class_of(model).__mro__}
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]

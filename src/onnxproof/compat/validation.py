@@ -9,10 +9,16 @@ from typing import Any
 
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.compat.additions import DUMMY_CASE
+from onnxproof.compat.arguments import (
+    atol_for_task,
+    dummy_inputs,
+    read_arrays,
+    require_usable,
+    with_output_tolerances,
+    with_task,
+)
 from onnxproof.compat.configs import DEFAULT_ATOL, ExporterConfig, is_set
-from onnxproof.compat.model_objects import task_of_object
-from onnxproof.compat.reading import atol_for_task, dummy_inputs, require_usable, with_output_tolerances, with_task
-from onnxproof.compat.samples import read_arrays
+from onnxproof.compat.tasks_manager import task_of_object
 from onnxproof.core.case import Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError

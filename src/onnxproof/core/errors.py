@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -65,3 +67,14 @@ def first_line(error: BaseException, limit: int = 300) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     text = lines[0] if lines else type(error).__name__
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+@contextmanager
+def explained(problem: str, advice: str, limit: int = 300) -> Iterator[None]:
+    """Turns whatever a library raises, but for lack of memory, into "`problem`: its gist. `advice`"."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise OnnxproofError(f"{problem}: {first_line(error, limit).rstrip('.')}. {advice}") from error

@@ -1,7 +1,8 @@
 """The tasks: their names, their outputs and the transformers classes that serve them."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
+from typing import Literal
 
 from onnxproof.core.errors import OnnxproofError
 
@@ -9,53 +10,79 @@ WITH_PAST = "-with-past"
 
 
 @dataclass(frozen=True)
-class Task:
-    outputs: tuple[str, ...]
-    auto_classes: tuple[str, ...]
+class TaskSpec:
+    """All that is particular to one task. Names in a string are separated by spaces."""
+
+    auto_heads: str  # CausalLM stands for AutoModelForCausalLM; without any, AutoModel serves the task
+    output_names: str = "logits"
+    _: KW_ONLY
+    other_heads: str = ""  # what else may follow "For" in the name of a class that serves it
+    unlisted_head: str | None = None  # that of classes which are loaded by name, since no auto class lists them
+    companions: tuple[str, ...] = ()  # outputs that some models add, and that are of no use alone
     per_token: bool = False  # whether outputs have one row per input token, so that padding leaves rows undefined
-    head: str | None = None  # how the names of classes end that serve the task and that no auto class lists
+    # towers: texts and images in batches of their own; queries: likewise, with as many texts for each image;
+    # question: one text for each image; points: prompts on each image; choices: several texts in each row.
+    inputs: Literal["usual", "towers", "queries", "question", "points", "choices"] = "usual"
+    # What generates its text. With "optional", a model that is no encoder-decoder is one graph.
+    generator: Literal["decoder", "encoder-decoder", "optional"] | None = None
+    pools_last_token: bool = False  # whether its head on a decoder finds each row's end by the padding
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self.output_names.split())
+
+    @property
+    def auto_classes(self) -> tuple[str, ...]:
+        return tuple(f"AutoModelFor{head}" for head in self.auto_heads.split()) or ("AutoModel",)
+
+    @property
+    def heads(self) -> list[str]:
+        return f"{self.auto_heads} {self.other_heads} {self.unlisted_head or ''}".split()
 
 
-def _task(*auto_suffixes: str, outputs: str = "logits", per_token: bool = False, head: str | None = None) -> Task:
-    return Task(tuple(outputs.split()), tuple(f"AutoModel{suffix}" for suffix in auto_suffixes), per_token, head)
-
-
-COMMON_TASKS: dict[str, Task] = {
-    "audio-classification": _task("ForAudioClassification"),
-    "automatic-speech-recognition": _task("ForCTC", "ForSpeechSeq2Seq"),
-    "depth-estimation": _task("ForDepthEstimation", outputs="predicted_depth"),
-    "feature-extraction": _task("", outputs="last_hidden_state", per_token=True),
-    "fill-mask": _task("ForMaskedLM", per_token=True),
-    "image-classification": _task("ForImageClassification"),
-    "image-segmentation": _task("ForImageSegmentation", "ForSemanticSegmentation", "ForUniversalSegmentation"),
-    "multiple-choice": _task("ForMultipleChoice"),
-    "object-detection": _task("ForObjectDetection", outputs="logits pred_boxes"),
-    "question-answering": _task("ForQuestionAnswering", outputs="start_logits end_logits", per_token=True),
-    "semantic-segmentation": _task("ForSemanticSegmentation"),
-    "text-classification": _task("ForSequenceClassification"),
-    "text-generation": _task("ForCausalLM", per_token=True),
-    "text2text-generation": _task("ForSeq2SeqLM"),
-    "token-classification": _task("ForTokenClassification", per_token=True),
-    "zero-shot-image-classification": _task(
-        "ForZeroShotImageClassification", outputs="logits_per_image logits_per_text text_embeds image_embeds"
+COMMON_TASKS = {
+    "audio-classification": TaskSpec("AudioClassification", other_heads="SpeechClassification"),
+    "automatic-speech-recognition": TaskSpec("CTC SpeechSeq2Seq", other_heads="SpeechToText", generator="optional"),
+    "depth-estimation": TaskSpec("DepthEstimation", "predicted_depth"),
+    "feature-extraction": TaskSpec("", "last_hidden_state", companions=("text_embeds", "image_embeds"), per_token=True),
+    "fill-mask": TaskSpec("MaskedLM", per_token=True),
+    "image-classification": TaskSpec("ImageClassification"),
+    "image-segmentation": TaskSpec(
+        "ImageSegmentation SemanticSegmentation UniversalSegmentation",
+        other_heads="InstanceSegmentation Segmentation",
+        companions=("pred_boxes", "pred_masks"),
     ),
-    "zero-shot-object-detection": _task(
-        "ForZeroShotObjectDetection", outputs="logits pred_boxes text_embeds image_embeds"
+    "multiple-choice": TaskSpec("MultipleChoice", inputs="choices"),
+    "object-detection": TaskSpec("ObjectDetection", "logits pred_boxes"),
+    "question-answering": TaskSpec("QuestionAnswering", "start_logits end_logits", per_token=True),
+    "semantic-segmentation": TaskSpec("SemanticSegmentation"),
+    "text-classification": TaskSpec("SequenceClassification", pools_last_token=True),
+    "text-generation": TaskSpec("CausalLM", per_token=True, generator="decoder"),
+    "text2text-generation": TaskSpec("Seq2SeqLM", other_heads="TextToText", generator="encoder-decoder"),
+    "token-classification": TaskSpec("TokenClassification", per_token=True),
+    "zero-shot-image-classification": TaskSpec(
+        "ZeroShotImageClassification",
+        "logits_per_image logits_per_text text_embeds image_embeds",
+        other_heads="ImageTextRetrieval",
+        inputs="towers",
+    ),
+    "zero-shot-object-detection": TaskSpec(
+        "ZeroShotObjectDetection", "logits pred_boxes text_embeds image_embeds", inputs="queries"
     ),
 }
 _FURTHER_TASKS = {
-    "audio-frame-classification": _task("ForAudioFrameClassification"),
-    "audio-xvector": _task("ForAudioXVector", outputs="logits embeddings"),
-    "document-question-answering": _task(
-        "ForDocumentQuestionAnswering", outputs="start_logits end_logits", per_token=True
+    "audio-frame-classification": TaskSpec("AudioFrameClassification"),
+    "audio-xvector": TaskSpec("AudioXVector", "logits embeddings", other_heads="XVector"),
+    "document-question-answering": TaskSpec(
+        "DocumentQuestionAnswering", "start_logits end_logits", per_token=True, inputs="question"
     ),
-    "image-to-image": _task("ForImageToImage", outputs="reconstruction"),
-    "image-to-text": _task("ForImageTextToText"),
-    "keypoint-detection": _task("ForPoseEstimation", outputs="heatmaps"),
-    "mask-generation": _task("ForMaskGeneration", outputs="iou_scores pred_masks"),
-    "masked-im": _task("ForMaskedImageModeling", outputs="reconstruction"),
-    "time-series-forecasting": _task("ForTimeSeriesPrediction", outputs="prediction_outputs", head="ForPrediction"),
-    "visual-question-answering": _task("ForVisualQuestionAnswering"),
+    "image-to-image": TaskSpec("ImageToImage", "reconstruction", other_heads="ImageSuperResolution"),
+    "image-to-text": TaskSpec("ImageTextToText", other_heads="Vision2Seq VisionText2Text", generator="encoder-decoder"),
+    "keypoint-detection": TaskSpec("PoseEstimation", "heatmaps"),
+    "mask-generation": TaskSpec("MaskGeneration", "iou_scores pred_masks", inputs="points"),
+    "masked-im": TaskSpec("MaskedImageModeling", "reconstruction"),
+    "time-series-forecasting": TaskSpec("TimeSeriesPrediction", "prediction_outputs", unlisted_head="Prediction"),
+    "visual-question-answering": TaskSpec("VisualQuestionAnswering", inputs="question"),
 }
 TASKS = dict(sorted((COMMON_TASKS | _FURTHER_TASKS).items()))
 # Diffusion pipelines serve these, and each network of one has outputs of its own.

@@ -53,12 +53,12 @@ def detect_base(listing: Listing, folder: Path, hub: HubOptions) -> Checkpoint:
 
 
 def base_options(hub: HubOptions, revision: str | None = None) -> HubOptions:
-    """The user's revision and subfolder are the adapter's."""
+    """The Hub options for an adapter's base. The user's revision and subfolder are the adapter's."""
     return replace(hub, revision=revision, subfolder="")
 
 
 def task_without_type(listing: Listing, base: Checkpoint) -> str | None:
-    """An adapter with no task type records the class that it was trained on."""
+    """The task of an adapter with no task type, from the class that it was trained on."""
     assert base.folder
     trained_on = (listing.config(ADAPTER_CONFIG).get("auto_mapping") or {}).get("base_model_class", "")
     return task_of_class(trained_on, read_json_object(base.folder / "config.json")) or base.task

@@ -3,46 +3,11 @@
 import re
 from typing import Any
 
-_HEADS = {
-    "AudioClassification": "audio-classification",
-    "AudioFrameClassification": "audio-frame-classification",
-    "AudioXVector": "audio-xvector",
-    "CTC": "automatic-speech-recognition",
-    "CausalLM": "text-generation",
-    "DepthEstimation": "depth-estimation",
-    "DocumentQuestionAnswering": "document-question-answering",
-    "ImageClassification": "image-classification",
-    "ImageSegmentation": "image-segmentation",
-    "ImageSuperResolution": "image-to-image",
-    "ImageTextRetrieval": "zero-shot-image-classification",
-    "ImageTextToText": "image-to-text",
-    "ImageToImage": "image-to-image",
-    "InstanceSegmentation": "image-segmentation",
-    "MaskGeneration": "mask-generation",
-    "MaskedImageModeling": "masked-im",
-    "MaskedLM": "fill-mask",
-    "MultipleChoice": "multiple-choice",
-    "ObjectDetection": "object-detection",
-    "PoseEstimation": "keypoint-detection",
-    "Prediction": "time-series-forecasting",
-    "QuestionAnswering": "question-answering",
-    "Segmentation": "image-segmentation",
-    "SemanticSegmentation": "semantic-segmentation",
-    "Seq2SeqLM": "text2text-generation",
-    "SequenceClassification": "text-classification",
-    "SpeechClassification": "audio-classification",
-    "SpeechSeq2Seq": "automatic-speech-recognition",
-    "SpeechToText": "automatic-speech-recognition",
-    "TextToText": "text2text-generation",
-    "TimeSeriesPrediction": "time-series-forecasting",
-    "TokenClassification": "token-classification",
-    "UniversalSegmentation": "image-segmentation",
-    "Vision2Seq": "image-to-text",
-    "VisionText2Text": "image-to-text",
-    "VisualQuestionAnswering": "visual-question-answering",
-    "XVector": "audio-xvector",
-    "ZeroShotImageClassification": "zero-shot-image-classification",
-    "ZeroShotObjectDetection": "zero-shot-object-detection",
+from onnxproof.core.tasks import TASKS
+
+# A head that several tasks can load belongs to the one that lists it first.
+_HEADS = {head: name for name, task in TASKS.items() for head in task.heads} | {
+    task.heads[0]: name for name, task in TASKS.items() if task.heads
 }
 # Classes whose names follow no rule, or mislead.
 _CLASSES = {
@@ -54,6 +19,12 @@ _CLASSES = {
     "T5WithLMHeadModel": "text2text-generation",
     "VisionEncoderDecoderModel": "image-to-text",
 }
+# Families whose head is named for a task on text, and the task that it serves on images.
+_WITH_IMAGES = (
+    ("question-answering", ("LayoutLM",), "document-question-answering"),
+    ("question-answering", ("Vilt", "Blip"), "visual-question-answering"),
+    ("text-generation", ("Git", "Fuyu"), "image-to-text"),
+)
 _TWO_TOWERS = re.compile(r"(?<!x)clip|siglip|^blip(?!2)|align|tips|videoprism", re.IGNORECASE)
 _AUDIO_KEYS = re.compile(r"audio|speech|mel_bins|^conv_dim$|^input_feat|^feature_projection_input_dim$")
 _VISION_KEYS = re.compile(r"vision|visual|^image_(token|size)|^(vq|vlm)_config$")
@@ -67,7 +38,7 @@ _TEXT_PROMPTED_DETECTORS = re.compile(r"owl|grounding|omdet", re.IGNORECASE)
 
 
 def task_of_class(name: str, config: dict[str, Any]) -> str | None:
-    """None for a head that no task serves, which must not pass for a bare model."""
+    """The task of a class. None for a head that no task serves, which must not pass for a bare model."""
     name = re.sub(r"^(TF|Flax)(?=[A-Z])", "", name)
     if name in _CLASSES:
         return _CLASSES[name]
@@ -97,17 +68,11 @@ def _task_of_head(head: str, name: str, config: dict[str, Any]) -> str | None:
         return "audio-classification"
     if task == "object-detection" and (_TEXT_PROMPTED_DETECTORS.search(name) or "text_config" in config):
         return "zero-shot-object-detection"
-    if task == "question-answering" and name.startswith("LayoutLM"):
-        return "document-question-answering"
-    if task == "question-answering" and name.startswith(("Vilt", "Blip")):
-        return "visual-question-answering"
-    if task == "text-generation" and name.startswith(("Git", "Fuyu")):  # they caption images
-        return "image-to-text"
-    return task
+    return next((real for named, families, real in _WITH_IMAGES if task == named and name.startswith(families)), task)
 
 
 def _generation_task(name: str, config: dict[str, Any]) -> str:
-    """One class name covers text, images and audio; the parts of the config tell them apart."""
+    """The task of a ForConditionalGeneration class: the parts of its config tell text, images and audio apart."""
     keys = [key for key, value in config.items() if value is not None]
     if any(map(_VISION_KEYS.search, keys)):
         return "image-to-text"

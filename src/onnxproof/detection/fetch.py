@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint, HubOptions, Library
@@ -10,59 +11,51 @@ from onnxproof.core.progress import Progress, silent
 from onnxproof.core.text import some_of
 from onnxproof.detection.adapter import ADAPTER_CONFIG, base_options, detect_base, require_mergeable, task_without_type
 from onnxproof.detection.custom_code import required_code, required_stage
+from onnxproof.detection.detect import plain_file
 from onnxproof.detection.file_names import is_shard, standard_name
 from onnxproof.detection.framework import no_weights_error
 from onnxproof.detection.integrity import check_side_file, check_weights_file
 from onnxproof.detection.library import part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, joined, names_in
 from onnxproof.detection.pipelines import INDEX_FILE, networks_of
-from onnxproof.detection.plain import plain_file
 from onnxproof.detection.side_files import side_file_names
 
 
 def fetch(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> Checkpoint:
     """The checkpoint with `folder` set and its files checked. A loaded model has no files, and comes back as it is."""
-    if checkpoint.location is None or checkpoint.commit is None:
-        if checkpoint.folder is not None and not plain_file(checkpoint.source):
-            return _gather(checkpoint, checkpoint.folder, hub, progress, download=lambda files: None)
+    if checkpoint.commit is None and (checkpoint.folder is None or plain_file(checkpoint.source)):
         return checkpoint
-
-    from onnxproof.detection.hub import Snapshot
-
-    snapshot = Snapshot(checkpoint.location, checkpoint.commit, hub)
-    fetched = _gather(
-        checkpoint, snapshot.folder, hub, progress, download=lambda files: snapshot.download(files, progress)
-    )
-    snapshot.remember_revision()
+    listing, folder, mark_fetched = _open(checkpoint, hub, progress)
+    _gather(checkpoint, listing, hub)
+    fetched = replace(checkpoint, folder=folder)
+    if checkpoint.is_adapter:
+        fetched = _with_base(fetched, listing, folder, hub, progress)
+    mark_fetched()
     return fetched
 
 
 def base_of(adapter: Checkpoint, hub: HubOptions) -> Checkpoint:
     """The model under an adapter, with no weights downloaded."""
-    if adapter.folder:
-        return detect_base(_listing(adapter, adapter.folder, lambda files: None), adapter.folder, hub)
+    listing, folder, _ = _open(adapter, hub, silent)
+    return detect_base(listing, folder, hub)
 
+
+def _open(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> tuple[Listing, Path, Callable[[], None]]:
+    """A listing that downloads each file when it is asked for, its folder, and what to call once all are there."""
+    if checkpoint.location is None or checkpoint.commit is None:
+        assert checkpoint.folder
+        listing = Listing(_name(checkpoint), checkpoint.files, checkpoint.folder.joinpath, ())
+        return listing, checkpoint.folder, lambda: None
     from onnxproof.detection.hub import Snapshot
 
-    assert adapter.location and adapter.commit
-    snapshot = Snapshot(adapter.location, adapter.commit, hub)
-    listing = _listing(adapter, snapshot.folder, lambda files: snapshot.download(files, silent))
-    return detect_base(listing, snapshot.folder, hub)
+    snapshot = Snapshot(checkpoint.location, checkpoint.commit, hub)
+    path_of = partial(snapshot.path_of, progress=progress)
+    listing = Listing(_name(checkpoint), checkpoint.files, path_of, (), location=checkpoint.location)
+    return listing, snapshot.folder, snapshot.remember_revision
 
 
-def _listing(checkpoint: Checkpoint, folder: Path, download: Callable[[list[str]], None]) -> Listing:
-    def path_of(file: str) -> Path:
-        download([file])
-        return folder / file
-
-    return Listing(_name(checkpoint), checkpoint.files, path_of, (), location=checkpoint.location)
-
-
-def _gather(
-    checkpoint: Checkpoint, folder: Path, hub: HubOptions, progress: Progress, download: Callable[[list[str]], None]
-) -> Checkpoint:
-    """Cheapest first: the names, then the small files, and only then the weights."""
-    listing = _listing(checkpoint, folder, download)
+def _gather(checkpoint: Checkpoint, listing: Listing, hub: HubOptions) -> None:
+    """Gets and checks the files, cheapest first: the names, then the small files, and only then the weights."""
     _require_weights(checkpoint, listing)
     _require_config(checkpoint, listing)
     if checkpoint.library == "diffusers":
@@ -76,9 +69,8 @@ def _gather(
         check_side_file(listing.path_of(file))
     for file in checkpoint.weights:
         check_weights_file(listing.path_of(file))
-    download(_external_data(checkpoint))
-    fetched = replace(checkpoint, folder=folder)
-    return _with_base(fetched, listing, folder, hub, progress) if checkpoint.is_adapter else fetched
+    for file in _external_data(checkpoint):
+        listing.path_of(file)
 
 
 def _with_base(adapter: Checkpoint, listing: Listing, folder: Path, hub: HubOptions, progress: Progress) -> Checkpoint:

@@ -36,17 +36,16 @@ class Snapshot:
     def folder(self) -> Path:
         return _repo_folder(self.location, self.options) / "snapshots" / self.commit / self.location.subfolder
 
-    def path_of(self, file: str) -> Path:
+    def path_of(self, file: str, progress: Progress = silent) -> Path:
+        """The file on disk, downloaded if need be. Files of a commit never change, so cached ones cost no request."""
         if not (self.folder / file).exists():
-            self.download([file], silent)
+            with _discreet():
+                self._download(file, progress)
         return self.folder / file
 
     def download(self, files: list[str], progress: Progress) -> None:
-        """Files of a commit never change, so those in the cache cost no request."""
-        with _discreet():
-            for file in files:
-                if not (self.folder / file).exists():
-                    self._download(file, progress)
+        for file in files:
+            self.path_of(file, progress)
 
     def remember_revision(self) -> None:
         """Record which commit the revision is, for offline use: the client does not when it is asked for a commit."""

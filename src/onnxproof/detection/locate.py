@@ -21,6 +21,7 @@ _HUB_URL = re.compile(
 _HUB_PATH = re.compile(
     r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>refs/pr/\d+|[^/]+))?(?P<path>/.*)?", re.ASCII
 )
+_HUB_STARTS = ("hf://", "huggingface.co/", "hf.co/")
 
 
 def locate(model: str | os.PathLike[str], hub: HubOptions) -> Listing:
@@ -59,13 +60,12 @@ def _hub_location(text: str, hub: HubOptions) -> tuple[HubLocation | None, str |
     if not re.fullmatch(_REPO, text, re.ASCII) or is_model_file(text) or text.endswith(".json"):
         return None, None
     if _resembles_local_model(Path(text)):
-        advice = suggest_path(Path(text)) or "Check the path."
-        raise OnnxproofError(f"{text} does not exist. {advice} For the Hub's model of that name, write hf://{text}")
+        raise _mistyped_path(text)
     return HubLocation(text, hub.revision or "main", clean_subfolder(hub.subfolder)), None
 
 
 def _resembles_local_model(path: Path) -> bool:
-    """Only checkpoints count, since an earlier export is often named after the Hub model that it came from."""
+    """Whether a checkpoint lies near the path. Exports do not count: they are often named after a Hub model."""
     nearest = nearest_path(path, cutoff=0.8)
     if nearest and abs(len(str(nearest)) - len(str(path))) <= 2 and _is_checkpoint(nearest):
         return True
@@ -77,3 +77,23 @@ def _resembles_local_model(path: Path) -> bool:
 def _is_checkpoint(folder: Path) -> bool:
     names = entry_names(folder)
     return holds_checkpoint(names) or any(name.startswith("checkpoint-") for name in names)
+
+
+def list_hub_graphs(onnx: str | os.PathLike[str], hub: HubOptions) -> Listing | None:
+    """The Hub repository that `onnx` names. None for a path, even a mistyped one, whose name must not leave here."""
+    text = os.fspath(onnx)
+    if not text.strip() or "\0" in text:
+        raise OnnxproofError("The name of the ONNX model is empty or unusable. Give a file, a folder or a Hub name.")
+    if not isinstance(onnx, str) or os.path.lexists(text):
+        return None
+    if "://" not in text and not text.startswith(_HUB_STARTS):
+        if text.count("/") != 1 or text.startswith(("/", ".", "~")) or text.lower().endswith(("/", ".onnx", "/onnx")):
+            return None
+        if nearest_path(Path(text).parent, cutoff=0.8):
+            raise _mistyped_path(text)
+    return locate(text, hub)
+
+
+def _mistyped_path(text: str) -> OnnxproofError:
+    advice = suggest_path(Path(text)) or "Check the path."
+    return OnnxproofError(f"{text} does not exist. {advice} For the Hub's model of that name, write hf://{text}")

@@ -20,7 +20,7 @@ class Weights:
 
 
 def choose_weights(listing: Listing, framework: Framework, library: Library) -> Weights:
-    """No files if there are none of that framework. Shards are those that the index names, present or not."""
+    """The files to load, if there are any of that framework. Shards are those that the index names, present or not."""
     if framework == "onnx":
         return Weights(_graphs(listing))
     if library == "tensorflow":
@@ -34,7 +34,7 @@ def choose_weights(listing: Listing, framework: Framework, library: Library) -> 
     variant = _needed_variant(listing, sets)
     files: list[str] = []
     for folder, found in sets.items():
-        if usable := [name for name in found if name.variant == variant] or [n for n in found if n.variant is None]:
+        if usable := [name for wanted in (variant, None) for name in found if name.variant == wanted]:
             files += _files_of(listing, folder, usable[0])
     return Weights(tuple(files), variant) if files else Weights(_sole_file(listing, framework))
 
@@ -45,7 +45,7 @@ def _standard_sets(listing: Listing, folder: str, framework: Framework) -> list[
 
 
 def _needed_variant(listing: Listing, sets: dict[str, list[StandardName]]) -> str | None:
-    """A variant is used only where some part of the model has no plain weights."""
+    """The variant to load, such as fp16. One is used only where some part of the model has no plain weights."""
     lacking = {folder: found for folder, found in sets.items() if found and all(name.variant for name in found)}
     if not lacking:
         return None

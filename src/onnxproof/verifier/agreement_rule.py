@@ -10,8 +10,8 @@ from math import isfinite
 
 import numpy as np
 
+from onnxproof.comparison.agreement import Sums, sums_of, sums_of_labels
 from onnxproof.comparison.distance import Distance, Pair
-from onnxproof.comparison.task_agreement import Sums, sums_of, sums_of_labels
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.precision import AgreementLimits, Precision
 from onnxproof.core.report import Agreement, Finding, Measurement, Untested

@@ -6,10 +6,10 @@ from itertools import count
 
 import numpy as np
 
-from onnxproof.cases.batching import KINDS, batch_of, groups, kinds_taken
+from onnxproof.cases.batching import KINDS, batch_of, groups
+from onnxproof.cases.built_in import kinds_taken
 from onnxproof.cases.conformance import require_runnable_size
-from onnxproof.cases.fit import fit_sample
-from onnxproof.cases.from_arrays import by_input_name, sample_case
+from onnxproof.cases.fit import by_input_name, fit_sample, sample_case
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.report import Untested

@@ -6,8 +6,8 @@ from math import isfinite
 
 import numpy as np
 
+from onnxproof.comparison.agreement import unexplained
 from onnxproof.comparison.distance import Distance, Pair, distance, worst_excess
-from onnxproof.comparison.ties import unexplained
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Array, Case
 from onnxproof.core.report import Finding, Kind, Measurement

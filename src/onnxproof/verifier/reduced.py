@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
-from onnxproof.cases.sample_set import is_synthetic, sample_set
+from onnxproof.cases.built_in import is_synthetic, sample_set
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Precision, is_judged_by_agreement

@@ -6,8 +6,7 @@ from dataclasses import replace
 from onnxproof.cases import probes
 from onnxproof.cases.build import build_case
 from onnxproof.cases.built_in import built_in_batches
-from onnxproof.cases.fit import fit_sample
-from onnxproof.cases.from_shapes import shapes_case
+from onnxproof.cases.fit import fit_sample, shapes_case
 from onnxproof.cases.plan import GIGA, Plan, default_budget
 from onnxproof.cases.ranges import ValueRanges
 from onnxproof.core.case import Arrays, Case

@@ -3,8 +3,8 @@
 from rich.table import Table
 from rich.text import Text
 
+from onnxproof.comparison.closeness import explain_mismatch
 from onnxproof.comparison.compare import ArrayComparison, Comparison
-from onnxproof.comparison.explanation import explain_mismatch
 from onnxproof.core.text import printable, some_of
 from onnxproof.views.console import stdout_console
 

@@ -17,7 +17,7 @@ from onnxproof.detection.side_files import copy_side_files
 from onnxproof.runtimes.readiness import require_ready
 from onnxproof.saved_cases.folder import require_replaceable
 from onnxproof.sources.original import complete_side_files
-from onnxproof.sources.widened_weights import size_in_float32
+from onnxproof.sources.readable_folder import size_in_float32
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.attempts import Attempt, Attempts
 from onnxproof.workflows.originals import OpenOriginal, explained, obtain, open_original

@@ -9,8 +9,8 @@ from pathlib import Path
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import GraphError
 from onnxproof.core.progress import Progress
-from onnxproof.detection.graph_source import list_hub_graphs
 from onnxproof.detection.listing import Listing
+from onnxproof.detection.locate import list_hub_graphs
 from onnxproof.graphs.graph_file import external_locations
 from onnxproof.graphs.layout import Layout, find_layout, layout_among, layout_around
 

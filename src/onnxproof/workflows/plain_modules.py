@@ -9,7 +9,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.samples import ArraySample
 from onnxproof.core.signature import Signature
-from onnxproof.detection.plain import plain_file
+from onnxproof.detection.detect import plain_file
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.name_map import read_name_map
 from onnxproof.sources.load import detect_loaded

@@ -14,7 +14,7 @@ MOST_BYTES = 1024 * MIB
 
 @dataclass
 class Intake:
-    """`notes` say whatever was decided about a file, so that nothing is guessed silently."""
+    """The samples read so far. `notes` say whatever was decided about a file, so that nothing is guessed silently."""
 
     samples: list[Sample] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Intake:
             raise OnnxproofError(f"With {path}, the inputs hold over {MOST_SAMPLES} samples. Give a part of them.")
 
     def reserve(self, path: Path, size: int) -> None:
-        """Called with the size that a header promises, before anything is unpacked."""
+        """Counts the size that a header promises against the limit, before anything is unpacked."""
         self._bytes += size
         if self._bytes > MOST_BYTES:
             raise OnnxproofError(

@@ -7,13 +7,13 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from onnxproof.cases.readers import images
-from onnxproof.cases.readers.arrays import is_test_input, read_array_file, read_test_data_set
+from onnxproof.cases.readers.arrays import is_test_input, read_array_file, read_polygraphy, read_test_data_set
 from onnxproof.cases.readers.audio import read_audio
 from onnxproof.cases.readers.intake import Intake
-from onnxproof.cases.readers.polygraphy import read_polygraphy
 from onnxproof.cases.readers.tables import read_table
 from onnxproof.cases.readers.texts import read_json_lines, read_lines
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.text import some_of
 
 _READERS: dict[str, Callable[[Path, str, Intake], None]] = {
     **dict.fromkeys((".npz", ".npy", ".safetensors", ".pb"), read_array_file),
@@ -95,8 +95,7 @@ def _read_folder(folder: Path, intake: Intake) -> None:
     intake.require_room(folder, len(chosen))
     _read_files({name(path): path for path in chosen}, intake)
     if others := [name(path) for path in sorted(set(files) - set(chosen))]:
-        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-        intake.notes.append(f"Not read as samples: {', '.join(others[:3])}{more}.")
+        intake.notes.append(f"Not read as samples: {some_of(others)}.")
 
 
 def _entries(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from onnxproof.cases.readers.columns import NAMING_ADVICE, names_text, text_columns
-from onnxproof.cases.readers.decoding import read_text
 from onnxproof.cases.readers.intake import Intake
-from onnxproof.cases.readers.texts import add_texts
+from onnxproof.cases.readers.texts import NAMING_ADVICE, add_texts, names_text, read_text, text_columns
 from onnxproof.core.errors import OnnxproofError
 
 _DELIMITERS = ",;\t|"
@@ -47,7 +45,7 @@ def read_table(path: Path, name: str, intake: Intake) -> None:
 
 
 def _find_header(path: Path, text: str) -> _Header:
-    """The delimiter is the one that splits a header into most names, which the texts below cannot upset."""
+    """The header, under the delimiter that splits it into most names, which the texts below cannot upset."""
     usual = "\t" if path.suffix.lower() == ".tsv" else ","
     headers = [header for each in dict.fromkeys(usual + _DELIMITERS) if (header := _header(path, text, each))]
     if not headers:

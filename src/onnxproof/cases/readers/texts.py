@@ -1,19 +1,43 @@
-"""Texts, one to a line: plain, or as JSON Lines."""
+"""Texts in plain or JSON Lines files: their encoding, and which keys or columns hold them."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from onnxproof.cases.readers.columns import text_columns
-from onnxproof.cases.readers.decoding import read_text
-from onnxproof.cases.readers.intake import Intake
+from onnxproof.cases.readers.intake import MIB, Intake, require_content
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.samples import TextSample
 
 _MOST_CHARACTERS = 100_000
 _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
+_MOST_BYTES = 16 * MIB
+# UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_NOT_TEXT = re.compile(r"[\x00-\x08]")
+_DOS_END = "\x1a"
+_PAIRS = (
+    ("sentence1", "sentence2"),
+    ("text1", "text2"),
+    ("texta", "textb"),
+    ("question", "context"),
+    ("question", "sentence"),
+    ("question1", "question2"),
+    ("premise", "hypothesis"),
+    ("query", "passage"),
+    ("query", "document"),
+)
+_SINGLES = ("text", "sentence", "prompt", "question", "query", "review", "content", "document", "input", "inputs")
+_KNOWN = {*_SINGLES, *(name for pair in _PAIRS for name in pair), "textpair"}
+NAMING_ADVICE = "Name the texts `text`, and the second of each pair `text_pair`."
 
 
 def read_lines(path: Path, name: str, intake: Intake) -> None:
@@ -62,3 +86,57 @@ def _record(text: str, where: str) -> object:
     except (ValueError, RecursionError) as error:
         cause = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else first_line(error, 80)
         raise OnnxproofError(f"{where}, is not valid JSON ({cause}). Put one whole record on each line.") from error
+
+
+def read_text(path: Path, intake: Intake) -> str:
+    """The text of a file, in whichever encoding an editor or a spreadsheet saved it, with plain line feeds."""
+    require_content(path, _MOST_BYTES)
+    content = path.read_bytes()
+    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"{\\rtf")):
+        raise OnnxproofError(f"{path} is an archive, a workbook or a document. Save it as plain text or CSV, in UTF-8.")
+    encoding = _encoding(content)
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding).count("\n") + 1
+        raise OnnxproofError(f"{path}, line {line}, is not valid {encoding}. Save the file as UTF-8.") from error
+    # Files that were joined keep a byte order mark at each seam.
+    text = re.sub(r"(?m)^\ufeff+", "", re.sub(r"\r+\n|\r", "\n", text)).rstrip(_DOS_END)
+    if found := _NOT_TEXT.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise OnnxproofError(f"{path}, line {line}, holds binary data. Save the file as plain text, in UTF-8.")
+    if encoding == "cp1252":
+        intake.notes.append(f"{path.name} is not UTF-8, and was read as Windows-1252.")
+    return text
+
+
+def _encoding(content: bytes) -> str:
+    if marked := next((name for mark, name in _MARKS.items() if content.startswith(mark)), None):
+        return marked
+    even, odd = content[::2].count(0), content[1::2].count(0)
+    if 8 * abs(even - odd) > len(content):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    # One real UTF-8 sequence makes the other high bytes damage, and not a legacy encoding.
+    return "utf-8" if content.isascii() or not content.decode("utf-8", "ignore").isascii() else "cp1252"
+
+
+def names_text(names: Sequence[str]) -> bool:
+    """Whether any of the columns or keys is a known name for a text."""
+    return any(_plain(name) in _KNOWN for name in names)
+
+
+def text_columns(names: Sequence[str], where: str) -> list[int]:
+    """The position of the text, and for pairs that of the second text."""
+    plain = [_plain(name) for name in names]
+    found = sorted(name for name in plain if name in _KNOWN)
+    choices: list[tuple[str, ...]] = [each for each in (*_PAIRS, *zip(_SINGLES)) if sorted(each) == found]
+    if found.count("text") == 1 and found.count("textpair") <= 1:
+        choices = [("text", "textpair") if "textpair" in found else ("text",)]
+    if not choices:
+        shown = ", ".join(name.strip()[:30] for name in names[:12])
+        raise OnnxproofError(f"{where}: it is not clear which of these is the text: {shown}. {NAMING_ADVICE}")
+    return [plain.index(name) for name in choices[0]]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).casefold()

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.options import LoadOptions
 from onnxproof.detection.adapter import require_mergeable
@@ -56,15 +56,9 @@ def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> Ada
 
 
 def _read_weights(folder: Path, checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
-    try:
+    problem = f"{checkpoint.weights[0]} of {checkpoint.source} cannot be read as plain tensors"
+    with explained(problem, "Save the adapter again with save_pretrained().", 80):
         weights: dict[str, torch.Tensor] = peft.load_peft_weights(str(folder), device="cpu")
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise OnnxproofError(
-            f"{checkpoint.weights[0]} of {checkpoint.source} cannot be read as plain tensors: {first_line(error, 80)} "
-            "Save the adapter again with save_pretrained()."
-        ) from error
     return weights
 
 

@@ -13,7 +13,7 @@ from peft.tuners.tuners_utils import BaseTunerLayer
 
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.encoder_memo import EncoderMemo
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import explained
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.hf.original import TransformersOriginal
@@ -74,14 +74,8 @@ class AdaptedOriginal(TorchOriginal):
         for layer in (module.get_base_layer() for module in root.modules() if isinstance(module, BaseTunerLayer)):
             for name, weight in list(layer.named_parameters(recurse=False)):
                 setattr(layer, name, torch.nn.Parameter(weight.clone(), requires_grad=False))
-        try:
+        advice = "Export the base alone, or train a plain LoRA adapter."
+        with explained(f"peft cannot merge the adapter {self._source} into its base", advice):
             peft_model: Any = adapted
             peft_model.merge_and_unload()
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise OnnxproofError(
-                f"peft cannot merge the adapter {self._source} into its base: {first_line(error)} "
-                "Export the base alone, or train a plain LoRA adapter."
-            ) from error
         return self._unmerged.remade(root.eval().requires_grad_(False), frozenset()).for_export()

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from functools import cached_property
 from math import prod
+from typing import Any
+
+import torch
 
 from onnxproof.core.signature import Axis, Input, Landmark
 from onnxproof.sources.diffusion.network import LATENT_REACH, NetworkOriginal, Setting
-from onnxproof.sources.diffusion.upsampling import replace_upsamplers
 from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
 
@@ -22,7 +24,7 @@ class UnetOriginal(NetworkOriginal):
     @cached_property
     def _traceable(self) -> TorchOriginal:
         model = private_copy(self.module)
-        replace_upsamplers(model)
+        _replace_upsamplers(model)
         return UnetOriginal(model, self.setting)
 
     def forward(self, inputs: Tensors) -> Tensors:
@@ -39,8 +41,8 @@ class UnetOriginal(NetworkOriginal):
             side = Axis("side", 2 * step, minimum=step, multiple=step)
             return inputs, setting.batch() | setting.sides("", side, 5 * step, setting.latent_scale)
         # Odd sizes are traced: only for those does the UNet resize to its skip connections, which suits all sizes.
-        side = Axis("side", step + 3 | 1, minimum=step)
-        axes = setting.batch() | setting.sides("", side, step + 7 | 1, setting.latent_scale) | _prompt_axis(setting)
+        side = Axis("side", (step + 3) | 1, minimum=step)
+        axes = setting.batch() | setting.sides("", side, (step + 7) | 1, setting.latent_scale) | _prompt_axis(setting)
         width = config.encoder_hid_dim or config.cross_attention_dim
         inputs.append(_prompt(width if isinstance(width, int) else width[0]))
         if config.time_cond_proj_dim:
@@ -115,9 +117,30 @@ def _prompt(width: int) -> Input:
 
 
 def _prompt_axis(setting: Setting) -> dict[str, Axis]:
-    """Little of the work grows with the prompt."""
+    """The prompt's length, with which little of the work grows."""
     return {"sequence_length": Axis("length", 19, native=setting.prompt_length, work_share=0.05)}
 
 
 def _pooled(name: str, width: int) -> Input:
     return Input(name, "float32", "values", ("batch_size", width), -3, 3)
+
+
+class _Upsampler(torch.nn.Module):
+    """An upsampler that can be traced for free sizes. The library's own branches on them to choose a memory layout."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.conv = original.conv
+
+    def forward(self, states: torch.Tensor, output_size: tuple[int, ...] | None = None) -> Any:
+        factor = 2.0 if output_size is None else None
+        return self.conv(torch.nn.functional.interpolate(states, output_size, factor, mode="nearest"))
+
+
+def _replace_upsamplers(root: torch.nn.Module) -> None:
+    """Swaps in traceable upsamplers, whose weights keep their names."""
+    for path, module in list(root.named_modules()):
+        each: Any = module
+        is_usual = type(each).__name__ == "Upsample2D" and each.interpolate and each.norm is None
+        if is_usual and each.use_conv and not each.use_conv_transpose and each.name == "conv":
+            root.set_submodule(path, _Upsampler(each))

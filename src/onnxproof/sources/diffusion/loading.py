@@ -14,10 +14,9 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import some_of
 from onnxproof.detection.file_names import standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, Network, components, networks_of
-from onnxproof.sources.diffusion.autoencoder import VaeDecoderOriginal, VaeEncoderOriginal
 from onnxproof.sources.diffusion.denoisers import TransformerOriginal, UnetOriginal
+from onnxproof.sources.diffusion.encoders import TextEncoderOriginal, VaeDecoderOriginal, VaeEncoderOriginal
 from onnxproof.sources.diffusion.network import NetworkOriginal, Setting
-from onnxproof.sources.diffusion.text_encoder import TextEncoderOriginal
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.pytorch.module_state import private_copy
 

@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
 from onnxproof.detection.pipelines import Network
 from onnxproof.sources.original import Description
@@ -91,17 +91,11 @@ class NetworkOriginal(TorchOriginal):
         network = self.setting.network
         inputs, axes = self.interface()
         signature = Signature(self.setting.task, tuple(inputs), (), axes)
-        try:
-            with FlopCounterMode(display=False) as counter:
-                results = self.try_inputs(build_case(signature, Probe("trial"), seed=0).inputs)
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise OnnxproofError(
-                f"The {network.name} of {self.setting.source} does not run on the usual inputs "
-                f"({', '.join(spec.name for spec in inputs)}): {first_line(error).rstrip('.')}. "
-                "Export that network by itself, as a PyTorch module with samples."
-            ) from error
+        names = ", ".join(spec.name for spec in inputs)
+        problem = f"The {network.name} of {self.setting.source} does not run on the usual inputs ({names})"
+        advice = "Export that network by itself, as a PyTorch module with samples."
+        with explained(problem, advice), FlopCounterMode(display=False) as counter:
+            results = self.try_inputs(build_case(signature, Probe("trial"), seed=0).inputs)
         outputs, work = tuple(map(Output, results)), counter.get_total_flops()
         signature = replace(signature, outputs=outputs, work=work, call_work=call_work(self.module))
         return Description(signature, f"{network.class_name} of {network.library} {version(network.library)}")

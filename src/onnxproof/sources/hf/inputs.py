@@ -6,49 +6,55 @@ from dataclasses import replace
 from typing import Any
 
 from onnxproof.core.signature import Axis, Input, Vocabulary
-from onnxproof.sources.hf.audio_inputs import AUDIO_INPUTS, audio
-from onnxproof.sources.hf.image_inputs import images, points
-from onnxproof.sources.hf.interface import Interface, batch_axis
+from onnxproof.core.tasks import TASKS
+from onnxproof.sources.hf.interface import (
+    AUDIO_INPUTS,
+    Interface,
+    audio_interfaces,
+    batch_axis,
+    image_interfaces,
+    point_prompts,
+)
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.quirks import quirk_of
 from onnxproof.sources.hf.text_axis import has_offset_positions, text_axis
 
 _USUAL_LENGTH, _USUAL_CHOICES = 16, 4
-_ASKS_ABOUT_AN_IMAGE = ("document-question-answering", "visual-question-answering")
 
 
 class InputMaker:
+    """Lists the interfaces that a model may accept, the likeliest first."""
+
     def __init__(self, model: Any, task: str, processors: Processors, shapes: Mapping[str, int]) -> None:
-        self._model, self._task, self._processors, self._shapes = model, task, processors, shapes
-        self._config = model.config
+        self._model, self._task, self._processors, self._shapes = model, TASKS[task], processors, shapes
+        self._config, self._batch = model.config, batch_axis(shapes)
         self._quirk = quirk_of(model.config.model_type)
         self._parameters = forward_parameters(model) - set(self._quirk.without)
 
     def for_one_graph(self) -> Iterator[Interface]:
-        """The likeliest first."""
         both = {"input_ids", "pixel_values"} <= self._parameters
-        towers = self._task.startswith("zero-shot") or hasattr(self._model, "get_text_features")
+        towers = self._task.inputs in ("towers", "queries") or hasattr(self._model, "get_text_features")
         if both and towers:
             image_batch = self._quirk.image_batch_axis
-            text = self._text(self._model, self._text_config(), "text_batch_size", "sequence_length")
-            if self._task == "zero-shot-object-detection":  # each image has the same number of queries
-                queries = replace(text.axes["text_batch_size"], per=image_batch, size=2 * self._batch().size)
+            text = self._text(self._model, self._config.get_text_config(), "text_batch_size", "sequence_length")
+            if self._task.inputs == "queries":
+                queries = replace(text.axes["text_batch_size"], per=image_batch, size=2 * self._batch.size)
                 text += Interface(axes={"text_batch_size": queries})
             yield from (text + image for image in self._images(image_batch))
             return
-        if both and self._task in _ASKS_ABOUT_AN_IMAGE:
-            text = self._text(self._model, self._text_config(), "batch_size", "sequence_length")
+        if both and self._task.inputs == "question":
+            text = self._text(self._model, self._config.get_text_config(), "batch_size", "sequence_length")
             yield from (text + image for image in self._images("batch_size"))
             return
         for main in self._main_inputs(self._model, "sequence_length"):
-            yield main + points(main, self._shapes) if self._task == "mask-generation" else main
+            yield main + point_prompts(main, self._shapes) if self._task.inputs == "points" else main
             if both and self._model.main_input_name == "input_ids":
                 yield from (main + image for image in self._images("batch_size"))
             if "decoder_input_ids" in self._parameters:
                 yield main + self._decoder_tokens()
 
     def for_decoder(self) -> Iterator[Interface]:
-        text = self._text(self._model, self._text_config(), "batch_size", "sequence_length", framed=False)
+        text = self._text(self._model, self._config.get_text_config(), "batch_size", "sequence_length", framed=False)
         ids = text.inputs[0]
         inputs = [spec for spec in text.inputs if spec.role in ("tokens", "mask")]
         if "position_ids" in self._parameters:
@@ -67,30 +73,24 @@ class InputMaker:
         if name == "pixel_values":
             yield from self._images("batch_size")
         elif name in AUDIO_INPUTS:
-            yield from audio(self._config, self._processors, self._shapes, name, length_name)
+            yield from audio_interfaces(self._config, self._processors, self._shapes, name, length_name)
         elif name == "past_values" and hasattr(self._config, "context_length"):
             yield self._series()
         elif name == "input_ids":
             config = network.config if network is not self._model and hasattr(network, "config") else self._config
             yield self._text(network, config.get_text_config(encoder=True), "batch_size", length_name)
 
-    def _batch(self) -> Axis:
-        return batch_axis(self._shapes)
-
     def _images(self, batch: str) -> Iterator[Interface]:
-        return images(self._config, self._processors, self._shapes, batch)
+        return image_interfaces(self._config, self._processors, self._shapes, batch)
 
     def _series(self) -> Interface:
         channels = getattr(self._config, "num_input_channels", None)
         shape = ("batch_size", self._config.context_length, *([channels] if channels else []))
-        return Interface((Input("past_values", "float32", "values", shape, -3, 3),), {"batch_size": self._batch()})
-
-    def _text_config(self) -> Any:
-        return self._config.get_text_config()
+        return Interface((Input("past_values", "float32", "values", shape, -3, 3),), {"batch_size": self._batch})
 
     def _text(self, network: Any, config: Any, batch: str, length: str, framed: bool = True) -> Interface:
-        axes = {batch: self._batch()}
-        if self._task == "multiple-choice":
+        axes = {batch: self._batch}
+        if self._task.inputs == "choices":
             axes["num_choices"] = Axis("batch", self._shapes.get("num_choices", _USUAL_CHOICES))
         axes[length] = text_axis(network, config, self._shapes.get("sequence_length", _USUAL_LENGTH))
         shape = tuple(axes)
@@ -122,7 +122,7 @@ class InputMaker:
 
         # A classifier on a decoder is padded on the left as often as not, whatever its tokenizer says.
         on_decoder = (
-            self._task == "text-classification"
+            self._task.pools_last_token
             and not self._config.is_encoder_decoder
             and any(getattr(module, "is_causal", False) for module in self._model.modules())
         )
@@ -146,7 +146,10 @@ class InputMaker:
 
 
 def forward_parameters(model: Any) -> set[str]:
-    """A subclass may take `**kwargs` and hand them on, so look further up until the names appear."""
+    """The names that `forward` takes.
+
+    A subclass may hand on `**kwargs`, so its bases are searched until names appear.
+    """
     for base in type(model).__mro__:
         parameters = inspect.signature(getattr(base, "forward", model.forward)).parameters.values()
         names = {each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}

@@ -1,15 +1,27 @@
-"""One set of inputs that a model may accept, with their axes."""
+"""Sets of inputs that a model may accept, and the usual ones for images and audio."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from onnxproof.core.signature import Axis, Input
+import numpy as np
+
+from onnxproof.cases.built_in import landscape, vowels
+from onnxproof.cases.input_search import trial_sides
+from onnxproof.core.signature import Axis, Input, Landmark
+from onnxproof.sources.hf.processors import Processors
 
 _USUAL_BATCH = 2
+POINT_AXES = ("point_batch_size", "nb_points_per_image")
+_USUAL_SIDE, _USUAL_PROMPTS, _USUAL_POINTS = 224, 3, 2
+AUDIO_INPUTS = ("input_values", "input_features", "inputs")
+_USUAL_SAMPLES = 16_000
 
 
 @dataclass(frozen=True)
 class Interface:
+    """One set of inputs, with their axes."""
+
     inputs: tuple[Input, ...] = ()
     axes: Mapping[str, Axis] = field(default_factory=dict)
 
@@ -19,3 +31,98 @@ class Interface:
 
 def batch_axis(shapes: Mapping[str, int]) -> Axis:
     return Axis("batch", shapes.get("batch_size", _USUAL_BATCH))
+
+
+def image_interfaces(whole: Any, processors: Processors, sizes: Mapping[str, int], batch: str) -> Iterator[Interface]:
+    """Images of free sizes, at ever coarser steps; then of the one size that the model was made for."""
+    config = next(
+        (part for name in ("vision_config", "encoder", "backbone_config") if (part := getattr(whole, name, None))),
+        whole,
+    )
+    processor = processors.images
+    sample = processors.encode_images((landscape(),))["pixel_values"] if processor else None
+    fields = ((whole, "image_size"), (config, "image_size"), (config, "input_size"))
+    declared = next(filter(None, (_pair(getattr(part, name, None)) for part, name in fields)), None)
+    natives = dict.fromkeys(filter(None, (declared, None if sample is None else sample.shape[-2:])))
+    channels = getattr(config, "num_channels", None) or sizes.get("num_channels", 3)
+    shape = (batch, channels, "height", "width")
+    pixels = Input("pixel_values", "float32", "pixels", shape, *_pixel_range(processor))
+
+    def interface(height: Axis, width: Axis) -> Interface:
+        return Interface((pixels,), {batch: batch_axis(sizes), "height": height, "width": width})
+
+    base = min(_USUAL_SIDE, *(min(native) for native in natives)) if natives else _USUAL_SIDE
+    made_for = next(iter(natives), (base, base))
+    patch = (_pair(getattr(config, "patch_size", None)) or (1,))[0]
+    landmarks = tuple(Landmark(native[0], "limit", "image_size") for native in natives if native[0] == native[1])
+    for step in sorted({1, patch, 32, 64}):
+        least = max(min(32, base // 2), patch)
+        side = Axis("side", base, minimum=least, multiple=step, landmarks=landmarks)
+        height, width = trial_sides(side, patch, sizes)
+        trial = replace(side, minimum=min(least, height, width))
+        if trial.admits(height) and trial.admits(width):
+            tall = replace(trial, size=height, native=sizes.get("height", made_for[0]))
+            yield interface(tall, replace(trial, size=width, native=sizes.get("width", made_for[1])))
+    for height, width in natives:
+        yield interface(Axis("side", height, dynamic=False), Axis("side", width, dynamic=False))
+
+
+def point_prompts(image: Interface, sizes: Mapping[str, int]) -> Interface:
+    """Prompts for masks. A point's label is 1 on the object, 0 off it, and -1 for padding."""
+    prompts, each = POINT_AXES
+    side = min(axis.native or axis.size for axis in image.axes.values() if axis.kind == "side")
+    shape = ("batch_size", *POINT_AXES)
+    return Interface(
+        (
+            Input("input_points", "float32", "values", (*shape, 2), 0, side - 1),
+            Input("input_labels", "int64", "values", shape, -1, 1),
+        ),
+        {
+            prompts: Axis("batch", sizes.get(prompts, _USUAL_PROMPTS)),
+            each: Axis("length", sizes.get(each, _USUAL_POINTS)),
+        },
+    )
+
+
+def _pair(value: object) -> tuple[int, int] | None:
+    if isinstance(value, int):
+        return value, value
+    return (value[0], value[1]) if isinstance(value, list | tuple) and len(value) == 2 else None
+
+
+def _pixel_range(processor: Any) -> tuple[float, float]:
+    if processor is None:
+        return -2.5, 2.5  # what ImageNet's normalisation gives
+    ends = np.array([[0.0], [255.0]])
+    if getattr(processor, "do_rescale", False):
+        ends *= getattr(processor, "rescale_factor", 1 / 255)
+    if getattr(processor, "do_normalize", False) and getattr(processor, "image_std", None) is not None:
+        ends = (ends - np.asarray(processor.image_mean)) / np.asarray(processor.image_std)
+    return float(ends.min()), float(ends.max())
+
+
+def audio_interfaces(
+    whole: Any, processors: Processors, sizes: Mapping[str, int], name: str, length: str
+) -> Iterator[Interface]:
+    """A waveform, or features in any of the usual layouts."""
+    config = getattr(whole, "encoder", None) or getattr(whole, "encoder_config", whole)
+    batch = {"batch_size": batch_axis(sizes)}
+    sample = processors.encode_audio((vowels(),)).get(name) if processors.audio else None
+    if (sample is None and name != "input_features") or (sample is not None and sample.ndim == 2):
+        samples = Axis("length", sizes.get("audio_sequence_length", _USUAL_SAMPLES))
+        peak = 4.0 if getattr(processors.audio, "do_normalize", True) else 1.0
+        wave = Input(name, "float32", "waveform", ("batch_size", length), -peak, peak)
+        yield Interface((wave,), batch | {length: samples})
+    low, high = (float(sample.min()), float(sample.max())) if sample is not None else (-1.5, 1.5)
+    width_fields = ("num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel", "feature_size")
+    width = next(filter(None, (getattr(config, each, None) for each in width_fields)), None)
+    width = width or sizes.get("feature_size", 80)
+    frames = Axis("length", sizes.get("nb_max_frames", 200))
+    shapes: list[tuple[int | str, ...]] = [(length, width), (width, length)]
+    if hasattr(config, "max_source_positions") and hasattr(config, "num_mel_bins"):
+        shapes.insert(0, (width, 2 * config.max_source_positions))
+    if isinstance(getattr(config, "max_length", None), int):
+        shapes.append((config.max_length, width))
+    for shape in (*shapes, *([sample.shape[1:]] if sample is not None else [])):
+        features = Input(name, "float32", "values", ("batch_size", *shape), low, high)
+        yield Interface((features,), batch | ({length: frames} if length in shape else {}))

@@ -1,6 +1,7 @@
 """Loads a checkpoint as transformers itself does: eval mode, float32, no patch."""
 
 import pickle
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import transformers
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions
-from onnxproof.sources.hf.classes import class_for_task
+from onnxproof.core.tasks import TASKS
 from onnxproof.sources.hf.generation import DecoderOriginal, EncoderDecoderOriginal
 from onnxproof.sources.hf.original import Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
@@ -31,12 +32,10 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
             model, outcome = model_class.from_pretrained(
                 folder,
                 dtype=torch.float32,
-                variant=checkpoint.variant,
-                use_safetensors=checkpoint.weights[0].endswith(".safetensors"),
                 weights_only=True,
                 ignore_mismatched_sizes=True,
                 output_loading_info=True,
-                **({"trust_remote_code": trust} if model_class.__name__.startswith("Auto") else {}),
+                **weights_settings(checkpoint, model_class, trust),
             )
     except (OnnxproofError, MemoryError):
         raise
@@ -63,12 +62,13 @@ def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> Tra
 
 
 def _original(loaded: Loaded) -> TransformersOriginal:
-    task, config = loaded.checkpoint.task, loaded.model.config
-    if task == "text-generation":
+    task, config = str(loaded.checkpoint.task), loaded.model.config
+    generator = TASKS[task].generator
+    if generator == "decoder":
         return DecoderOriginal(loaded)
-    if task in ("text2text-generation", "image-to-text", "automatic-speech-recognition") and config.is_encoder_decoder:
+    if generator and config.is_encoder_decoder:
         return EncoderDecoderOriginal(loaded)
-    if task in ("text2text-generation", "image-to-text"):
+    if generator == "encoder-decoder":
         raise OnnxproofError(
             f"{loaded.checkpoint.source} ({config.model_type}) feeds its other inputs to a language model as tokens. "
             f"onnxproof handles {task} for encoder-decoders. Try --task text-generation for the language model alone."
@@ -89,3 +89,35 @@ def _folder_of(name_or_path: str, options: LoadOptions) -> Path | None:
     except ValueError:
         return None
     return Path(config).parent if isinstance(config, str) else None
+
+
+def class_for_task(config: Any, task: str, trust_remote_code: bool) -> Any:
+    """The transformers class that serves a task for a config."""
+    spec, remote = TASKS[task], getattr(config, "auto_map", None) or {}
+    named = (config.architectures or [""])[0]
+    # A checkpoint of one half, such as T5EncoderModel, lacks the weights of the whole.
+    is_half = named.endswith(("EncoderModel", "VisionModel", "TextModel", "WithProjection"))
+    if not spec.heads and is_half and hasattr(transformers, named) and "AutoModel" not in remote:
+        return getattr(transformers, named)
+    for name in spec.auto_classes:
+        if (trust_remote_code and name in remote) or _serves(name, config):
+            return getattr(transformers, name)
+    by_name = f"{type(config).__name__.removesuffix('Config')}For{spec.unlisted_head}"
+    if spec.unlisted_head and hasattr(transformers, by_name):
+        return getattr(transformers, by_name)
+    possible = [other for other, each in TASKS.items() if any(_serves(name, config) for name in each.auto_classes)]
+    nearest = get_close_matches(task, possible, n=len(possible), cutoff=0) if possible else []
+    advice = f"Give --task with one of: {', '.join(nearest)}." if nearest else "It has none for any other task either."
+    raise OnnxproofError(f"transformers has no {config.model_type} model for the task {task}. {advice}")
+
+
+def weights_settings(checkpoint: Checkpoint, model_class: Any, trust: bool) -> dict[str, Any]:
+    """The arguments with which `from_pretrained` loads the weights that were detected."""
+    settings = {"variant": checkpoint.variant, "use_safetensors": checkpoint.weights[0].endswith(".safetensors")}
+    return settings | {"trust_remote_code": trust} if model_class.__name__.startswith("Auto") else settings
+
+
+def _serves(auto_class: str, config: Any) -> bool:
+    """Whether an auto class lists the model type. Its table of names is asked, since the mapping imports models."""
+    found = getattr(transformers, auto_class, None)  # some came with a later release
+    return found is not None and config.model_type in found._model_mapping._model_mapping

@@ -22,27 +22,21 @@ from onnxproof.core.report import Untested
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
-from onnxproof.sources.hf.audio_inputs import AUDIO_INPUTS
-from onnxproof.sources.hf.image_inputs import POINT_AXES
 from onnxproof.sources.hf.inputs import InputMaker, forward_parameters
-from onnxproof.sources.hf.interface import Interface
-from onnxproof.sources.hf.processors import Processors
-from onnxproof.sources.hf.side_files import complete_side_files
+from onnxproof.sources.hf.interface import AUDIO_INPUTS, POINT_AXES, Interface
+from onnxproof.sources.hf.processors import Processors, complete_side_files
 from onnxproof.sources.original import Description, random_weights_error
 from onnxproof.sources.pytorch.cost import call_work, counted_work
 from onnxproof.sources.pytorch.module_state import needed_weights
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
 
 _TWO_TOWER_OUTPUTS = TASKS["zero-shot-image-classification"].outputs
-# What a model gives beside its task's outputs and is of no use without them.
-_COMPANIONS = {
-    "image-segmentation": ("pred_boxes", "pred_masks"),
-    "feature-extraction": ("text_embeds", "image_embeds"),
-}
 
 
 @dataclass(frozen=True)
 class Loaded:
+    """A model with what it was loaded from. `missing` names the weights that the checkpoint lacks."""
+
     model: Any
     checkpoint: Checkpoint
     options: LoadOptions
@@ -96,16 +90,12 @@ class TransformersOriginal(TorchOriginal):
         signature = self._with_work(self._with_least_sizes(signature), work)
         reference = f"{type(self.model).__name__} of transformers {transformers.__version__}, in float32"
         notes = (*self._notes, *self._processors.problems)
-        masks = {"attention_mask", "pixel_mask"} & forward_parameters(self.model) - {
-            spec.name for spec in signature.inputs
-        }
-        varies = any(axis.kind != "batch" and not axis.pair_work for axis in signature.dynamic_axes.values())
-        untested = [
-            Untested(what="padded batches", why=f"the usual interface has no {name}")
-            for name in sorted(masks)
-            if varies
-        ]
-        return Description(signature, reference, notes, tuple(sorted(self._loaded.missing)), untested=tuple(untested))
+        taken = {spec.name for spec in signature.inputs}
+        masks = sorted({"attention_mask", "pixel_mask"} & forward_parameters(self.model) - taken)
+        untested: tuple[Untested, ...] = ()
+        if any(axis.kind != "batch" and not axis.pair_work for axis in signature.dynamic_axes.values()):
+            untested = tuple(Untested(what="padded batches", why=f"the usual interface has no {x}") for x in masks)
+        return Description(signature, reference, notes, tuple(sorted(self._loaded.missing)), untested=untested)
 
     def outputs(self, signature: Signature, results: Tensors) -> tuple[Output, ...]:
         task = TASKS[self._task]
@@ -120,13 +110,13 @@ class TransformersOriginal(TorchOriginal):
         trial = _trial(signature, {}).inputs
         masks = [spec for spec in signature.inputs if spec.role == "mask" and trial[spec.name].shape == rows[:2]]
         decodes_other_tokens = any(spec.name == "decoder_input_ids" for spec in signature.inputs)
-        mask = (
-            masks[0].name if masks and task.per_token and not decodes_other_tokens and names == task.outputs else None
-        )
-        extra = [name for name in _COMPANIONS.get(self._task, ()) if name in results and name not in names]
+        is_per_token = task.per_token and not decodes_other_tokens and names == task.outputs
+        mask = masks[0].name if masks and is_per_token else None
+        extra = [name for name in task.companions if name in results and name not in names]
         return (*(Output(name, mask) for name in names), *(Output(name, optional=True) for name in extra))
 
     def _first_accepted(self) -> tuple[Signature, Tensors, Counter[str]]:
+        """The first interface that the model runs on, with the results and the work of that run."""
         maker = InputMaker(self.model, self._task, self._processors, self._loaded.options.shapes)
         refusal: Exception | None = None
         tried = "no input that onnxproof knows"
@@ -139,9 +129,8 @@ class TransformersOriginal(TorchOriginal):
                 raise
             except Exception as error:
                 refusal = error
-                tried = (
-                    f"not the usual inputs ({', '.join(spec.name for spec in signature.inputs)}): {first_line(error)}"
-                )
+                names = ", ".join(spec.name for spec in signature.inputs)
+                tried = f"not the usual inputs ({names}): {first_line(error)}"
         raise OnnxproofError(
             f"{self._loaded.checkpoint.source} ({type(self.model).__name__}) takes {tried}. "
             f"Check that {self._task} is its task, and any shape flags."
@@ -165,7 +154,7 @@ class TransformersOriginal(TorchOriginal):
         return not any(result.isnan().any() for result in results.values())  # such as the deviation of one frame
 
     def _with_work(self, signature: Signature, work: Counter[str]) -> Signature:
-        """`work` was counted on one row. Where a model has two parts, each axis drives only its own."""
+        """The signature with its work, from that of one row. Where a model has two parts, each axis drives its own."""
         total = max(sum(work.values()), 1)
         decoder = sum(count for name, count in work.items() if "encoder" not in name.split(".")[:2]) / total
         text = sum(count for name, count in work.items() if "text" in name) / total
@@ -184,9 +173,9 @@ class TransformersOriginal(TorchOriginal):
         return replace(shared, work=usual, call_work=call_work(self.module))
 
     def _settle_padding_token(self) -> tuple[str, ...]:
-        """A classifier on a decoder finds each row's last token by the padding id, and refuses batches without one."""
+        """Gives the config a padding id if the task needs one to find each row's last token. Returns notes."""
         config = self.model.config.get_text_config()
-        if self._task != "text-classification" or getattr(config, "pad_token_id", 0) is not None:
+        if not TASKS[self._task].pools_last_token or getattr(config, "pad_token_id", 0) is not None:
             return ()
         token = self._loaded.options.pad_token_id
         token = getattr(self._processors.tokenizer, "pad_token_id", None) if token is None else token

@@ -1,4 +1,4 @@
-"""A checkpoint's tokenizer, image processor and feature extractor, each loaded when first needed."""
+"""A checkpoint's tokenizer, image processor and feature extractor: loading, using and saving them."""
 
 import inspect
 import re
@@ -13,13 +13,15 @@ from PIL import Image
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import first_line
 from onnxproof.core.samples import Audio
+from onnxproof.core.signature import Signature
+from onnxproof.core.tasks import TASKS
 
 _TOKENIZER_FILE = re.compile(r"tokenizer.*\.json|.*vocab.*\.(txt|json)|.*\.(model|spm|tiktoken)")
 _PROCESSOR_FILE = re.compile(r"(pre)?processor_config\.json")
 
 
 class Processors:
-    """One that is missing is None. So is one that cannot be loaded, and `problems` then says why."""
+    """Each is loaded when first needed. It is None if it is missing, or if it fails to load, as `problems` says."""
 
     def __init__(self, folder: Path | None, trust_remote_code: bool) -> None:
         self._folder, self._trust = folder, trust_remote_code
@@ -47,7 +49,7 @@ class Processors:
             return None
 
     def encode_texts(self, texts: tuple[str, ...], pairs: tuple[str, ...], limit: int | None, left: bool) -> Arrays:
-        """Padded here, since many decoders' tokenizers have no padding token."""
+        """Rows of tokens. They are padded here, since many decoders' tokenizers have no padding token."""
         tokenizer = self.tokenizer
         cut = {"truncation": True, "max_length": limit} if limit else {}
         encoded = tokenizer(list(texts), list(pairs) or None, return_attention_mask=True, **cut)
@@ -84,3 +86,32 @@ def _resampled(audio: Audio, rate: int) -> Array:
         return audio.wave
     count = max(round(len(audio.wave) * rate / audio.rate), 1)
     return (np.fft.irfft(np.fft.rfft(audio.wave), count) * count / len(audio.wave)).astype(np.float32)
+
+
+def complete_side_files(model: Any, processors: Processors, signature: Signature, folder: Path) -> None:
+    """Writes the side files that consumers need and `folder` lacks. Those that it has are never saved again."""
+    roles = {spec.role for spec in signature.inputs}
+    in_memory = not (folder / "config.json").exists()
+    if in_memory:
+        model.config.architectures = model.config.architectures or [type(model).__name__]
+        model.config.save_pretrained(folder)
+        if signature.decoding and getattr(model, "generation_config", None):
+            model.generation_config.to_json_file(folder / "generation_config.json")
+    if "tokens" in roles or TASKS[str(signature.task)].generator:
+        _complete_tokenizer(processors.tokenizer, folder, in_memory)
+    # transformers 5 saves a processor's settings inside processor_config.json, which transformers.js does not read.
+    if roles & {"pixels", "waveform", "values"} and not (folder / "preprocessor_config.json").exists():
+        processor = processors.images if "pixels" in roles else processors.audio
+        if processor is not None:
+            processor.to_json_file(folder / "preprocessor_config.json")
+
+
+def _complete_tokenizer(tokenizer: Any, folder: Path, in_memory: bool) -> None:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is not None:  # it remembers the last call's settings, and would save them
+        backend.no_truncation()
+        backend.no_padding()
+    if tokenizer is not None and in_memory:
+        tokenizer.save_pretrained(folder)
+    elif backend is not None and not (folder / "tokenizer.json").exists():
+        backend.save(str(folder / "tokenizer.json"))

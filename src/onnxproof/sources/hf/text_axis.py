@@ -17,7 +17,7 @@ _SOFTMAX_WORK_PER_SCORE = 300  # several passes through memory, in the operation
 
 
 def text_axis(network: torch.nn.Module, config: Any, size: int, limit_field: str = "") -> Axis:
-    """`network` is the part of the model that reads these tokens, and `config` is that part's."""
+    """The length axis of the tokens that `network`, a part of the model with its own `config`, reads."""
     fields = (limit_field, "max_position_embeddings", "max_seq_len", "n_positions")
     field = next((name for name in fields if name and _is_size(getattr(config, name, None))), None)
     landmarks, maximum = [*_windows(config), *_rotary_limits(getattr(config, "rope_parameters", None))], None
@@ -38,7 +38,7 @@ def text_axis(network: torch.nn.Module, config: Any, size: int, limit_field: str
 
 
 def has_offset_positions(network: torch.nn.Module) -> bool:
-    """As in RoBERTa, where positions start after the padding id and segment ids are not used."""
+    """Whether positions start after the padding id, as in RoBERTa, which uses no segment ids either."""
     return any(
         isinstance(module, torch.nn.Embedding) and module.padding_idx is not None and "position" in name
         for name, module in network.named_modules()
@@ -64,7 +64,9 @@ def _windows(config: Any) -> Iterator[Landmark]:
 
 
 def _rotary_limits(parameters: object) -> Iterator[Landmark]:
-    for name, value in parameters.items() if isinstance(parameters, Mapping) else ():
+    if not isinstance(parameters, Mapping):
+        return
+    for name, value in parameters.items():
         if name == "original_max_position_embeddings" and _is_size(value):
             yield Landmark(value, "rotary", name)
         yield from _rotary_limits(value)

@@ -73,8 +73,8 @@ def _datasets(path: Path) -> Iterator[tuple[str, Array]]:
 
 
 def _as_in_pytorch(stored: str, array: Array, grouped: bool) -> tuple[str, Array]:
-    """A single file keeps each layer's weights in a group, under the model's scope. Shards have neither."""
-    scopes = stored.removesuffix(":0").split("/")[grouped:]
+    """A weight's name and layout in PyTorch. A single file is `grouped` by layer, under the model's scope."""
+    scopes = stored.removesuffix(":0").split("/")[1 if grouped else 0 :]
     if len(scopes) > 1 and (_MODEL_SCOPE.fullmatch(scopes[0]) or scopes[0] == scopes[1]):
         del scopes[0]
     # `a___b` is a layer that TensorFlow needs to call a, and `_._` stands for the dot before a list's index.
@@ -89,7 +89,7 @@ def _as_in_pytorch(stored: str, array: Array, grouped: bool) -> tuple[str, Array
 
 
 def _outside_spare_heads(model: Any, unexpected: Collection[str]) -> list[str]:
-    """Other tasks' heads, the pooler among them, may be left over. Nothing of the body or of a head in use may."""
+    """The unexpected weights that matter: all but those of other tasks' heads, the pooler among them."""
     prefix, modules = f"{model.base_model_prefix}.", dict(model.named_modules())
     body = {name for name, _ in model.base_model.named_children()}
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from onnxproof.core.case import Arrays
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import explained
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
 
 
@@ -75,16 +75,9 @@ class CalledModule(TorchOriginal):
         return dict(zip([*self._output_names, *by_place[len(self._output_names) :]], tensors.values(), strict=False))
 
     def try_sample(self, what: str, arrays: Arrays, advice: str) -> Tensors:
-        try:
+        shapes = ", ".join(f"{key} {list(array.shape)}" for key, array in arrays.items())
+        with explained(f"{type(self._called).__name__} rejects {what} ({shapes})", advice):
             return self.try_inputs(arrays)
-        except MemoryError:
-            raise
-        except Exception as error:
-            shapes = ", ".join(f"{key} {list(array.shape)}" for key, array in arrays.items())
-            cause = first_line(error).rstrip(".")
-            raise OnnxproofError(
-                f"{type(self._called).__name__} rejects {what} ({shapes}): {cause}. {advice}"
-            ) from error
 
 
 def named_fields(value: Any) -> Mapping[Any, Any] | None:

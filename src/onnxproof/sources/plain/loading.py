@@ -12,7 +12,7 @@ import torch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions, ModuleOptions
-from onnxproof.detection.plain import plain_file
+from onnxproof.detection.detect import plain_file
 from onnxproof.sources.plain.inputs import InputAxis
 from onnxproof.sources.plain.original import Known, PlainOriginal
 from onnxproof.sources.plain.program import LOADING_NOTE, example_of, load_program, program_axes, program_module

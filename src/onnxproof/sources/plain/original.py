@@ -8,12 +8,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from onnxproof.cases.build import build_case
+from onnxproof.cases.input_search import accepted_range
 from onnxproof.cases.probes import Probe
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Axis, Output, Signature
-from onnxproof.sources.onnx.axes import with_limits
 from onnxproof.sources.original import Description
 from onnxproof.sources.plain.call import CalledModule
 from onnxproof.sources.plain.inputs import InputAxis, input_like, name_axes, stated_axes
@@ -121,7 +121,7 @@ class PlainOriginal(CalledModule):
         return replace(signature, axes=axes), notes
 
     def _limited(self, signature: Signature, name: str) -> Axis | None:
-        return with_limits(signature.axes[name], partial(self._accepts, signature, name))
+        return accepted_range(signature.axes[name], partial(self._accepts, signature, name))
 
     def _accepts(self, signature: Signature, axis: str, size: int) -> bool:
         try:

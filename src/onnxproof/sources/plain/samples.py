@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxproof.cases.from_arrays import numbers
+from onnxproof.cases.fit import numbers
 from onnxproof.comparison.arrays import as_array
 from onnxproof.core.case import Arrays
 from onnxproof.core.errors import OnnxproofError

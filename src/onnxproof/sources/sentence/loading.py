@@ -8,15 +8,13 @@ import torch
 import transformers
 
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.json_files import read_json, read_json_object
 from onnxproof.core.options import LoadOptions
 from onnxproof.sources.hf.original import Loaded
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.pytorch.module_state import private_copy
-from onnxproof.sources.sentence.cross_encoder import CrossEncoderOriginal
-from onnxproof.sources.sentence.embedder import EmbedderOriginal
-from onnxproof.sources.sentence.stages import StagedOriginal
+from onnxproof.sources.sentence.original import CrossEncoderOriginal, EmbedderOriginal, StagedOriginal
 
 _CLASSES = {"feature-extraction": "SentenceTransformer", "text-classification": "CrossEncoder"}
 _BARE_NETWORK = "For its network alone, without the later stages, give --library-name transformers."
@@ -49,7 +47,13 @@ def load_model(checkpoint: Checkpoint, folder: Path, trust_remote_code: bool, **
             + _BARE_NETWORK
         )
     model_class = getattr(sentence_transformers, _class_name(checkpoint))
-    try:
+    advice = (
+        "Check that its tokenizer and every folder in modules.json are there, "
+        "and that the configs match the weights; --verbose shows the whole error."
+    )
+    with explained(
+        f"sentence-transformers {sentence_transformers.__version__} cannot load {checkpoint.source}", advice
+    ):
         return model_class(
             str(folder),
             device="cpu",
@@ -57,18 +61,10 @@ def load_model(checkpoint: Checkpoint, folder: Path, trust_remote_code: bool, **
             trust_remote_code=trust_remote_code,
             model_kwargs={"dtype": torch.float32} | _choice_of_weights(checkpoint) | model_kwargs,
         ).eval()
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise OnnxproofError(
-            f"sentence-transformers {sentence_transformers.__version__} cannot load {checkpoint.source}: "
-            f"{first_line(error)} Check that its tokenizer and every folder in modules.json are there, "
-            "and that the configs match the weights; --verbose shows the whole error."
-        ) from error
 
 
 def _choice_of_weights(checkpoint: Checkpoint) -> dict[str, object]:
-    """transformers takes safetensors if there are any, even where the user named the other file."""
+    """Arguments that load the detected weights. transformers would prefer safetensors to a file that the user named."""
     is_pickle = any(name.endswith(".bin") for name in (checkpoint.base or checkpoint).weights[:1])
     return {"variant": checkpoint.variant, "weights_only": True} | ({"use_safetensors": False} if is_pickle else {})
 
@@ -95,7 +91,7 @@ def _require_text_network(model: Any, checkpoint: Checkpoint) -> None:
 
 
 def _missing_weights(model: Any, checkpoint: Checkpoint, folder: Path) -> frozenset[str]:
-    """sentence-transformers drops transformers' account of a load. A second load in the stored type only maps files."""
+    """The weights that the checkpoint lacks, which takes a second load, since the library drops that list."""
     network = model[0].auto_model
     stage = next((each["path"] for each in _stages(folder)), "")
     _, outcome = type(network).from_pretrained(

@@ -20,7 +20,7 @@ _PIXEL_SCALES = (255, 127.5)
 
 
 def declared_inputs(network: TensorFlowModel) -> tuple[Input, ...]:
-    """The first input with an axis of some meaning gets its plain name, and later ones put their own name before it."""
+    """The inputs, with names for open axes. Only the first axis of each meaning goes without its input's name."""
     has_images = any(map(_is_image, network.ports))
     takes_bytes = has_images and _rescales_pixels(network)
     inputs: list[Input] = []
@@ -29,7 +29,8 @@ def declared_inputs(network: TensorFlowModel) -> tuple[Input, ...]:
         shape: list[int | str] = []
         for size, meaning in zip(port.shape, _meanings(port), strict=True):
             shared = meaning not in taken or (meaning == BATCH and network.has_one_batch_axis)
-            shape.append(size if size is not None else meaning if shared else f"{port.name}_{meaning}")
+            name = meaning if shared else f"{port.name}_{meaning}"
+            shape.append(name if size is None else size)
         taken.update(map(str, shape))
         kind = np.dtype(port.dtype).kind
         # Ranges that nearly every model accepts; trials widen those that do not start at 0.
@@ -44,11 +45,13 @@ def declared_inputs(network: TensorFlowModel) -> tuple[Input, ...]:
 
 
 def kind_of(axis: str, inputs: Sequence[Input] = ()) -> AxisKind:
-    return "batch" if axis.endswith(BATCH) else "side" if axis.endswith(_SIDES) else "length"
+    if axis.endswith(BATCH):
+        return "batch"
+    return "side" if axis.endswith(_SIDES) else "length"
 
 
 def with_id_ranges(search: InputSearch, sizes: Mapping[str, int], table_sizes: Sequence[int]) -> Iterator[Input]:
-    """An input that picks from a table is refused beyond its end, whatever its type: Keras ids are often floats."""
+    """The inputs, with the range of those that pick from a table, whatever their type: Keras ids are often floats."""
     for spec in search.template.inputs:
         has_ids = spec.role == "values" and spec.dtype != "bool"
         count = _id_count(search, sizes, spec, table_sizes) if has_ids else None

@@ -8,10 +8,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
+from onnxproof.core.errors import MissingExtraError, OnnxproofError, explained
 from onnxproof.sources.tensorflow.keras_file import KerasFile
-from onnxproof.sources.tensorflow.network import FLOAT32_EPSILON, TensorFlowModel, named_results, read_port
-from onnxproof.sources.tensorflow.perturbation import changed_variables
+from onnxproof.sources.tensorflow.network import (
+    FLOAT32_EPSILON,
+    TensorFlowModel,
+    changed_variables,
+    named_results,
+    read_port,
+)
 
 _EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 
@@ -21,15 +26,9 @@ def load_keras(file: KerasFile, source: str, trust_remote_code: bool) -> TensorF
     if file.is_keras_2 and not find_spec("tf_keras"):
         raise MissingExtraError.of("tensorflow", f"{source}, a Keras 2 model,")
     keras = import_module("tf_keras" if file.is_keras_2 else "keras")
-    try:
+    advice = "If it has layers of its own, load it in Python and give the model to onnxproof.export()."
+    with explained(f"Keras {keras.__version__} cannot load {source}", advice, 200):
         model = keras.models.load_model(str(file.path), compile=False, safe_mode=not trust_remote_code)
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise OnnxproofError(
-            f"Keras {keras.__version__} cannot load {source}: {first_line(error, 200).rstrip('.')}. "
-            "If it has layers of its own, load it in Python and give the model to onnxproof.export()."
-        ) from error
     return keras_network(model, source)
 
 

@@ -13,8 +13,7 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.samples import RawBatch
 from onnxproof.sources.original import Description
-from onnxproof.sources.tensorflow.network import TensorFlowModel, TensorFunction
-from onnxproof.sources.tensorflow.perturbation import jittered
+from onnxproof.sources.tensorflow.network import TensorFlowModel, TensorFunction, jittered
 from onnxproof.sources.tensorflow.sizes import find_signature
 
 

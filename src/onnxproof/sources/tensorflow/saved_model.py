@@ -10,9 +10,17 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.sources.tensorflow.network import Change, TensorFlowModel, TensorFunction, named_results, read_port
-from onnxproof.sources.tensorflow.perturbation import changed_variables, weight_constants, with_changed_constants
+from onnxproof.core.errors import OnnxproofError, explained
+from onnxproof.sources.tensorflow.network import (
+    Change,
+    TensorFlowModel,
+    TensorFunction,
+    changed_variables,
+    named_results,
+    read_port,
+    weight_constants,
+    with_changed_constants,
+)
 
 _SERVING_TAG, _SERVING_SIGNATURE = "serve", "serving_default"
 _REACHING_OUTSIDE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "ReadFile", "WriteFile", "MatchingFiles")
@@ -34,15 +42,9 @@ def all_nodes(graph_def: Any) -> list[Any]:
 
 
 def load_saved_model(folder: Path, source: str) -> TensorFlowModel:
-    try:
+    advice = "Check that saved_model.pb and its variables folder are complete."
+    with explained(f"TensorFlow {tf.__version__} cannot load {source}", advice, 200):
         loaded = tf.saved_model.load(str(folder), tags=[_SERVING_TAG])
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise OnnxproofError(
-            f"TensorFlow {tf.__version__} cannot load {source}: {first_line(error, 200).rstrip('.')}. "
-            "Check that saved_model.pb and its variables folder are complete."
-        ) from error
     key = _signature_key(list(loaded.signatures), source)
     signature = loaded.signatures[key]
     specs = sorted(signature.structured_input_signature[1].items())

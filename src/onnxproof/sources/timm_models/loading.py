@@ -8,7 +8,7 @@ import timm
 import torch
 
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import some_of
 from onnxproof.sources.original import random_weights_error
@@ -30,20 +30,17 @@ def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> Tim
 def load_model(checkpoint: Checkpoint, folder: Path, **model_kwargs: Any) -> Any:
     """`model_kwargs` go to `timm.create_model`."""
     _require_own_task(checkpoint)
-    try:
+    advice = (
+        f"Check the architecture in its config.json, and that {checkpoint.weights[0]} holds only tensors; "
+        "--verbose shows the whole error."
+    )
+    with explained(f"timm {timm.__version__} cannot load {checkpoint.source}", advice):
         model = timm.create_model(f"local-dir:{folder}", pretrained=False, **model_kwargs)
         weights = {
             name: tensor
             for file in checkpoint.weights
             for name, tensor in timm.models.load_state_dict(str(folder / file), weights_only=True).items()
         }
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise OnnxproofError(
-            f"timm {timm.__version__} cannot load {checkpoint.source}: {first_line(error)} Check the architecture in "
-            f"its config.json, and that {checkpoint.weights[0]} holds only tensors; --verbose shows the whole error."
-        ) from error
     own = model.state_dict()
     fitting = {name: tensor for name, tensor in weights.items() if name in own and tensor.shape == own[name].shape}
     missing, unused = model.load_state_dict(fitting, strict=False).missing_keys, weights.keys() - own.keys()

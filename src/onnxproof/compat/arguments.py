@@ -1,22 +1,26 @@
-"""Reads a user's ExporterConfig in the engine's terms."""
+"""Reads a caller's ExporterConfig and samples as tolerances and arrays."""
 
 import copy
 import random
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from onnxproof.cases.fit import numbers
+from onnxproof.comparison.arrays import as_array
 from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.compat.configs import ExporterConfig, bare_task
-from onnxproof.compat.versions import require_version
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.compat.configs import ExporterConfig, bare_task, require_version
+from onnxproof.core.case import Array, Arrays
+from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.tasks import TASKS
+
+Samples = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
 
 def require_usable(config: object) -> None:
-    """The checks that cost nothing, and so come first."""
+    """Refuses anything but a config whose minimum versions are met."""
     if not isinstance(config, ExporterConfig):
         given = f"the class {config.__name__}" if isinstance(config, type) else f"a {type(config).__name__}"
         raise OnnxproofError(
@@ -36,7 +40,7 @@ def with_task(config: ExporterConfig, models_task: str | None) -> ExporterConfig
 
 
 def atol_for_task(atol: float | Mapping[str, float] | None, task: str) -> float | None:
-    """None if there is none for this task."""
+    """A tolerance, or a mapping's tolerance for the task if it has one."""
     if not isinstance(atol, Mapping):
         return Tolerances.parse(atol).atol
     by_task = {bare_task(name): limit for name, limit in Tolerances.parse(atol).atol_by_output.items()}
@@ -56,7 +60,7 @@ def with_output_tolerances(tolerances: Tolerances, config: ExporterConfig, outpu
 
 
 def dummy_inputs(config: ExporterConfig, shapes: Mapping[str, int], seed: int) -> Mapping[str, Any]:
-    """Users' generators draw from the global random streams. Seed these, and hand them back as they were."""
+    """The config's dummy inputs. Its generators use the global random streams, which are seeded and then restored."""
     import torch
 
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
@@ -69,3 +73,30 @@ def dummy_inputs(config: ExporterConfig, shapes: Mapping[str, int], seed: int) -
         random.setstate(states[0])
         np.random.set_state(states[1])
         torch.set_rng_state(states[2])
+
+
+def read_samples(inputs: Samples | None) -> dict[str, Arrays]:
+    """Each sample's arrays, under the name of its case."""
+    if inputs is None:
+        return {}
+    samples = inputs if isinstance(inputs, Sequence) else [inputs]
+    named = {f"sample_{number}": sample for number, sample in enumerate(samples, 1)}
+    return {name: read_arrays(name, sample) for name, sample in named.items()}
+
+
+def read_arrays(name: str, sample: object) -> Arrays:
+    if not isinstance(sample, Mapping) or not sample:
+        found = "empty" if isinstance(sample, Mapping) else f"a {type(sample).__name__}"
+        raise OnnxproofError(
+            f"{name} is {found}. Give a mapping of input name to array or tensor, such as a tokenizer returns."
+        )
+    return {key: _numbers(f"{key} in {name}", value) for key, value in sample.items()}
+
+
+def _numbers(what: str, value: object) -> Array:
+    try:
+        array = as_array(value)
+    except ValueError as error:
+        raise OnnxproofError(f"{what} is not an array ({first_line(error)}). Pad its rows to one length.") from error
+    array = numbers(what, array)
+    return np.array(array, np.float32 if array.dtype.kind == "f" else array.dtype)
