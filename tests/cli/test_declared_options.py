@@ -85,7 +85,7 @@ def test_a_keyword_of_another_function_is_a_type_error(tmp_path):
         onnxproof.verify(tmp_path, tmp_path, opset=18)
 
 
-@pytest.mark.parametrize("name", ["export", "verify", "detect"])
+@pytest.mark.parametrize("name", [name for name in onnxproof.__all__ if name.islower()])
 def test_the_docstring_has_every_argument_and_an_example(name):
     function = getattr(onnxproof, name)
     text = inspect.getdoc(function)

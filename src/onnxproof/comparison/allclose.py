@@ -22,8 +22,20 @@ def assert_allclose(
 ) -> None:
     """Raise AssertionError unless `abs(actual - desired) <= atol + rtol * abs(desired)` holds everywhere.
 
-    The arguments and the verdict are those of `numpy.testing.assert_allclose`. PyTorch tensors are accepted too, and
-    bfloat16 and float8 values are compared as float32.
+    The arguments and the verdict are those of `numpy.testing.assert_allclose`.
+
+    Args:
+        actual: An array or a PyTorch tensor. bfloat16 and float8 values are compared as float32.
+        desired: The reference, likewise.
+        rtol: The tolerance relative to `desired`.
+        atol: The absolute tolerance.
+        equal_nan: Whether NaN agrees with NaN in the same place.
+        err_msg: Your own text for the error.
+        verbose: Whether the error shows the two arrays.
+        strict: Also require equal shapes and types, with no broadcasting of a scalar.
+
+    Example:
+        >>> onnxproof.assert_allclose([1.0, 2.0], [1.0, 2.001], atol=0.01)
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     actual, desired = as_array(actual), as_array(desired)

@@ -62,8 +62,18 @@ def compare(
 ) -> Comparison:
     """Compare arrays, tensors, mappings of name to array, or files (.npy, .npz, .safetensors, .pb).
 
-    Each tolerance is a number or a mapping of name to number, and giving one makes the other 0. Where neither is
-    given, both are 1e-5, and integers must be equal.
+    Giving one tolerance makes the other 0. Where neither is given, both are 1e-5, and integers must be equal.
+
+    Args:
+        actual: What is checked.
+        desired: The reference.
+        rtol: The tolerance relative to `desired`: a number, or a mapping of name to number.
+        atol: The absolute tolerance, likewise.
+        equal_nan: Whether NaN agrees with NaN in the same place.
+
+    Example:
+        >>> onnxproof.compare({"y": [1.0, 2.0]}, {"y": [1.0, 2.001]}, atol=0.01).verdict
+        'pass'
     """
     tolerances = Tolerances.parse(atol, rtol)
     actuals, desireds = _named_arrays(actual, "actual"), _named_arrays(desired, "desired")

@@ -52,7 +52,21 @@ def validate_model_outputs(
     """Run a PyTorch module and a graph on the config's dummy inputs, and return only if they agree.
 
     Each output's largest absolute difference is held to the config's tolerance for that output, else to `atol`, else
-    to the config's general one. The last two may be dicts keyed by task. `onnx_model` is `onnx_model_path`.
+    to the config's general one.
+
+    Args:
+        config: Makes the inputs, and says which inputs and outputs the graph must have.
+        reference_model: The module. A copy runs, in eval mode and float32.
+        onnx_model_path: The graph's file.
+        onnx_named_outputs: Outputs expected besides the config's.
+        atol: A number, or a dict by task.
+        input_shapes: Sizes for the generators, such as `{"batch_size": 1}`.
+        onnx_model: Another name for `onnx_model_path`.
+        model_kwargs: Further keywords for the module's call.
+
+    Example:
+        >>> config = onnxproof.OnnxConfig(model.config, "text-classification")
+        >>> onnxproof.validate_model_outputs(config, model, "model.onnx", atol=1e-4)
     """
     require_usable(config)
     layout = _one_graph(onnx_model_path, onnx_model)
