@@ -26,6 +26,7 @@ from onnxproof.workflows.export import export_model
 from onnxproof.workflows.option_records import option_records
 from onnxproof.workflows.originals import detect_model
 from onnxproof.workflows.plain_modules import is_plain
+from onnxproof.workflows.publishing import require_apart
 from onnxproof.workflows.verify import verify_model
 
 _Parameters = ParamSpec("_Parameters")
@@ -106,6 +107,7 @@ def export(model: object, output: PathLike, **options: Unpack[ExportKeywords]) -
     """
     making, load, check = _records(model, options)
     paths = check_report_paths(options.get("report", ()))
+    require_apart(paths, Path(output))
     command = command_from_call("export", (model, output), ExportKeywords, options)
     result = export_model(model, Path(output), making, load, check, silent).model_copy(update={"command": command})
     write_reports(result, paths)

@@ -11,6 +11,7 @@ from support.command_line import command
 from support.onnx_graphs import save_graph
 
 from onnxproof.batch.manifest import read_manifest
+from onnxproof.batch.output_folder import in_their_folders
 from onnxproof.batch.run import BatchOptions, run_batch
 from onnxproof.cli.commands import COMMANDS
 from onnxproof.core.progress import silent
@@ -47,11 +48,12 @@ def write_manifest(folder, *entries, name="zoo.toml"):
 
 
 def jobs_of(manifest):
-    return read_manifest(manifest, COMMANDS)
+    """With the names that they get in a new OUTPUT."""
+    return in_their_folders(read_manifest(manifest, COMMANDS), manifest.parent / "no output")
 
 
 def run_here(manifest, output, **options):
-    summary = run_batch(manifest, jobs_of(manifest), output, BatchOptions(**options), silent)
+    summary = run_batch(manifest, read_manifest(manifest, COMMANDS), output, BatchOptions(**options), silent)
     return {job.name: job for job in summary.jobs}
 
 

@@ -8,6 +8,7 @@ import pytest
 from batch.batch_zoo import jobs_of, write_manifest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
+from support.command_line import run_onnxproof
 
 from onnxproof.batch.manifest import read_manifest
 from onnxproof.batch.options import options_of
@@ -96,7 +97,7 @@ def test_a_new_flag_of_a_command_is_a_key_at_once(tmp_path):
         ('[defaults]\nthorough = "yes"', "'thorough' must be true or false"),
         ("[defaults]\ntask = 3", "'task' must be text"),
         ('[defaults]\nlayout = "flat"', "'layout' must be one of optimum, hub"),
-        ('[defaults]\natol = "tight"', "tight"),
+        ('export = ["a"]\n[defaults]\natol = "tight"', r"\[defaults\]: 'atol'.*tight"),
         ("[defaults]\ntimeout = nan", "'timeout' must be a number above 0"),
         (f'[defaults]\ntoken = ["{TOKEN}"]', "'token' must be text"),
         ("[defaults]\nverify = true\nno-verify = true", "'verify' and 'no-verify' are the same option"),
@@ -126,6 +127,25 @@ def test_mistakes_in_toml_are_named(tmp_path, text, message):
 def test_mistakes_in_a_list_are_named(tmp_path, line, message):
     with pytest.raises(OnnxproofError, match=rf"zoo\.txt, line 2.*{message}"):
         jobs_of(write_manifest(tmp_path, f"a\n{line}\n", name="zoo.txt"))
+
+
+def test_every_mistake_is_named_once(tmp_path):
+    manifest = write_manifest(
+        tmp_path,
+        "[defaults]\nopset = 99\n",
+        '[[export]]\nmodel = "a"\nsead = 1\nthorough = 1\natol = "tight"\n',
+        '[[export]]\nmodel = "b"\ndtype = ["fp16", "fp32"]\nlayout = "hub"\n',
+        '[[verify]]\nmodel = "c"\n',
+    )
+    run = run_onnxproof("batch", manifest, tmp_path / "out")
+    expected = ["unknown key 'sead'", "'thorough' must be", "[defaults]: 'opset': --opset is 99", "tight", "no 'onnx'"]
+    assert all(phrase in line for phrase, line in zip(expected, run.stderr.splitlines(), strict=True)), run.stderr
+    assert run.returncode == 2 and not (tmp_path / "out").exists()
+
+
+def test_every_bad_line_of_a_list_is_named(tmp_path):
+    with pytest.raises(OnnxproofError, match=r"(?s)line 1 has options.*line 3 has several columns"):
+        jobs_of(write_manifest(tmp_path, "a --opset 18\nb\nc\td\n", name="zoo.txt"))
 
 
 def test_the_manifest_in_the_manual_is_valid(tmp_path):

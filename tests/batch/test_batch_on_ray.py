@@ -2,11 +2,17 @@ import tempfile
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import psutil
 import pytest
 from batch import batch_zoo as zoo
 from batch.batch_zoo import pair, read_summary, save_zoo, verdicts, write_manifest
+
+from onnxproof.batch.job import Job
+from onnxproof.batch.survey import Survey
+from onnxproof.batch.task import JobTask
+from onnxproof.core.errors import OnnxproofError
 
 
 @pytest.fixture
@@ -40,6 +46,26 @@ def test_a_worker_killed_midway_is_replaced(tmp_path, ray_folders):
     assert verdicts(tmp_path / "out") == {"endless": "pass", "wrong": "fail"}
     assert zoo.all_gone(processes)
     assert not [*tmp_path.rglob(".onnxproof*"), *Path(ray_folders["TMPDIR"]).glob("onnxproof*")]
+
+
+def test_a_job_that_no_node_can_hold_ends_with_a_message(tmp_path, monkeypatch):
+    from onnxproof.batch import ray_pool
+
+    node = {"Alive": True, "Resources": {"CPU": 1, "memory": 4e9}}
+
+    def wait(references, timeout):
+        node["Alive"] = False
+        return [], references
+
+    cluster = MagicMock(wait=wait, nodes=lambda: [node, {"Alive": True, "Resources": {"memory": 9e9}}])
+    monkeypatch.setattr(ray_pool, "ray", cluster)
+    monkeypatch.setattr(ray_pool, "_PATIENCE_SECONDS", 0)
+    pool, results = ray_pool.RayPool(None, []), []
+    pool.run([JobTask(Job("a", "export", ("a",), tmp_path), tmp_path, Survey(None, 8 * 10**9, {}))], results.append)
+    assert [(each.verdict, each.reason[:34]) for each in results] == [("error", "No Ray node has one CPU and 4.0 GB")]
+    with pytest.raises(OnnxproofError, match="No Ray node has a CPU"):
+        pool.versions()
+    assert cluster.cancel.call_count == 2
 
 
 @pytest.mark.slow

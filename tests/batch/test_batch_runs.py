@@ -12,6 +12,7 @@ from onnxproof.batch import ray_session
 from onnxproof.batch.run import BatchOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Report
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 
 TOKEN = "not-a-real-token"
 
@@ -76,6 +77,12 @@ def test_a_crash_stops_no_other_job_and_ctrl_c_keeps_what_is_finished(tmp_path):
     assert "killed" in read_summary(tmp_path / "out")["jobs"][0]["reason"]
     assert zoo.all_gone(processes) and not list(scratch.glob("onnxproof*"))
     assert run_here(write_manifest(tmp_path, pair("right")), tmp_path / "out")["right"].reused
+
+
+def test_onnx_runtime_keeps_to_the_jobs_share_of_the_cores(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    session = OnnxRuntimeSession(zoo.save_operator(tmp_path / "graph.onnx"))
+    assert session._session.get_session_options().intra_op_num_threads == 1
 
 
 def test_a_bad_manifest_stops_before_any_work(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from onnxproof.batch.local_pool import fitting
+from onnxproof.batch.pool import fitting
 from onnxproof.processes.capacity import available_cores, available_memory
 
 VERSION_2 = {

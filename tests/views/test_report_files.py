@@ -1,6 +1,8 @@
 """JSON, JUnit and Markdown, as their readers parse them."""
 
+import errno
 import json
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -38,6 +40,39 @@ def test_the_extension_picks_the_format(result, tmp_path):
     write_reports(result, check_report_paths([tmp_path / name for name in starts]))
     for name, start in starts.items():
         assert (tmp_path / name).read_text(encoding="utf-8").startswith(start)
+
+
+@pytest.mark.parametrize("ending", ["json", "html", "xml", "md"])
+def test_only_a_report_or_an_empty_file_is_replaced(tmp_path, ending):
+    path = tmp_path / f"r.{ending}"
+    for earlier in (b"", (Path(__file__).parent / "version_1" / f"report.{ending}").read_bytes()):
+        path.write_bytes(earlier)
+        for result in (report_full_of("".join(AWKWARD_TEXTS)), report(reason="The latest")):
+            write_reports(result, check_report_paths(path))
+        assert "The latest" in path.read_text(encoding="utf-8")
+    path.write_text('{"model_type": "bert"}')
+    with pytest.raises(OnnxproofError, match="is not an onnxproof report"):
+        check_report_paths(path)
+
+
+def test_a_file_that_appears_meanwhile_is_kept_and_stops_no_other_report(tmp_path):
+    paths = check_report_paths([tmp_path / "a.md", tmp_path / "b.json"])
+    paths[0].write_text("mine")
+    with pytest.raises(OnnxproofError, match=r"a\.md exists.*The verdict is pass"):
+        write_reports(report("pass"), paths)
+    assert paths[0].read_text() == "mine" and Report.load(paths[1])
+
+
+def test_a_full_disk_leaves_the_earlier_report_whole(tmp_path, monkeypatch):
+    def write_half(path, text, **options):
+        path.write_bytes(text[:50].encode())
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_reports(report("pass"), [tmp_path / "r.json"])
+    monkeypatch.setattr(Path, "write_text", write_half)
+    with pytest.raises(OnnxproofError, match="No space left"):
+        write_reports(report("fail"), [tmp_path / "r.json"])
+    assert [Report.load(path).verdict for path in tmp_path.iterdir()] == ["pass"]
 
 
 def test_an_unknown_extension_is_refused_with_the_known_ones():

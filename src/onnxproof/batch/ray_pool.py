@@ -1,7 +1,8 @@
 """Runs tasks on a Ray cluster."""
 
+import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,13 @@ from ray.exceptions import RayError, RayTaskError
 
 from onnxproof.batch.job_process import GRACE_SECONDS
 from onnxproof.batch.survey import library_versions
-from onnxproof.batch.task import Task, run_task
+from onnxproof.batch.task import JobTask, run_task
 from onnxproof.core.batch_summary import JobResult
 from onnxproof.core.errors import OnnxproofError, first_line
 
 _RETRIES = 2  # of a task whose worker or node was lost; a job's own failure is a result, and is not repeated
+_POLL_SECONDS = 5
+_PATIENCE_SECONDS = 300  # for an autoscaler to add a node
 
 
 class RayPool:
@@ -25,7 +28,11 @@ class RayPool:
 
     def versions(self) -> dict[str, str]:
         try:
-            versions, unseen = ray.get(ray.remote(_look_around).remote(self._shared))
+            reference = ray.remote(_look_around).remote(self._shared)
+            if _wait({reference: 0})[1]:
+                ray.cancel(reference)
+                raise OnnxproofError("No Ray node has a CPU for tasks. Add a worker node, or drop --ray.")
+            versions, unseen = ray.get(reference)
         except RayError as error:
             raise OnnxproofError(
                 f"The Ray workers cannot run onnxproof: {_gist(error)}. Install the same release on every node."
@@ -37,21 +44,29 @@ class RayPool:
             )
         return dict(versions)
 
-    def run(self, tasks: Sequence[Task], finished: Callable[[JobResult], None]) -> None:
+    def run(self, tasks: Sequence[JobTask], finished: Callable[[JobResult], None]) -> None:
         waiting = deque(sorted(tasks, key=lambda task: -task.survey.memory))
-        running: dict[Any, Task] = {}
-        # A request that no node can meet would wait for ever.
-        workers = (node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
-        most = max((int(resources.get("memory", 0)) for resources in workers), default=0)
+        running: dict[Any, JobTask] = {}
+        requests: dict[Any, int] = {}
         remote = ray.remote(run_task)
         try:
             while waiting or running:
                 while waiting and len(running) < (self._jobs or len(tasks)):
                     task = waiting.popleft()
-                    needs = {"num_cpus": 1, "memory": min(task.survey.memory, most), "max_retries": _RETRIES}
-                    running[remote.options(name=task.job.name, **needs).remote(task)] = task
-                for reference in ray.wait(list(running))[0]:
+                    # A job that is larger than every node is tried on the largest.
+                    memory = min(task.survey.memory, max(_node_memories(), default=task.survey.memory))
+                    needs = {"num_cpus": 1, "memory": memory, "max_retries": _RETRIES}
+                    reference = remote.options(name=task.job.name, **needs).remote(task)
+                    running[reference], requests[reference] = task, memory
+                done, unplaced = _wait({reference: requests[reference] for reference in running})
+                for reference in done:
                     finished(_result(reference, running.pop(reference)))
+                for reference in unplaced:
+                    ray.cancel(reference)
+                    need = f"one CPU and {requests[reference] / 1e9:.1f} GB"
+                    finished(
+                        running.pop(reference).unjudged(f"No Ray node has {need}. Add one, and run the batch again.")
+                    )
         except (RayError, ConnectionError) as error:
             raise OnnxproofError(
                 f"The Ray cluster was lost: {_gist(error)}. Run the batch again; finished jobs are kept."
@@ -60,11 +75,30 @@ class RayPool:
             _cancel(running)
 
 
+def _node_memories() -> list[int]:
+    """The memory of each live node that can run a task."""
+    nodes = (node["Resources"] for node in ray.nodes() if node["Alive"])
+    return [int(resources.get("memory", 0)) for resources in nodes if resources.get("CPU", 0) >= 1]
+
+
+def _wait(requests: Mapping[Any, int]) -> tuple[list[Any], list[Any]]:
+    """Wait for finished tasks, or for those whose memory request no node has met for a long time. Returns both."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not (done := ray.wait(list(requests), timeout=_POLL_SECONDS)[0]):
+        most = max(_node_memories(), default=-1)
+        unplaced = [reference for reference, memory in requests.items() if memory > most]
+        if not unplaced:
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+        elif time.monotonic() >= deadline:
+            return [], unplaced
+    return done, []
+
+
 def _look_around(folders: Sequence[Path]) -> tuple[dict[str, str], list[Path]]:
     return library_versions(), [folder for folder in folders if not folder.is_dir()]
 
 
-def _result(reference: Any, task: Task) -> JobResult:
+def _result(reference: Any, task: JobTask) -> JobResult:
     try:
         result: JobResult = ray.get(reference)
     except RayError as error:
@@ -73,7 +107,7 @@ def _result(reference: Any, task: Task) -> JobResult:
     return result
 
 
-def _cancel(running: dict[Any, Task]) -> None:
+def _cancel(running: dict[Any, JobTask]) -> None:
     if not running:
         return
     with suppress(RayError, ConnectionError):

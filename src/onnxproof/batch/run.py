@@ -6,15 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from onnxproof.batch.folder_owners import in_their_folders
 from onnxproof.batch.job import Job
-from onnxproof.batch.job_folder import JobFolder
-from onnxproof.batch.local_pool import LocalPool
-from onnxproof.batch.output_folder import claimed, write_summary
-from onnxproof.batch.pool import Pool
+from onnxproof.batch.output_folder import JobFolder, claimed, in_their_folders, write_summary
+from onnxproof.batch.pool import LocalPool, Pool
 from onnxproof.batch.ray_session import ray_session, require_ray
 from onnxproof.batch.survey import survey
-from onnxproof.batch.task import Task
+from onnxproof.batch.task import JobTask
 from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
@@ -53,7 +50,7 @@ def run_batch(manifest: Path, jobs: Sequence[Job], output: Path, options: BatchO
             if result := folder.finished_result(found.fingerprint):
                 results[job.name] = result
             else:
-                tasks.append(Task(job, output, found))
+                tasks.append(JobTask(job, output, found))
 
         def publish() -> Summary:
             summary = Summary.of(jobs[0].shareable(manifest.name), tuple(results.values()), versions)

@@ -12,9 +12,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 from onnxproof.batch.job import Job
-from onnxproof.batch.stamps import Stamp, stamp
 from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.folders import sha256
+from onnxproof.core.report import Record
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import base_of
 from onnxproof.detection.listing import joined
@@ -34,9 +35,34 @@ _PACKAGES = (
 )
 
 
+class Stamp(Record):
+    """A file's hash, which is trusted while `status` stays: its size and the times of its last write and change."""
+
+    sha256: str
+    status: tuple[int, int, int]
+
+
+def stamp(path: Path, known: Stamp | None = None) -> Stamp:
+    found = path.stat()
+    status = found.st_size, found.st_mtime_ns, found.st_ctime_ns
+    if known and known.status == status:
+        return known
+    return Stamp(sha256=sha256(path), status=status)
+
+
+def all_intact(folder: Path, stamps: Mapping[str, Stamp]) -> bool:
+    try:
+        return all(stamp(folder / name, known).sha256 == known.sha256 for name, known in stamps.items())
+    except OSError:
+        return False
+
+
 @dataclass(frozen=True)
 class Survey:
-    """`fingerprint` is None if a source is unusable. The job then runs, and its command says what is wrong."""
+    """What a job reads, and the memory that it is expected to need.
+
+    `fingerprint` is None if a source is unusable. The job then runs, and its command says what is wrong.
+    """
 
     fingerprint: str | None
     memory: int

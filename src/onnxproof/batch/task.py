@@ -1,68 +1,62 @@
 """Runs one job to its end under supervision. The same function serves a local thread and a Ray worker."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-import uuid
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from onnxproof.batch import job_process
 from onnxproof.batch.job import Job
-from onnxproof.batch.job_folder import JobFolder
+from onnxproof.batch.output_folder import JobFolder
 from onnxproof.batch.survey import Survey
 from onnxproof.core.batch_summary import JobResult
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.folders import clear_leftovers, scratch_folder
 from onnxproof.core.report import EXIT_CODES, Report
 
 _POLL_SECONDS = 1
 
 
 @dataclass(frozen=True)
-class Task:
-    """The temporary folder's name is fixed in advance, so that whoever comes after a lost worker can remove it."""
+class JobTask:
+    """A job that has to run, with what the survey found."""
 
     job: Job
     output: Path
     survey: Survey
-    scratch_name: str = field(default_factory=lambda: f"onnxproof-job-{uuid.uuid4().hex[:12]}")
 
     @property
     def folder(self) -> JobFolder:
         return JobFolder(self.output / self.job.name)
 
-    @property
-    def scratch(self) -> Path:
-        return Path(tempfile.gettempdir(), self.scratch_name)
-
     def tidy(self) -> None:
-        shutil.rmtree(self.scratch, ignore_errors=True)
-        self.folder.remove_staging()
+        """Clear up after a job or a worker that was killed."""
+        for place in (Path(tempfile.gettempdir()), self.folder.path):
+            clear_leftovers(place)
 
     def unjudged(self, reason: str) -> JobResult:
         folder = self.folder
         return self.job.result("error", reason, log=folder.link(folder.log) if folder.record() else None)
 
 
-def run_task(task: Task, threads: int | None = None, stop: threading.Event | None = None) -> JobResult:
+def run_task(task: JobTask, threads: int | None = None, stop: threading.Event | None = None) -> JobResult:
     """Whatever happens to the job becomes a result. `threads` is its share of the cores."""
     try:
         replaceable = task.folder.begin()
         try:
-            code = _supervise(task, _arguments(task, replaceable), threads, stop or threading.Event())
+            with scratch_folder() as scratch:
+                code = _supervise(task, _arguments(task, replaceable), scratch, threads, stop or threading.Event())
         finally:
             task.tidy()
-        result = _result(task, code)
-        # Another run may have the memory that this one lacked.
-        lasting = result.verdict != "error" and not (result.verdict == "inconclusive" and "memory" in result.reason)
+        result, lasting = _result(task, code)
         task.folder.finish(result, task.survey, lasting)
     except OnnxproofError as error:
         return task.unjudged(str(error))
@@ -73,20 +67,22 @@ def run_task(task: Task, threads: int | None = None, stop: threading.Event | Non
     return result
 
 
-def _arguments(task: Task, replaceable: bool) -> list[str]:
+def _arguments(task: JobTask, replaceable: bool) -> list[str]:
     job, folder = task.job, task.folder
     flags = [*job.flags, f"--report={folder.html}", f"--report={folder.report}"]
     if job.command != "export":
         return [job.command, *flags, "--", *job.sources]
-    return [job.command, *flags, *["--overwrite"] * replaceable, "--", *job.sources, str(folder.model)]
+    if replaceable:
+        flags.append("--overwrite")
+    return [job.command, *flags, "--", *job.sources, str(folder.model)]
 
 
-def _supervise(task: Task, arguments: list[str], threads: int | None, stop: threading.Event) -> int | None:
+def _supervise(
+    task: JobTask, arguments: list[str], scratch: Path, threads: int | None, stop: threading.Event
+) -> int | None:
     """The exit code; None if the job had to be stopped."""
-    shutil.rmtree(task.scratch, ignore_errors=True)
-    task.scratch.mkdir(mode=0o700)
     environment = {"OMP_NUM_THREADS": str(threads)} if threads else {}
-    environment |= {**os.environ, "TMPDIR": str(task.scratch), "PYTHONIOENCODING": "utf-8"}
+    environment |= {**os.environ, "TMPDIR": str(scratch), "PYTHONIOENCODING": "utf-8"}
     environment |= {"HF_TOKEN": task.job.token} if task.job.token else {}
     deadline = time.monotonic() + (task.job.timeout or float("inf"))
     with (
@@ -125,14 +121,15 @@ def _end(process: "subprocess.Popen[bytes]", descendants: set[psutil.Process]) -
             descendant.kill()
 
 
-def _result(task: Task, code: int | None) -> JobResult:
+def _result(task: JobTask, code: int | None) -> tuple[JobResult, bool]:
+    """The result, and whether it lasts: another run may have the memory or the time that this one lacked."""
     folder = task.folder
     # Python itself exits with 1 on a crash, so a code is a verdict only if the report says the same.
     with suppress(OnnxproofError):
         report = Report.load(folder.report)
         if code == EXIT_CODES[report.verdict]:
             exported = folder.path / Path(report.folder).name if report.export and report.folder else None
-            return task.job.result(
+            result = task.job.result(
                 report.verdict,
                 report.reason,
                 folder=folder.link(exported) if exported else None,
@@ -140,10 +137,11 @@ def _result(task: Task, code: int | None) -> JobResult:
                 html=folder.link(folder.html),
                 log=folder.link(folder.log),
             )
-    return task.unjudged(_cause(task, code))
+            return result, not any(check.obstacle in ("memory", "time") for check in report.checks)
+    return task.unjudged(_cause(task, code)), False
 
 
-def _cause(task: Task, code: int | None) -> str:
+def _cause(task: JobTask, code: int | None) -> str:
     if code is None:
         limit = task.job.timeout
         return f"Stopped at the time limit of {limit:g} s. Raise --timeout, or its timeout." if limit else "Stopped."

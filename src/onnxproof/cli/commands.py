@@ -41,9 +41,12 @@ def export(
     show_child_output.set(verbose)
     with head_start("onnxproof.sources.head_start"):
         from onnxproof.cli.running import run_and_exit
+        from onnxproof.views.report_files import check_report_paths
         from onnxproof.workflows.export import export_model
         from onnxproof.workflows.option_records import option_records
+        from onnxproof.workflows.publishing import require_apart
 
+        require_apart(check_report_paths(options.get("report", ())), Path(given[1]))
         workflow = partial(export_model, given[0], Path(given[1]), *option_records(options))
         run_and_exit(workflow, options.get("report", ()), verbose=verbose)
 

@@ -16,6 +16,7 @@ import typer
 from onnxproof.cli.commands import batch, compare, detect, export, replay, verify
 from onnxproof.cli.flags import spread_values
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.streams import protect_streams
 from onnxproof.core.text import printable
 
 _NOTHING_JUDGED = 2
@@ -46,14 +47,12 @@ def _root(
 
 
 def main() -> None:
+    protect_streams()
     verbose = not {"--verbose", "-v"}.isdisjoint(sys.argv[1:])
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     if not verbose:
         warnings.simplefilter("ignore")
         logging.disable(logging.CRITICAL)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), _stop)
@@ -62,7 +61,9 @@ def main() -> None:
     except Exception as error:
         if verbose:
             traceback.print_exc()
-        print(f"error: {printable(_message(error))}", file=sys.stderr)
+        further = getattr(error, "__notes__", []) if isinstance(error, OnnxproofError) else []
+        for message in (_message(error), *further):
+            print(f"error: {printable(message)}", file=sys.stderr)
         sys.exit(_NOTHING_JUDGED)
 
 

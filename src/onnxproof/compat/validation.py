@@ -1,7 +1,6 @@
 """`validate_model_outputs`: one batch and a fixed tolerance, on the engine that `verify` uses."""
 
 import os
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,6 +21,7 @@ from onnxproof.compat.tasks_manager import task_of_object
 from onnxproof.core.case import Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.folders import scratch_folder
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Finding
 from onnxproof.core.signature import Signature
@@ -152,6 +152,6 @@ def _check(
     original: Original, checkpoint: Checkpoint, layout: Layout, signature: Signature, options: CheckOptions
 ) -> Outcome:
     with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxproof-", ignore_cleanup_errors=True))
+        scratch = stack.enter_context(scratch_folder())
         opened = OpenOriginal(checkpoint, Path(scratch), ThisProcess(original), stack)
         return Checker(opened, options, silent).check(layout, signature)

@@ -110,6 +110,14 @@ def exported_hashes(folder: Path) -> dict[str, str]:
     return hashes | {REPORT_NAME: sha256(folder / REPORT_NAME)}
 
 
+def holds_only_an_export(folder: Path) -> bool:
+    """Whether `folder` is missing, or can be emptied without the loss of anything that a user added or changed."""
+    if not os.path.lexists(folder):
+        return True
+    is_plain = is_writable(folder) and not folder.is_symlink()
+    return is_plain and set(files_in(folder)) <= unchanged_files(folder, exported_hashes(folder))
+
+
 class _Rename(NamedTuple):
     """One step of a commit. The paths are relative to the folder that holds the workspace."""
 
@@ -134,15 +142,15 @@ class Workspace:
 
         No other file is replaced. After an error, `folder` and the staged files are as they were.
         """
+        going = [path.relative_to(folder) for path in sorted(remove, key=_reports_last, reverse=True)]
         folder, place = real_path(folder), self.path.parent
         with _uninterrupted():
             if not folder.exists():
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 self.staging.rename(folder)
                 return
-            old = [real_path(path.parent) / path.name for path in sorted(remove, key=_reports_last, reverse=True)]
             new = sorted(set(files_in(self.staging)).difference(skip), key=_reports_last)
-            moves = [(path, self.path / "old" / path.relative_to(folder)) for path in old]
+            moves = [(folder / path, self.path / "old" / path) for path in going]
             moves += [(path, folder / path.relative_to(self.staging)) for path in new]
             renames = [
                 _Rename(str(source.relative_to(place)), str(target.relative_to(place)), file_state(source))

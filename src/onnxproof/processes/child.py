@@ -9,6 +9,7 @@ import threading
 import traceback
 from typing import IO, Any
 
+from onnxproof.core.streams import protect_streams
 from onnxproof.processes.messages import UNREADABLE_REQUEST, Reply, portable, receive, send
 
 
@@ -70,6 +71,7 @@ def main() -> None:
     # Whatever a library prints or asks must not touch the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    protect_streams()
     sys.path[:] = receive(requests)
     serve(requests, replies)
 

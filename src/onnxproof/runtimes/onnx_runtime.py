@@ -1,5 +1,6 @@
 """Runs a graph on ONNX Runtime, on the provider that was asked for and on no other."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +26,9 @@ class OnnxRuntimeSession:
         self._provider, self._path = provider, path
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # ONNX Runtime does not read this itself. A batch gives each job its share of the cores with it.
+        if (threads := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
+            options.intra_op_num_threads = min(int(threads), os.cpu_count() or 1)
         data = path.with_name(path.name + DATA_SUFFIX)
         if data.is_file() and data.stat().st_size > _MEMORY_SHARE_FOR_PACKING * available_memory():
             options.add_session_config_entry("session.disable_prepacking", "1")

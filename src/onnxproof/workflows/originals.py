@@ -1,7 +1,6 @@
 """From what the user named to an original that runs in a process of its own."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.folders import scratch_folder
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import Progress
 from onnxproof.detection.detect import detect_checkpoint
@@ -90,9 +90,7 @@ def open_original(
 ) -> Iterator[OpenOriginal]:
     """`shapes` are the user's, by input, for an ONNX original that accepts none that can be guessed."""
     with ExitStack() as stack:
-        scratch = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxproof-", ignore_cleanup_errors=True))
-        )
+        scratch = Path(stack.enter_context(scratch_folder()))
         loaded: Host[Original]
         if checkpoint.framework == "onnx":
             loaded = Child(OnnxOriginal, checkpoint, options.shapes, shapes or {})

@@ -16,6 +16,7 @@ from onnxproof.core.folders import (
     exported_hashes,
     file_state,
     files_in,
+    holds_only_an_export,
     is_writable,
     nearest_existing,
     numbered,
@@ -64,7 +65,7 @@ class Destination:
         """OUTPUT after a pass. Otherwise OUTPUT.failed, or the first of OUTPUT.failed.N that holds no user's file."""
         if verdict in ("pass", "unverified"):
             return self.output
-        return next(filter(_holds_only_an_export, numbered(self._workspace.beside(self.output, "failed"))))
+        return next(filter(holds_only_an_export, numbered(self._workspace.beside(self.output, "failed"))))
 
     def publish(self, report: Report) -> Report:
         """Move the staged files to the verdict's folder, and return the report with that folder in it.
@@ -89,11 +90,13 @@ class Destination:
     def _commit(self, report: Report, target: Path) -> Report:
         self._stage_report(report)
         staged = {target / path: self.staging / path for path in self._staged()}
-        if target == self.output:
-            self._require_free(self._staged())
         ours = unchanged_files(target, exported_hashes(target))
         present = set(filter(os.path.lexists, staged))
         same = {path for path in present if path.name != REPORT_NAME and _is_same(path, staged[path])}
+        if target == self.output:  # after the slow reading, so that this is the last moment
+            self._require_free(path.relative_to(target) for path in staged if path not in same)
+        else:
+            present &= ours
         stale = _removable(target, ours, staged) if self._overwrite or target != self.output else set()
         graphs = {path.with_name(name) for path in staged if path.suffix == ".onnx" for name in names.GRAPH_FILES}
         why = "it was in the folder already, and clients may prefer it; remove it"
@@ -158,13 +161,6 @@ def require_apart(reports: Iterable[Path], output: Path) -> None:
 def _is_same(old: Path, new: Path) -> bool:
     filecmp.clear_cache()
     return old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False)
-
-
-def _holds_only_an_export(folder: Path) -> bool:
-    if not os.path.lexists(folder):
-        return True
-    is_plain = is_writable(folder) and not folder.is_symlink()
-    return is_plain and set(files_in(folder)) <= unchanged_files(folder, exported_hashes(folder))
 
 
 def _removable(folder: Path, ours: set[Path], staged: Iterable[Path]) -> set[Path]:

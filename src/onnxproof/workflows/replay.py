@@ -1,13 +1,13 @@
 """Replay: hold graphs against saved cases, by the same verification, with no original at hand."""
 
 import os
-import tempfile
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import GraphError, OnnxproofError
+from onnxproof.core.folders import scratch_folder
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FAILING_CASES, MANIFEST_NAME, Report
 from onnxproof.core.text import some_of
@@ -90,7 +90,7 @@ def _judge(
         raise OnnxproofError(f"{layout.paths[0]} gives none of the saved outputs. Bind them with --map ONNX_NAME=NAME.")
     suite = saved.suite(candidate, check.tolerances)
     with ExitStack() as stack:
-        spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxproof-", ignore_cleanup_errors=True)))
+        spool = Path(stack.enter_context(scratch_folder()))
         runs = [
             stack.enter_context(CandidateRuns(runtime, candidate.signature.decoding, spool))
             for runtime in choose_runtimes(check.run)
