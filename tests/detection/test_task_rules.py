@@ -3,8 +3,8 @@ from detection.checkpoint_folders import CUSTOM, PLAIN, write
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.tasks import TASKS
-from onnxproof.detection.architectures import task_of_class
 from onnxproof.detection.detect import detect_checkpoint
+from onnxproof.detection.task import task_of_class
 
 
 @pytest.mark.parametrize(

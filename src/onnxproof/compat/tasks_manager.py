@@ -10,13 +10,12 @@ from onnxproof.core.checkpoint import Checkpoint, Framework, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
-from onnxproof.detection.architectures import task_of_class
 from onnxproof.detection.detect import detect_checkpoint, detect_framework, detect_library
 from onnxproof.detection.fetch import fetch
 from onnxproof.detection.framework import canonical_framework
 from onnxproof.detection.library import canonical_library
 from onnxproof.detection.locate import locate
-from onnxproof.detection.task import task_of
+from onnxproof.detection.task import task_of, task_of_class
 from onnxproof.sources.load import require_loadable
 from onnxproof.sources.readable_folder import readable_folder
 

@@ -10,13 +10,12 @@ from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, HubOption
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.tasks import canonical_task
 from onnxproof.detection.framework import WeightsNotFoundError, canonical_framework, framework_of
-from onnxproof.detection.integrity import check_weights_file
 from onnxproof.detection.library import FRAMEWORK_OF_LIBRARY, canonical_library, library_of
 from onnxproof.detection.listing import Listing
 from onnxproof.detection.local import suggest_path
 from onnxproof.detection.locate import locate
 from onnxproof.detection.task import task_of
-from onnxproof.detection.weights import choose_weights
+from onnxproof.detection.weights import check_weights_file, choose_weights
 
 _GIVEN = "given by the user"
 _PLAIN_FILE = re.compile(r"(?P<script>.+\.py)(?::(?P<function>\w*))?|.+\.pt2", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""Getting a checkpoint's needed files onto this machine, and refusing an unusable one before any slow work."""
+"""Gets a checkpoint's files, and an adapter's base, onto this machine. Refuses unusable ones before slow work."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,18 +7,21 @@ from pathlib import Path
 
 from onnxproof.core.checkpoint import Checkpoint, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.json_files import read_json_object
 from onnxproof.core.progress import Progress, silent
 from onnxproof.core.text import some_of
-from onnxproof.detection.adapter import ADAPTER_CONFIG, base_options, detect_base, require_mergeable, task_without_type
-from onnxproof.detection.custom_code import required_code, required_stage
-from onnxproof.detection.detect import plain_file
-from onnxproof.detection.file_names import is_shard, standard_name
+from onnxproof.detection.detect import detect_checkpoint, plain_file
 from onnxproof.detection.framework import no_weights_error
-from onnxproof.detection.integrity import check_side_file, check_weights_file
 from onnxproof.detection.library import part_folders, sentence_modules
-from onnxproof.detection.listing import Listing, joined, names_in
+from onnxproof.detection.listing import Listing, is_shard, joined, names_in, standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, networks_of
-from onnxproof.detection.side_files import side_file_names
+from onnxproof.detection.side_files import required_code, required_stage, side_file_names
+from onnxproof.detection.task import task_of_class
+from onnxproof.detection.weights import check_side_file, check_weights_file
+
+ADAPTER_CONFIG = "adapter_config.json"
+# Besides the kinds that add virtual tokens.
+_UNMERGEABLE = ("ADAPTION_PROMPT", "POLY", "XLORA")
 
 
 def fetch(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> Checkpoint:
@@ -37,7 +40,7 @@ def fetch(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> Checkp
 def base_of(adapter: Checkpoint, hub: HubOptions) -> Checkpoint:
     """The model under an adapter, with no weights downloaded."""
     listing, folder, _ = _open(adapter, hub, silent)
-    return detect_base(listing, folder, hub)
+    return _detect_base(listing, folder, hub)
 
 
 def _open(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> tuple[Listing, Path, Callable[[], None]]:
@@ -74,8 +77,8 @@ def _gather(checkpoint: Checkpoint, listing: Listing, hub: HubOptions) -> None:
 
 
 def _with_base(adapter: Checkpoint, listing: Listing, folder: Path, hub: HubOptions, progress: Progress) -> Checkpoint:
-    base = fetch(detect_base(listing, folder, hub), base_options(hub), progress)
-    task = adapter.task or task_without_type(listing, base)
+    base = fetch(_detect_base(listing, folder, hub), _base_options(hub), progress)
+    task = adapter.task or _task_without_type(listing, base)
     if task is None:
         raise OnnxproofError(
             f"The adapter {listing.name} has no task_type, nor does its base tell. Give it with --task."
@@ -165,3 +168,52 @@ def _external_data(checkpoint: Checkpoint) -> list[str]:
     """The files in which ONNX graphs keep large weights, by the names that exporters give them."""
     starts = tuple(graph + end for graph in checkpoint.weights if graph.endswith(".onnx") for end in ("_data", ".data"))
     return [file for file in checkpoint.files if file.startswith(starts)]
+
+
+def require_mergeable(source: str, config: dict[str, object]) -> None:
+    kind = str(config.get("peft_type")).removeprefix("PeftType.")
+    if config.get("alora_invocation_tokens"):
+        kind = "activated LoRA"
+    elif kind not in _UNMERGEABLE and "num_virtual_tokens" not in config:
+        return
+    raise OnnxproofError(
+        f"{source} is a PEFT adapter of the kind {kind}, which cannot be merged into its base's weights. "
+        "Export the base alone, or train a LoRA adapter."
+    )
+
+
+def _detect_base(listing: Listing, folder: Path, hub: HubOptions) -> Checkpoint:
+    """The model that the adapter in `folder` was trained on."""
+    if ADAPTER_CONFIG not in listing.files:
+        raise OnnxproofError(f"{listing.name} has an adapter's weights but no {ADAPTER_CONFIG}. Copy that file there.")
+    config = listing.config(ADAPTER_CONFIG)
+    name = config.get("base_model_name_or_path")
+    remedy = f"Set base_model_name_or_path in its {ADAPTER_CONFIG} to the base's folder or Hub name."
+    if not isinstance(name, str) or not name:
+        raise OnnxproofError(f"{listing.name} is a PEFT adapter that names no base. {remedy}")
+    # A relative path is from where the training ran, which is often the adapter's parent.
+    near = (path for start in (Path(), folder, folder.parent) if (path := start / name / "config.json").is_file())
+    found = next(near, None)
+    try:
+        base = detect_checkpoint(
+            found.parent if found else name, _base_options(hub, config.get("revision")), library="transformers"
+        )
+    except OnnxproofError as error:
+        raise OnnxproofError(
+            f"{listing.name} is a PEFT adapter for {name}, which cannot be used: {error} {remedy}"
+        ) from error
+    if base.is_adapter or base.framework != "pt":
+        raise OnnxproofError(f"{listing.name} is a PEFT adapter for {name}, which is no whole PyTorch model. {remedy}")
+    return base
+
+
+def _base_options(hub: HubOptions, revision: str | None = None) -> HubOptions:
+    """The Hub options for an adapter's base. The user's revision and subfolder are the adapter's."""
+    return replace(hub, revision=revision, subfolder="")
+
+
+def _task_without_type(listing: Listing, base: Checkpoint) -> str | None:
+    """The task of an adapter with no task type, from the class that it was trained on."""
+    assert base.folder
+    trained_on = (listing.config(ADAPTER_CONFIG).get("auto_mapping") or {}).get("base_model_class", "")
+    return task_of_class(trained_on, read_json_object(base.folder / "config.json")) or base.task

@@ -5,14 +5,16 @@ from importlib.util import find_spec
 from onnxproof.core.checkpoint import Framework
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.text import some_of
-from onnxproof.detection.file_names import (
+from onnxproof.detection.listing import (
+    Listing,
     framework_of_file,
     holds_checkpoint,
+    names_in,
     onnx_graphs,
     pytorch_markers,
+    subfolders,
     tensorflow_markers,
 )
-from onnxproof.detection.listing import Listing, names_in, subfolders
 
 _SPELLINGS: dict[str, Framework] = {
     "pt": "pt",

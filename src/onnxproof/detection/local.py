@@ -8,8 +8,7 @@ from pathlib import Path
 
 from onnxproof.core.checkpoint import Evidence
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.detection.file_names import holds_checkpoint, is_model_file
-from onnxproof.detection.listing import Listing, clean_subfolder, is_hidden, joined
+from onnxproof.detection.listing import Listing, clean_subfolder, holds_checkpoint, is_hidden, is_model_file, joined
 
 # No layout goes deeper. The limits keep a home folder, a data set or a loop of links from being walked in full.
 MAX_DEPTH = 3

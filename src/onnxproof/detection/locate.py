@@ -1,4 +1,4 @@
-"""Telling a path from a Hub name, without asking the Hub."""
+"""Tells a path from a Hub name, without asking the Hub."""
 
 import os
 import re
@@ -7,8 +7,7 @@ from urllib.parse import unquote
 
 from onnxproof.core.checkpoint import HubLocation, HubOptions
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.detection.file_names import holds_checkpoint, is_model_file
-from onnxproof.detection.listing import Listing, clean_subfolder, joined
+from onnxproof.detection.listing import Listing, clean_subfolder, holds_checkpoint, is_model_file, joined
 from onnxproof.detection.local import entry_names, list_local, nearest_path, suggest_path
 
 _REPO = r"(?:\w[\w.-]*/)??\w[\w.-]*"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxproof.detection.architectures import task_of_class
+from onnxproof.detection.task import task_of_class
 
 
 def transformers_task(model: Any) -> str | None:

@@ -16,7 +16,7 @@ from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FileRecord, Report, Untested
 from onnxproof.core.tasks import PIPELINE_TASKS, WITH_PAST
-from onnxproof.detection.file_names import onnx_graphs
+from onnxproof.detection.listing import onnx_graphs
 from onnxproof.detection.local import entry_names
 from onnxproof.detection.pipelines import INDEX_FILE, SAFETY_CHECKER, Network, components, networks_of
 from onnxproof.graphs.graph_file import read_graph

@@ -10,8 +10,7 @@ from onnxproof.cases.readers import images
 from onnxproof.cases.readers.arrays import is_test_input, read_array_file, read_polygraphy, read_test_data_set
 from onnxproof.cases.readers.audio import read_audio
 from onnxproof.cases.readers.intake import Intake
-from onnxproof.cases.readers.tables import read_table
-from onnxproof.cases.readers.texts import read_json_lines, read_lines
+from onnxproof.cases.readers.texts import read_json_lines, read_lines, read_table
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.text import some_of
 

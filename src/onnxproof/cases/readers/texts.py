@@ -1,9 +1,14 @@
-"""Texts in plain or JSON Lines files: their encoding, and which keys or columns hold them."""
+"""Texts in plain, JSON Lines, CSV and TSV files: their encoding, and which keys or columns hold them."""
 
 import codecs
+import csv
+import io
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -37,12 +42,15 @@ _PAIRS = (
 )
 _SINGLES = ("text", "sentence", "prompt", "question", "query", "review", "content", "document", "input", "inputs")
 _KNOWN = {*_SINGLES, *(name for pair in _PAIRS for name in pair), "textpair"}
-NAMING_ADVICE = "Name the texts `text`, and the second of each pair `text_pair`."
+_NAMING_ADVICE = "Name the texts `text`, and the second of each pair `text_pair`."
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 20
+_EXCEL_HINT = re.compile(r'\A"?sep=.*', re.IGNORECASE)
 
 
 def read_lines(path: Path, name: str, intake: Intake) -> None:
     for line, text in _lines(path, intake):
-        add_texts(path, name, line, [text], intake)
+        _add_texts(path, name, line, [text], intake)
 
 
 def read_json_lines(path: Path, name: str, intake: Intake) -> None:
@@ -51,18 +59,18 @@ def read_json_lines(path: Path, name: str, intake: Intake) -> None:
         where = f"{path}, line {line}"
         record = _record(text, where)
         if isinstance(record, dict):
-            chosen = [list(record)[index] for index in text_columns(list(record), where)]
+            chosen = [list(record)[index] for index in _text_columns(list(record), where)]
             keys[" and ".join(chosen)] = None
             record = [record[key] for key in chosen]
         texts: list[Any] = record if isinstance(record, list) else [record]
         if len(texts) not in (1, 2) or not all(isinstance(each, str) for each in texts):
             raise OnnxproofError(f'{where}, holds neither a text nor a pair of texts. Write {{"text": "..."}}.')
-        add_texts(path, name, line, texts, intake)
+        _add_texts(path, name, line, texts, intake)
     if keys:
         intake.notes.append(f"The texts of {name} are those under {', or '.join(keys)}.")
 
 
-def add_texts(path: Path, name: str, line: int, texts: Sequence[str], intake: Intake) -> None:
+def _add_texts(path: Path, name: str, line: int, texts: Sequence[str], intake: Intake) -> None:
     """One text, or the two of a pair."""
     first, *second = texts = [text.strip() for text in texts]
     if not all(texts):
@@ -120,12 +128,12 @@ def _encoding(content: bytes) -> str:
     return "utf-8" if content.isascii() or not content.decode("utf-8", "ignore").isascii() else "cp1252"
 
 
-def names_text(names: Sequence[str]) -> bool:
+def _names_text(names: Sequence[str]) -> bool:
     """Whether any of the columns or keys is a known name for a text."""
     return any(_plain(name) in _KNOWN for name in names)
 
 
-def text_columns(names: Sequence[str], where: str) -> list[int]:
+def _text_columns(names: Sequence[str], where: str) -> list[int]:
     """The position of the text, and for pairs that of the second text."""
     plain = [_plain(name) for name in names]
     found = sorted(name for name in plain if name in _KNOWN)
@@ -134,9 +142,78 @@ def text_columns(names: Sequence[str], where: str) -> list[int]:
         choices = [("text", "textpair") if "textpair" in found else ("text",)]
     if not choices:
         shown = ", ".join(name.strip()[:30] for name in names[:12])
-        raise OnnxproofError(f"{where}: it is not clear which of these is the text: {shown}. {NAMING_ADVICE}")
+        raise OnnxproofError(f"{where}: it is not clear which of these is the text: {shown}. {_NAMING_ADVICE}")
     return [plain.index(name) for name in choices[0]]
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
+
+
+@dataclass(frozen=True)
+class _Header:
+    delimiter: str
+    line: int
+    names: list[str]
+    has_title: bool
+
+
+def read_table(path: Path, name: str, intake: Intake) -> None:
+    text = _EXCEL_HINT.sub("", read_text(path, intake))
+    header = _find_header(path, text)
+    columns = _text_columns(header.names, f"{path}, line {header.line}")
+    for line, cells in _rows(path, text, header.delimiter):
+        if line <= header.line or cells == header.names:  # files that were joined repeat their header
+            continue
+        if len(cells) > len(header.names):
+            raise OnnxproofError(
+                f"{path}, line {line}, has {len(cells)} cells, and the header has {len(header.names)}. "
+                f"Put quotes around a text that holds {header.delimiter!r}."
+            )
+        _add_texts(path, name, line, [cells[index] if index < len(cells) else "" for index in columns], intake)
+    title = f", below the header in line {header.line}" if header.has_title else ""
+    chosen = " and ".join(header.names[index] for index in columns)
+    intake.notes.append(f"The texts of {name} are those under {chosen}{title}.")
+
+
+def _find_header(path: Path, text: str) -> _Header:
+    """The header, under the delimiter that splits it into most names, which the texts below cannot upset."""
+    usual = "\t" if path.suffix.lower() == ".tsv" else ","
+    headers = [header for each in dict.fromkeys(usual + _DELIMITERS) if (header := _header(path, text, each))]
+    if not headers:
+        start = text.strip().partition("\n")[0][:60]
+        raise OnnxproofError(
+            f"{path} has no header that names a column of texts: it starts with {start!r}. {_NAMING_ADVICE}"
+        )
+    return max(headers, key=lambda header: len(header.names))
+
+
+def _header(path: Path, text: str, delimiter: str) -> _Header | None:
+    widest_above = 0
+    with suppress(OnnxproofError):  # quotes make no sense with the wrong delimiter
+        for line, cells in islice(_rows(path, text, delimiter), _MOST_TITLE_ROWS):
+            filled = sum(map(bool, cells))
+            # Below a row as wide as itself, it is data that happens to hold a word such as "text".
+            if _names_text(cells) and widest_above < max(filled, 2):
+                return _Header(delimiter, line, cells, has_title=widest_above > 0)
+            widest_above = max(widest_above, filled)
+    return None
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, without its empty last cells, and the line where it starts."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise OnnxproofError(
+            f"{path}, line {line}, has a quote that is not closed at the end of its cell ({error}). "
+            "Put quotes around the whole cell, and double those inside it."
+        ) from error

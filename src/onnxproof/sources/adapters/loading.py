@@ -1,6 +1,8 @@
-"""Loads an adapter's base like any checkpoint, and puts the adapter on it unmerged."""
+"""Loads an adapter's base like any checkpoint, and puts the adapter on it unmerged, with every weight accounted for."""
 
 import json
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -11,23 +13,27 @@ import torch
 import transformers
 
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.errors import OnnxproofError, explained
+from onnxproof.core.errors import OnnxproofError, explained, first_line
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.options import LoadOptions
-from onnxproof.detection.adapter import require_mergeable
+from onnxproof.core.text import some_of
+from onnxproof.detection.fetch import require_mergeable
 from onnxproof.sources.adapters.original import AdaptedOriginal
-from onnxproof.sources.adapters.weights import attach, fit_vocabulary, label_count
 from onnxproof.sources.hf import loading as hf_loading
 from onnxproof.sources.hf.original import TransformersOriginal
 from onnxproof.sources.pytorch.module_state import private_copy
 from onnxproof.sources.readable_folder import ADAPTER_FOLDER
+
+_NAME = "default"
+_PREFIX = "base_model.model."
+_HEAD = re.compile(r"\.(classifier|score|qa_outputs|classification_head)(\.out_proj)?\.weight$")
 
 
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> AdaptedOriginal:
     """`folder` is the private one that `readable_folder` makes: the base, with the adapter in a folder inside."""
     assert checkpoint.base
     weights = _read_weights(folder / ADAPTER_FOLDER, checkpoint)
-    _set_labels(folder, label_count(weights))
+    _set_labels(folder, _label_count(weights))
     as_base = replace(checkpoint, weights=checkpoint.base.weights, variant=checkpoint.base.variant, base=None)
     staged = checkpoint.library == "sentence_transformers"
     loading = import_module("onnxproof.sources.sentence.loading") if staged else hf_loading
@@ -36,8 +42,8 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
     for name, weight in base.module.named_parameters():
         if name in base.missing:
             weight.data.fill_(torch.nan)
-    fit_vocabulary(base.model, weights)
-    adapted = attach(base.model, folder / ADAPTER_FOLDER, weights, checkpoint.source)
+    _fit_vocabulary(base.model, weights)
+    adapted = _attach(base.model, folder / ADAPTER_FOLDER, weights, checkpoint.source)
     unmerged = base.remade(base.module, _still_missing(base.module))
     return AdaptedOriginal(unmerged, adapted, checkpoint.source, checkpoint.base.source)
 
@@ -63,7 +69,7 @@ def _read_weights(folder: Path, checkpoint: Checkpoint) -> dict[str, torch.Tenso
 
 
 def _set_labels(folder: Path, count: int | None) -> None:
-    """The names come from a config beside the adapter, or else from the base's, where their number fits."""
+    """Writes `count` labels into the config. Their names come from the adapter's config or the base's, if they fit."""
     if count is None:
         return
     path, own = folder / "config.json", folder / ADAPTER_FOLDER / "config.json"
@@ -77,7 +83,69 @@ def _set_labels(folder: Path, count: int | None) -> None:
 
 
 def _still_missing(root: torch.nn.Module) -> frozenset[str]:
-    """Under the names that they have now, and those that they have once merged."""
+    """The weights that are still NaN, under their names now and once merged."""
     weights = root.named_parameters(remove_duplicate=False)
     missing = {name: weight for name, weight in weights if weight.isnan().any()}
     return frozenset({*missing, *(name.replace(".base_layer", "") for name in missing)})
+
+
+def _label_count(weights: Mapping[str, torch.Tensor]) -> int | None:
+    """The number of labels, which an adapter records only as the shape of the head that it saved."""
+    return next((len(tensor) for name, tensor in weights.items() if _HEAD.search(name)), None)
+
+
+def _fit_vocabulary(network: Any, weights: Mapping[str, torch.Tensor]) -> None:
+    """Resizes the embedding table to the adapter's, if that has added tokens. New rows are NaN until it is loaded."""
+    table = network.get_input_embeddings() if hasattr(network.config.get_text_config(), "vocab_size") else None
+    if not isinstance(table, torch.nn.Embedding):
+        return
+    path = next(name for name, module in network.named_modules() if module is table)
+    saved = next(
+        (weights[key] for end in ("", ".base_layer") if (key := f"{_PREFIX}{path}{end}.weight") in weights), None
+    )
+    known = table.num_embeddings
+    if saved is not None and len(saved) != known:
+        network.resize_token_embeddings(len(saved), mean_resizing=False)
+        for module in filter(None, (network.get_input_embeddings(), network.get_output_embeddings())):
+            module.weight.data[known:] = torch.nan
+
+
+def _attach(network: Any, folder: Path, weights: Mapping[str, torch.Tensor], source: str) -> Any:
+    """Changes `network` in place, and returns the PeftModel around it."""
+    try:
+        config = peft.PeftConfig.from_pretrained(str(folder))
+        config.inference_mode, config.base_model_name_or_path = True, network.name_or_path
+        model = peft.get_peft_model(network, config, _NAME)
+        renamed = getattr(network, "_checkpoint_conversion_mapping", None)
+        outcome = model.load_adapter(str(folder), _NAME, torch_device="cpu", key_mapping=renamed)
+    except MemoryError:
+        raise
+    except Exception as error:
+        if isinstance(error, KeyError) and _PREFIX in str(error):  # a module of modules_to_save
+            raise _unaccounted(source, "lacks weights that its config calls for", error.args) from error
+        if misfits := re.findall(r"size mismatch for (\S+):", str(error)):
+            raise _unaccounted(source, "has weights of another shape than its base needs", misfits) from error
+        raise OnnxproofError(
+            f"peft {peft.__version__} cannot put {source} on its base: {first_line(error)} "
+            "Check base_model_name_or_path in its adapter_config.json, and the task."
+        ) from error
+    if outcome.unexpected_keys:
+        raise _unaccounted(source, "has weights that nothing in its base would use", outcome.unexpected_keys)
+    if missing := [*outcome.missing_keys, *_missing_biases(model, weights)]:
+        raise _unaccounted(source, "lacks weights that its config calls for", missing)
+    return model.eval().requires_grad_(False)
+
+
+def _missing_biases(model: Any, weights: Mapping[str, torch.Tensor]) -> list[str]:
+    """The base's biases that an adapter with the `bias` setting should have saved. peft does not miss them."""
+    expected = peft.get_peft_model_state_dict(model, adapter_name=_NAME, save_embedding_layers=False)
+    trains_biases = getattr(model.peft_config[_NAME], "bias", "none") != "none"
+    return [name for name in expected if trains_biases and name.endswith(".bias") and name not in weights]
+
+
+def _unaccounted(source: str, problem: str, names: Iterable[str]) -> OnnxproofError:
+    plain = sorted(name.removeprefix(_PREFIX).replace(f".{_NAME}", "") for name in names)
+    return OnnxproofError(
+        f"The adapter {source} {problem}: {some_of(plain, 6)}. "
+        "Check that its adapter_config.json, its base and the task are those that it was trained with."
+    )

@@ -9,7 +9,7 @@ from onnxproof.core.case import Arrays
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Axis, Input, Vocabulary
 from onnxproof.sources.diffusion.network import LATENT_REACH, NetworkOriginal, Setting
-from onnxproof.sources.hf.text_axis import text_axis
+from onnxproof.sources.hf.interface import text_axis
 from onnxproof.sources.pytorch.original import Tensors
 
 _OUTPUTS = {

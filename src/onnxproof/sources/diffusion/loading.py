@@ -12,7 +12,7 @@ from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import some_of
-from onnxproof.detection.file_names import standard_name
+from onnxproof.detection.listing import standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, Network, components, networks_of
 from onnxproof.sources.diffusion.denoisers import TransformerOriginal, UnetOriginal
 from onnxproof.sources.diffusion.encoders import TextEncoderOriginal, VaeDecoderOriginal, VaeEncoderOriginal

@@ -12,12 +12,13 @@ from onnxproof.sources.hf.interface import (
     Interface,
     audio_interfaces,
     batch_axis,
+    has_offset_positions,
     image_interfaces,
     point_prompts,
+    text_axis,
 )
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.quirks import quirk_of
-from onnxproof.sources.hf.text_axis import has_offset_positions, text_axis
 
 _USUAL_LENGTH, _USUAL_CHOICES = 16, 4
 

@@ -13,7 +13,7 @@ from onnxproof.core.case import Array
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.text import some_of
-from onnxproof.detection.file_names import is_shard
+from onnxproof.detection.listing import is_shard
 
 _MODEL_SCOPE = re.compile(r"tf\w+")  # the class's name, such as tf_bert_model_1 or tfgpt2lm_head_model
 _PYTORCH_NAMES = {

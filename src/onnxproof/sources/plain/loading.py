@@ -1,7 +1,9 @@
 """Makes an original of a module, of the function that returns one, or of a saved program."""
 
+import os
 import sys
 import traceback
+import zipfile
 from dataclasses import replace
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -13,13 +15,18 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions, ModuleOptions
 from onnxproof.detection.detect import plain_file
-from onnxproof.sources.plain.inputs import InputAxis
+from onnxproof.sources.plain.call import ModuleCall, positional_names
 from onnxproof.sources.plain.original import Known, PlainOriginal
-from onnxproof.sources.plain.program import LOADING_NOTE, example_of, load_program, program_axes, program_module
-from onnxproof.sources.plain.samples import ModuleSamples, as_list, read_samples
+from onnxproof.sources.plain.samples import InputAxis, ModuleSamples, as_list, read_samples
 from onnxproof.sources.pytorch.module_state import private_copy
 
 _MODULE_NAME = "onnxproof_script"  # not the file's own, which may be that of an installed package
+_LOADING_NOTE = (
+    "Loading a .pt2 file can run code, even with its pickles held to tensors. Use only files that you trust."
+)
+_CODE_ENTRIES = ("custom_obj_", "opaque_obj_", "aotinductor")
+_UNBOUNDED = 1 << 31
+_TRUST_ADVICE = "If you trust the file, run again with --trust-remote-code."
 
 
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> PlainOriginal:
@@ -30,8 +37,8 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
             "with its weights loaded, and give it as file.py:function."
         )
     if named.function is None:
-        program = load_program(named.path, options.hub.trust_remote_code)
-        return _of_program(program, checkpoint.source, given, (LOADING_NOTE,))
+        program = _load_program(named.path, options.hub.trust_remote_code)
+        return _of_program(program, checkpoint.source, given, (_LOADING_NOTE,))
     model, samples, axes = _run_function(named.path, named.function)
     inputs = [*as_list(samples), *as_list(given.inputs)]
     given = replace(given, inputs=inputs, dynamic_axes=given.dynamic_axes or axes)
@@ -53,10 +60,10 @@ def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> Pla
 def _of_program(
     program: torch.export.ExportedProgram, source: str, given: ModuleOptions, notes: tuple[str, ...]
 ) -> PlainOriginal:
-    module = program_module(program, source)
-    samples = _samples(module, source, given, example_of(program, module))
+    module = _program_module(program, source)
+    samples = _samples(module, source, given, _example_of(program, module))
     known = Known(f"the exported program itself, run by torch {torch.__version__}", given.dynamic_axes, notes=notes)
-    return PlainOriginal(module, samples, program_axes(program, samples, known))
+    return PlainOriginal(module, samples, _program_axes(program, samples, known))
 
 
 def _samples(module: torch.nn.Module, source: str, given: ModuleOptions, own: list[object]) -> ModuleSamples:
@@ -118,3 +125,70 @@ def _run_function(path: Path, name: str) -> tuple[Any, object, object]:
         )
     module, samples, axes = (*parts, None, None)[:3]
     return module, samples, axes
+
+
+def _load_program(path: Path, trusted: bool) -> torch.export.ExportedProgram:
+    """Read a .pt2 file. Only for a child process, since it restricts unpickling for good."""
+    if not trusted:
+        with zipfile.ZipFile(path) as archive:
+            code = [name for name in archive.namelist() if any(kind in name.lower() for kind in _CODE_ENTRIES)]
+        if code:
+            raise OnnxproofError(f"{path} holds pickled objects or compiled code ({code[0]}). {_TRUST_ADVICE}")
+        # The loader has no such option, and this overrides each of its calls.
+        os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
+        os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
+    try:
+        with path.open("rb") as file:
+            return torch.export.load(file)
+    except MemoryError:
+        raise
+    except Exception as error:
+        if "weights only load failed" in str(error).lower():
+            raise OnnxproofError(f"{path} holds pickles of more than tensors. {_TRUST_ADVICE}") from error
+        raise OnnxproofError(
+            f"torch {torch.__version__} cannot load {path}: {first_line(error).rstrip('.')}. "
+            "Save it again with torch.export.save, using this version."
+        ) from error
+
+
+def _program_module(program: torch.export.ExportedProgram, source: str) -> torch.nn.Module:
+    for node in program.graph.find_nodes(op="placeholder"):
+        value = node.meta.get("val")
+        if not isinstance(value, torch.Tensor):
+            continue
+        if value.device.type != "cpu" or (value.is_floating_point() and value.dtype != torch.float32):
+            raise OnnxproofError(
+                f"{source} has {node.name} as {value.dtype} on {value.device}, and a program's types are fixed. "
+                "Export the module in float32 on the CPU, or give the module itself."
+            )
+    module: torch.fx.GraphModule = program.module()
+    # These compute nothing, and would refuse the float64 run that measures rounding.
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+        module.graph.erase_node(node)
+    module.recompile()
+    return module
+
+
+def _example_of(program: torch.export.ExportedProgram, module: torch.nn.Module) -> list[object]:
+    if not program.example_inputs:
+        return []
+    values, keywords = program.example_inputs
+    positional = positional_names(module, len(values))
+    return [ModuleCall(dict(zip(positional, values, strict=True)) | keywords, positional)]
+
+
+def _program_axes(program: torch.export.ExportedProgram, samples: ModuleSamples, known: Known) -> Known:
+    values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
+    given = (values.get(str(name)) for name in program.graph_signature.user_inputs)
+    tensors = [value for value in given if isinstance(value, torch.Tensor)]
+    declared: dict[InputAxis, str] = {}
+    bounds: dict[InputAxis, tuple[int, int | None]] = {}
+    for name, tensor in zip(samples.first, tensors, strict=False):
+        for index, size in enumerate(tensor.shape):
+            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                declared[name, index] = str(size.node.expr)
+                if limits := program.range_constraints.get(size.node.expr):
+                    # A lower end of 2 is the tracer's own, and the program does not hold inputs to it.
+                    least = int(limits.lower) if limits.lower > 2 else 1
+                    bounds[name, index] = least, int(limits.upper) if limits.upper < _UNBOUNDED else None
+    return replace(known, declared=declared, bounds=bounds)

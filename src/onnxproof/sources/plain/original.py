@@ -16,8 +16,7 @@ from onnxproof.core.report import Untested
 from onnxproof.core.signature import Axis, Output, Signature
 from onnxproof.sources.original import Description
 from onnxproof.sources.plain.call import CalledModule
-from onnxproof.sources.plain.inputs import InputAxis, input_like, name_axes, stated_axes
-from onnxproof.sources.plain.samples import ModuleSamples
+from onnxproof.sources.plain.samples import InputAxis, ModuleSamples, input_like, name_axes, stated_axes
 from onnxproof.sources.pytorch.cost import call_work
 from onnxproof.sources.pytorch.original import Tensors
 
