@@ -98,7 +98,8 @@ def test_other_places_that_are_refused(tmp_path, monkeypatch):
 
 def test_earlier_cases_stay_if_a_file_appears_while_saving(tmp_path):
     cases = shutil.copytree(VERSION_1 / "cases", tmp_path / "cases" / "network").parent
-    with pytest.raises(OnnxproofError, match=r"holds late\.txt"), replacing(cases):
+    with pytest.raises(OnnxproofError, match=r"holds late\.txt"), replacing(cases) as staging:
+        shutil.copytree(VERSION_1 / "cases", staging / "other")
         (cases / "late.txt").touch()
     assert list(tmp_path.iterdir()) == [cases]
     assert replay(cases / "network", VERSION_1 / "model.onnx")
