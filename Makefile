@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
-.PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-docs test-browser report-image bench-allclose bench-faults bench-precision
+.PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-docs test-browser report-image bench-allclose bench-faults bench-precision bench-scaling
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
@@ -43,6 +43,9 @@ bench: .venv/installed-dev .peers/optimum/installed bytecode
 .PHONY: coverage
 coverage: .venv/installed
 	$(BIN)/python -m benchmarks.coverage --write
+
+bench-scaling: .venv/installed bytecode
+	$(BIN)/python benchmarks/scaling.py
 
 bench-diagnosis: .venv/installed
 	$(BIN)/python benchmarks/diagnosis_time.py

@@ -71,10 +71,12 @@ class GraphFile:
         model.CopyFrom(self.model)
         for graph in all_graphs(model.graph):
             declared = {value.name for value in graph.input}
-            for tensor in [tensor for tensor in graph.initializer if tensor.name in self.stored]:
-                if tensor.name not in declared:
+            for tensor in graph.initializer:
+                if tensor.name in self.stored and tensor.name not in declared:
                     graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-                graph.initializer.remove(tensor)
+            kept = [tensor for tensor in graph.initializer if tensor.name not in self.stored]
+            del graph.initializer[:]
+            graph.initializer.extend(kept)
         try:
             onnx.checker.check_model(model)
         except (onnx.checker.ValidationError, ValueError) as error:

@@ -1,6 +1,7 @@
 """What a graph singles out. A fault at one size or one token id has to compare something with that number."""
 
 from collections.abc import Iterable, Iterator
+from math import prod
 
 import numpy as np
 import onnx
@@ -62,7 +63,7 @@ def _small_constants(graph: GraphFile) -> dict[str, Array]:
 
 def _small_initializers(graph: GraphFile) -> Iterator[tuple[str, Array]]:
     for tensor in (tensor for each in all_graphs(graph.model.graph) for tensor in each.initializer):
-        if np.prod(tensor.dims) <= _MOST_ELEMENTS:
+        if prod(tensor.dims) <= _MOST_ELEMENTS:
             stored = graph.stored.get(tensor.name)
             yield from (
                 [(tensor.name, stored.mapped())] if stored and all(stored.shape) else _decoded(tensor.name, tensor)
@@ -72,7 +73,7 @@ def _small_initializers(graph: GraphFile) -> Iterator[tuple[str, Array]]:
 def _small_constant(node: onnx.NodeProto) -> Iterator[tuple[str, Array]]:
     attribute = node.attribute[0]
     if attribute.HasField("t"):
-        if np.prod(attribute.t.dims) <= _MOST_ELEMENTS:
+        if prod(attribute.t.dims) <= _MOST_ELEMENTS:
             yield from _decoded(node.output[0], attribute.t)
     else:
         yield node.output[0], np.array([*attribute.ints, *attribute.floats] or [attribute.i or attribute.f])

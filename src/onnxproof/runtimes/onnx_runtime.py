@@ -2,8 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
+from onnxproof.core import wire
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DATA_SUFFIX
@@ -13,7 +16,8 @@ from onnxproof.runtimes.session import UnsupportedError
 
 # Packing copies every weight out of the mapped file. Without it, results are the same and come later.
 _MEMORY_SHARE_FOR_PACKING = 0.25
-_FATAL_ONLY = 4
+_ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_MANY_ENTRIES, _SMALL_FILE = 20_000, range(1 << 19, 1 << 26)
 
 
 class OnnxRuntimeSession:
@@ -32,6 +36,9 @@ class OnnxRuntimeSession:
         data = path.with_name(path.name + DATA_SUFFIX)
         if data.is_file() and data.stat().st_size > _MEMORY_SHARE_FOR_PACKING * available_memory():
             options.add_session_config_entry("session.disable_prepacking", "1")
+        if provider == CPU and _is_long_and_light(path):
+            # ONNX Runtime drops each weight from its graph by a linear search, unless it has to save that graph.
+            options.optimized_model_filepath, options.log_severity_level = os.devnull, _ERRORS_ONLY
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.log_severity_level = _FATAL_ONLY  # originals are tried at sizes that they may refuse
@@ -75,3 +82,14 @@ class OnnxRuntimeSession:
                 f"{self._provider.name} takes no node of {self._path.name}, so ONNX Runtime would fall back to the "
                 "CPU for all of it. Choose another --provider."
             )
+
+
+def _is_long_and_light(path: Path) -> bool:
+    """Whether a graph has tens of thousands of nodes and weights, in a small file with no external data."""
+    # ONNX Runtime says what is wrong with a file that cannot be read.
+    with suppress(OSError, ValueError), path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+        if len(data) in _SMALL_FILE:
+            graphs = [field for field in wire.fields(data, 0, len(data)) if field.number == wire.MODEL_GRAPH]
+            entries = sum(1 for graph in graphs for _ in wire.fields(data, graph.body, graph.end))
+            return entries > _MANY_ENTRIES and data.find(b"location", 0) < 0
+    return False

@@ -29,7 +29,12 @@ _FIRST_OPSET_WITH_WHERE = 9
 
 
 def open_perturbed(path: Path) -> OnnxRuntimeSession:
-    """Each run draws anew."""
+    """A session of the perturbed copy. Each run draws new noise."""
+    content, real_path = _perturbed_model(path)  # apart, so that its protos are freed before the session is made
+    return OnnxRuntimeSession(real_path, optimised=False, content=content)
+
+
+def _perturbed_model(path: Path) -> tuple[bytes, Path]:
     model, real_path = load_linked(path)
     inferred = onnx.shape_inference.infer_shapes(read_graph(path).model)
     graphs = list(zip(all_graphs(model.graph), all_graphs(inferred.graph), strict=True))
@@ -39,15 +44,15 @@ def open_perturbed(path: Path) -> OnnxRuntimeSession:
     seeds = np.random.default_rng(0)
     # Inner graphs first, since rebuilding a graph copies the graphs in its nodes.
     for (graph, _), known in reversed(list(zip(graphs, types, strict=True))) if opset else ():
-        nodes = list(_perturbed_nodes(graph, known, seeds, guarded=opset >= _FIRST_OPSET_WITH_WHERE))
-        rebuilt = onnx.GraphProto(node=nodes)
+        rebuilt = onnx.GraphProto()
+        rebuilt.node.extend(_perturbed_nodes(graph, known, seeds, guarded=opset >= _FIRST_OPSET_WITH_WHERE))
         del graph.node[:]
         graph.node.extend(rebuilt.node)
-    return OnnxRuntimeSession(real_path, optimised=False, content=model.SerializeToString())
+    return model.SerializeToString(), real_path
 
 
 def _types_by_runtime(model: onnx.ModelProto, path: Path, known: dict[str, int]) -> dict[str, int]:
-    """ONNX's inference stops at a runtime's own operators. That runtime tells the type of whatever is an output."""
+    """The float types that ONNX cannot infer, behind ONNX Runtime's own operators. It tells those of any output."""
     unknown = [name for node in model.graph.node for name in node.output if name and name not in known]
     if not unknown:
         return {}
@@ -77,14 +82,18 @@ def _perturbed_nodes(
 def _jitter(
     source: str, result: str, dtype: int, ulps: int, seeds: np.random.Generator, guarded: bool
 ) -> Iterator[onnx.NodeProto]:
-    """Whole numbers stay as they are: sizes, masks and masked scores are exact, and must remain so."""
+    """The nodes that move `source` by a few ulps. Whole numbers stay, since sizes and masks must remain exact."""
     wide, factor, product, floor, rounded, chosen = (f"{result}/jitter{index}" for index in range(6))
     reach, seed = ulps * _EPSILON[dtype], float(seeds.integers(1, 1 << 24))
-    yield make_node("Cast", [source], [wide], to=_FLOAT)
+    if dtype == _FLOAT:  # every node costs ONNX Runtime about 10 kB, so there are no needless casts
+        wide, chosen = source, result
+    else:
+        yield make_node("Cast", [source], [wide], to=_FLOAT)
     yield make_node("RandomUniformLike", [wide], [factor], low=1 - reach, high=1 + reach, seed=seed)
-    yield make_node("Mul", [wide, factor], [product])
+    yield make_node("Mul", [wide, factor], [product if guarded else chosen])
     if guarded:
         yield make_node("Floor", [wide], [floor])
         yield make_node("Less", [floor, wide], [rounded])
         yield make_node("Where", [rounded, product, wide], [chosen])
-    yield make_node("Cast", [chosen if guarded else product], [result], to=dtype)
+    if dtype != _FLOAT:
+        yield make_node("Cast", [chosen], [result], to=dtype)
