@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from onnxproof.cases.build import build_case
+from onnxproof.cases.build import TooLargeError, build_case
 from onnxproof.cases.plan import GIGA, Plan
 from onnxproof.cases.probes import Probe, vocabulary_sweep
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature, Vocabulary
@@ -50,3 +50,9 @@ def test_what_the_budget_leaves_out_is_listed_and_thorough_runs_it():
     assert around_the_window <= set(poor.untested[0].what.split(", "))
     assert around_the_window <= {probe.name for probe in thorough.optional()}
     assert thorough.untested == []
+
+
+def test_usual_sizes_that_are_too_large_are_refused_even_for_a_small_probe():
+    huge = TEXT.with_fixed({"batch_size": 100_000, "sequence_length": 128})
+    with pytest.raises(TooLargeError, match=r"input_ids \[100000, 128\].*2,000,000 tokens"):
+        build_case(huge, Probe("trial", {"batch_size": 1}), 0)

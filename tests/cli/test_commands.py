@@ -91,6 +91,7 @@ def run_here(monkeypatch, capsys, tmp_path):
         ("export MODEL out --seed -1", "--seed is -1"),
         ("export MODEL out --budget nan", "--budget is nan"),
         ("export MODEL out --batch_size 0", "at least 1"),
+        ("export MODEL out --batch_size 1000000", "too large to run"),
         ("export MODEL out --task fill-masks", "fill-mask"),
         ("export MODEL out --report report.doc", "report.doc"),
         ("export MODEL out --colour", "--colour"),

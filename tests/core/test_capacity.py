@@ -1,7 +1,7 @@
 import pytest
 
 from onnxproof.batch.pool import fitting
-from onnxproof.processes.capacity import available_cores, available_memory
+from onnxproof.processes.capacity import available_cores, available_memory, total_memory, unclaimed_memory
 
 VERSION_2 = {
     "proc/self/cgroup": "0::/pod/job\n",
@@ -9,13 +9,14 @@ VERSION_2 = {
     "sys/fs/cgroup/pod/job/cpu.max": "max 100000\n",
     "sys/fs/cgroup/pod/memory.max": "1000\n",
     "sys/fs/cgroup/pod/memory.current": "700\n",
-    "sys/fs/cgroup/pod/memory.stat": "anon 500\ninactive_file 200\n",
+    "sys/fs/cgroup/pod/memory.stat": "anon 500\ninactive_file 200\nactive_file 100\n",
     "sys/fs/cgroup/pod/cpu.max": "50000 100000\n",
 }
 VERSION_1 = {
     "proc/self/cgroup": "4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n",
     "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
     "sys/fs/cgroup/memory/memory.usage_in_bytes": "500\n",
+    "sys/fs/cgroup/memory/memory.stat": "active_file 0\ntotal_active_file 100\n",
     "sys/fs/cgroup/cpu/cpu.cfs_quota_us": "100000\n",
     "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000\n",
 }
@@ -27,6 +28,7 @@ def test_a_containers_limits_count(tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert (available_memory(tmp_path), available_cores(tmp_path)) == (500, 1)
+    assert (total_memory(tmp_path), unclaimed_memory(tmp_path)) == (1000, 600)
 
 
 @pytest.mark.parametrize(

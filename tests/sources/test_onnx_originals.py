@@ -12,6 +12,7 @@ from support.onnx_graphs import POSITIONS, VOCABULARY, matrices, save_encoder, s
 
 import onnxproof
 from onnxproof.core.errors import GraphError, OnnxproofError
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.runtimes.reference_evaluator import ReferenceSession
 from onnxproof.sources.onnx.original import OnnxOriginal
 from onnxproof.sources.onnx.perturbation import open_perturbed
@@ -191,3 +192,26 @@ def test_an_invalid_original_is_no_verdict(encoder, tmp_path, damage):
 def test_onnx_cannot_be_exported_again(encoder, tmp_path):
     with pytest.raises(OnnxproofError, match="is ONNX already"):
         onnxproof.export(encoder, tmp_path / "out")
+
+
+@pytest.mark.parametrize("shape", ["100000, 100000", "batch, 100000, 100000"])
+def test_huge_inputs_are_refused_before_they_are_made(tmp_path, shape):
+    path = save_graph(tmp_path / "a.onnx", f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Relu(x) }}")
+    with pytest.raises(OnnxproofError, match=r"^One case is too large to run \(x \[.*1 GiB of inputs"):
+        onnxproof.verify(path, path)
+
+
+def test_a_huge_shape_flag_is_not_passed_over_for_a_smaller_guess(tmp_path):
+    path = save_graph(tmp_path / "a.onnx", "g (float[batch, length] x) => (float[batch, length] y) { y = Relu(x) }")
+    with pytest.raises(OnnxproofError, match=r"too large to run .* Lower any shape flags"):
+        OnnxOriginal(onnxproof.detect(path), {"sequence_length": 10**10}, {}).describe()
+
+
+def test_a_graph_of_very_many_weights_loads_and_runs(tmp_path):
+    count = 10_001
+    steps = " ".join(f"value{index + 1} = Add(value{index}, weight{index})" for index in range(count))
+    text = f"g (float[2] value0) => (float[2] value{count}) {{ {steps} }}"
+    path = save_graph(tmp_path / "a.onnx", text, {f"weight{index}": [1.0, 2.0] for index in range(count)})
+    (result,) = OnnxRuntimeSession(path).run([f"value{count}"], {"value0": np.zeros(2, np.float32)})
+    assert result.tolist() == [count, 2 * count]
+    assert list(tmp_path.iterdir()) == [path]

@@ -2,15 +2,47 @@
 
 import zlib
 from collections.abc import Mapping
+from math import prod
 
 import numpy as np
 
 from onnxproof.cases.probes import Probe
 from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Input, Signature
+
+_GIB = 1 << 30
+_MOST_INPUT_GIB, _MOST_ATTENTION_GIB, _MOST_USUAL_ATTENTION_GIB = 1, 4, 16
+_MOST_TOKENS = 2_000_000  # each becomes a vector, so its own eight bytes say little
+
+
+class TooLargeError(OnnxproofError, MemoryError):
+    """Inputs that are too large to try. As a MemoryError, it is never taken for the model's refusal of them."""
+
+
+def require_runnable_size(
+    signature: Signature, source: str | None = None, sizes: Mapping[str, int] | None = None
+) -> None:
+    """Refuse, by estimate, the sizes that `source` gives, or else the usual ones, from which all probes start."""
+    sizes = resolve_sizes(signature, sizes or {})
+    counts = [(spec, prod(shape_of(spec, sizes))) for spec in signature.inputs]
+    attention_gib = _MOST_ATTENTION_GIB if source else _MOST_USUAL_ATTENTION_GIB
+    if sum(count * np.dtype(spec.dtype).itemsize for spec, count in counts) > _MOST_INPUT_GIB * _GIB:
+        limit = f"{_MOST_INPUT_GIB} GiB of inputs"
+    elif any(count > _MOST_TOKENS for spec, count in counts if spec.role == "tokens"):
+        limit = f"{_MOST_TOKENS:,} tokens"
+    elif signature.estimate_attention_bytes(sizes) > attention_gib * _GIB:
+        limit = f"{attention_gib} GiB for one layer's attention"
+    else:
+        return
+    shapes = ", ".join(f"{spec.name} {list(shape_of(spec, sizes))}" for spec in signature.inputs)
+    advice = "Use fewer or shorter rows" if source else "Lower any shape flags, or make the model with smaller inputs"
+    raise TooLargeError(f"{source or 'One case'} is too large to run ({shapes}): the limit is {limit}. {advice}.")
 
 
 def build_case(signature: Signature, probe: Probe, seed: int) -> Case:
+    """The probe's arrays. Raises TooLargeError before it allocates any."""
+    require_runnable_size(signature)
     sizes = resolve_sizes(signature, probe.sizes)
     masks = _masks(signature, probe, sizes, _generator(seed, probe.name, "padding"))
     inputs: Arrays = {}

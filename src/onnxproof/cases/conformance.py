@@ -1,17 +1,10 @@
-"""Holds the names and shapes that a user gives against the model's inputs."""
+"""Checks the names and shapes that a user gives against the model's inputs."""
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
-from math import prod
 
-import numpy as np
-
-from onnxproof.cases.build import resolve_sizes, shape_of
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
-
-_GIB = 1 << 30
-_MOST_INPUT_GIB, _MOST_ATTENTION_GIB = 1, 4
 
 
 def require_known(signature: Signature, source: str, names: Iterable[str]) -> None:
@@ -40,14 +33,3 @@ def axis_sizes(signature: Signature, source: str, shapes: Mapping[str, tuple[int
             if isinstance(axis, str) and sizes.setdefault(axis, size) != size:
                 raise OnnxproofError(f"{problem} {wanted}, where its other inputs have a {axis} of {sizes[axis]}.")
     return sizes
-
-
-def require_runnable_size(signature: Signature, source: str, sizes: Mapping[str, int]) -> None:
-    sizes = resolve_sizes(signature, sizes)
-    needed = sum(prod(shape_of(spec, sizes)) * np.dtype(spec.dtype).itemsize for spec in signature.inputs)
-    if needed > _MOST_INPUT_GIB * _GIB or signature.estimate_attention_bytes(sizes) > _MOST_ATTENTION_GIB * _GIB:
-        shown = ", ".join(f"{name}={size}" for name, size in sizes.items())
-        raise OnnxproofError(
-            f"{source} is too large to run ({shown}): the limits are {_MOST_INPUT_GIB} GiB for the inputs and "
-            f"{_MOST_ATTENTION_GIB} GiB for one layer's attention. Use fewer or shorter rows."
-        )

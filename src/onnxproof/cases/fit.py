@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxproof.cases.build import build_case, positions_from, resolve_sizes, shape_of
-from onnxproof.cases.conformance import axis_sizes, require_known, require_runnable_size
+from onnxproof.cases.build import build_case, positions_from, require_runnable_size, resolve_sizes, shape_of
+from onnxproof.cases.conformance import axis_sizes, require_known
 from onnxproof.cases.given import Shapes
 from onnxproof.cases.probes import DECODE_STEPS, Probe
 from onnxproof.comparison.arrays import arithmetic_dtype

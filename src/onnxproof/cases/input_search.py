@@ -6,7 +6,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from onnxproof.cases.build import build_case
+from onnxproof.cases.build import TooLargeError, build_case
 from onnxproof.cases.probes import Probe
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import first_line
@@ -56,7 +56,11 @@ class InputSearch:
     def result(self, sizes: Mapping[str, int], inputs: Sequence[Input] | None = None) -> Arrays | None:
         axes = {name: Axis("length", size) for name, size in sizes.items()}
         signature = replace(self.template, inputs=tuple(inputs or self.template.inputs), axes=axes)
-        case = build_case(signature, Probe("trial"), seed=0)
+        try:
+            case = build_case(signature, Probe("trial"), seed=0)
+        except TooLargeError as error:  # a later guess may be smaller
+            self.complaint = self.complaint or str(error)
+            return None
         try:
             return self._run(case)
         except Exception as error:  # ONNX Runtime's errors have no common base

@@ -12,6 +12,7 @@ from onnxproof.core.precision import Variant
 if TYPE_CHECKING:  # `--help` imports this module, and should not wait for NumPy
     from onnxproof.core.samples import ArraySample
 
+_MOST_ROWS = 100_000
 SHAPES = {
     "batch_size": "Rows. Default: 2.",
     "sequence_length": "Tokens. Default: 16.",
@@ -136,6 +137,8 @@ class LoadOptions:
                 raise OnnxproofError(f"Unknown shape '{name}'. Choose from: {', '.join(SHAPES)}.")
             if size < 1:
                 raise OnnxproofError(f"--{name} is {size}. Give a size of at least 1.")
+            if name.endswith("batch_size") and size > _MOST_ROWS:
+                raise OnnxproofError(f"--{name} is {size}, which is too large to run. Give at most {_MOST_ROWS}.")
 
 
 @dataclass(frozen=True, kw_only=True)

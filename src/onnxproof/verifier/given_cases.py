@@ -7,8 +7,8 @@ from itertools import count
 import numpy as np
 
 from onnxproof.cases.batching import KINDS, batch_of, groups
+from onnxproof.cases.build import require_runnable_size
 from onnxproof.cases.built_in import kinds_taken
-from onnxproof.cases.conformance import require_runnable_size
 from onnxproof.cases.fit import by_input_name, fit_sample, sample_case
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError, first_line

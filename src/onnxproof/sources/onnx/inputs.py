@@ -23,7 +23,7 @@ def read_inputs(
     fixed: dict[str, int] = {}
 
     def named(spec: Input) -> Input:
-        """Rows of tokens are made by the names of their axes, fixed ones too."""
+        """The input with its fixed axes named too, since rows of tokens are built by the names of their axes."""
         shape = tuple(
             size if isinstance(size, str) else f"{spec.name}[{index}]" for index, size in enumerate(spec.shape)
         )
@@ -33,9 +33,8 @@ def read_inputs(
     tokens = {spec.name: spec for spec in inputs if spec.role == "tokens"}
     result = []
     for spec in inputs:
-        own = tokens.get("decoder_" * spec.name.startswith("decoder_") + "input_ids") or next(
-            iter(tokens.values()), spec
-        )
+        own_name = DECODER_TOKENS if spec.name.startswith("decoder_") else "input_ids"
+        own = tokens.get(own_name) or next(iter(tokens.values()), spec)
         if spec.role == "tokens":
             spec = named(spec)
         elif spec.role in ("mask", "segments", "positions") and _same_layout(spec, own) and _alone(ports):
@@ -53,7 +52,7 @@ def _sizes(spec: Input) -> list[int | None]:
 
 
 def _alone(ports: Sequence[Port]) -> bool:
-    """Beside a cache, a second text or an encoder's states, a mask may have another length than the tokens."""
+    """Whether there is one sequence. Beside a KV cache or a second one, a mask may be longer than the tokens."""
     return sum(len(port.shape or ()) > 1 for port in ports if port.name not in _BESIDE_THE_TOKENS) <= 1
 
 

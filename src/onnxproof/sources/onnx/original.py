@@ -22,13 +22,11 @@ from onnxproof.graphs.layout import Layout, layout_among, layout_around
 from onnxproof.graphs.pipeline import Pipeline
 from onnxproof.graphs.suspects import lookup_tables
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
-from onnxproof.sources.onnx.axes import with_limits
-from onnxproof.sources.onnx.guesses import guesses, kind_of
 from onnxproof.sources.onnx.interface import declared_signature
 from onnxproof.sources.onnx.perturbation import open_perturbed
 from onnxproof.sources.onnx.side_files import SideFiles
+from onnxproof.sources.onnx.sizes import guesses, kind_of, with_limits, with_work
 from onnxproof.sources.onnx.usage import Usage
-from onnxproof.sources.onnx.work import with_work
 from onnxproof.sources.original import Description
 
 

@@ -17,6 +17,8 @@ _PARTS = ("text_config", "vision_config", "encoder", "decoder")
 
 
 class SideFiles:
+    """The config and the tokenizer in a graph's folder, or above it in the Hub's layout."""
+
     def __init__(self, graph: Path) -> None:
         folders = [graph.parent, *([graph.parent.parent] if graph.parent.name == HUB_GRAPH_FOLDER else [])]
         config, tokenizer = (
@@ -34,7 +36,7 @@ class SideFiles:
         return list(dict.fromkeys(each for each in flat if type(each) is int and each >= 0))
 
     def vocabulary(self, size: int, *, framed: bool) -> Vocabulary:
-        """`framed` is for an encoder's text, which the tokenizer opens and closes."""
+        """The special tokens. `framed` is for an encoder's text, which the tokenizer opens and closes."""
 
         def valid(ids: Iterable[int]) -> tuple[int, ...]:
             return tuple(each for each in ids if each < size)
@@ -65,7 +67,7 @@ class SideFiles:
 
 
 def _tokenizer(path: Path) -> Any:
-    """None for a file that cannot be used: the report then lists real text as untested."""
+    """The tokenizer, or None if the file is unusable: the report then lists real text as untested."""
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception:  # the library raises nothing narrower

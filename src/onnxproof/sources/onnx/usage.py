@@ -19,6 +19,8 @@ _NEAREST_CONSTANTS = 6
 
 
 class Usage:
+    """An index of a graph's constants, and of the nodes that read each value."""
+
     def __init__(self, graph: GraphFile) -> None:
         self.graph, self.nodes = graph, list(all_nodes(graph.model.graph))
         self._constants = {tensor.name: tensor for each in all_graphs(graph.model.graph) for tensor in each.initializer}
@@ -39,7 +41,7 @@ class Usage:
         return [(table, rows) for index, table, rows in self._lookups() if index in reached]
 
     def is_attention_mask(self, name: str) -> bool:
-        """It decides where a huge negative score goes, or goes into a fused attention."""
+        """Whether the input decides where a huge negative score goes, or goes into a fused attention."""
         for node in (node for each in self._reached(name, _MASKING) for node in self._readers[each]):
             numbers = [number for each in node.input for number in self._numbers(each)]
             if "Attention" in node.op_type or (
