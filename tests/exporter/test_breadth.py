@@ -12,7 +12,7 @@ from support.graphs import interface, run_graph
 from support.tiny_models import LLAMA, randomised
 
 import onnxproof
-from onnxproof.exporters.torch.patches import traceable
+from onnxproof.exporters.torch.patches.table import traceable
 from onnxproof.sources.hf.loading import class_for_task
 
 ONE_LAYER = {"num_hidden_layers": 1}

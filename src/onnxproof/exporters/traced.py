@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+TRANSPOSED = "_transposed"  # ends the name of a weight that the graph stores transposed
+
 
 @dataclass(frozen=True)
 class Traced:

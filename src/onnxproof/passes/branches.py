@@ -1,66 +1,47 @@
 """Lets a tool work on each branch of a merged decoder as on a plain graph. The tools mishandle subgraphs."""
 
-import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import onnx
-
-from onnxproof.core.graph_names import USE_CACHE_BRANCH
-from onnxproof.core.graph_walk import all_graphs, names_read
-
-Tool = Callable[[onnx.ModelProto], onnx.ModelProto]
+import onnx_ir as ir
+from onnx_ir.passes.common import DeduplicateHashedInitializersPass, LiftSubgraphInitializersToMainGraphPass
 
 
-def through_branches(model: onnx.ModelProto, tool: Tool) -> onnx.ModelProto:
-    """The branches share their weights again afterwards, wherever the tool made the same of them."""
-    nodes = model.graph.node
-    if len(nodes) != 1 or nodes[0].op_type != "If" or nodes[0].input[0] != USE_CACHE_BRANCH:
-        return tool(model)
-    weights: dict[bytes, onnx.TensorProto] = {}
-    opsets = {each.domain: each.version for each in model.opset_import}
-    for attribute in nodes[0].attribute:
-        changed = tool(_as_model(model, attribute.g))
-        opsets = {each.domain: each.version for each in changed.opset_import} | opsets
-        attribute.g.CopyFrom(_as_branch(changed.graph, attribute.name, weights))
-    del model.graph.initializer[:], model.graph.value_info[:], model.opset_import[:]
-    model.graph.initializer.extend(weights.values())
-    model.opset_import.extend(onnx.helper.make_opsetid(*each) for each in opsets.items())
-    return model
+def through_branches(merged: onnx.ModelProto, tool: Callable[[onnx.ModelProto], onnx.ModelProto]) -> onnx.ModelProto:
+    """The model with `tool` applied to both branches. They share a weight again wherever it made the same of it."""
+    model = ir.from_proto(merged)
+    attributes, inputs = model.graph[0].attributes, {value.name: value for value in model.graph.inputs}
+    for label, attribute in list(attributes.items()):
+        branch = ir.from_proto(tool(_as_model(model, attribute.as_graph()))).graph
+        for value in branch.inputs:
+            value.replace_all_uses_with(inputs[value.name])
+        branch.inputs.clear()
+        for value in (value for node in branch for value in node.outputs if value.name):
+            value.name = f"{label}/{value.name}"  # a name that the tool made up may be in the other branch too
+            if not value.is_graph_output():
+                value.type = value.shape = None
+        branch.name, attributes[label] = label, ir.AttrGraph(label, branch)
+        model.opset_imports.update(branch.opset_imports | model.opset_imports)
+    model.graph.initializers.clear()
+    ir.passes.Sequential(LiftSubgraphInitializersToMainGraphPass(), DeduplicateHashedInitializersPass())(model)
+    return _serialised(model)
 
 
-def _as_model(merged: onnx.ModelProto, branch: onnx.GraphProto) -> onnx.ModelProto:
-    outer = merged.graph
-    read = {name for node in branch.node for name in names_read(node)}
-    graph = onnx.helper.make_graph(
-        branch.node,
-        branch.name,
-        [value for value in outer.input if value.name in read],
-        branch.output,
-        [tensor for tensor in (*outer.initializer, *branch.initializer) if tensor.name in read],
-        value_info=branch.value_info,
+def _as_model(merged: ir.Model, branch: ir.Graph) -> onnx.ModelProto:
+    outer, read = merged.graph, {value for node in branch.all_nodes() for value in node.inputs}
+    view = ir.GraphView(
+        [value for value in outer.inputs if value in read],
+        branch.outputs,
+        nodes=branch,
+        initializers=[each for each in (*outer.initializers.values(), *branch.initializers.values()) if each in read],
+        opset_imports=merged.opset_imports,
+        name=branch.name,
     )
-    return onnx.helper.make_model(graph, opset_imports=merged.opset_import, ir_version=merged.ir_version)
+    return _serialised(ir.Model(view, ir_version=merged.ir_version))  # type: ignore[arg-type]
 
 
-def _as_branch(graph: onnx.GraphProto, label: str, weights: dict[bytes, onnx.TensorProto]) -> onnx.GraphProto:
-    """Moves the graph's weights to `weights`. Names that a tool made up may mean other things in the other branch."""
-    renamed = {name: f"{label}/{name}" for node in graph.node for name in node.output if name}
-    taken = {tensor.name for tensor in weights.values()}
-    for tensor in graph.initializer:
-        name = tensor.name
-        tensor.name = ""
-        content = hashlib.sha256(tensor.SerializeToString()).digest()
-        tensor.name = f"{label}/{name}" if name in taken else name
-        renamed[name] = weights.setdefault(content, tensor).name
-    branch = onnx.helper.make_graph(graph.node, label, [], graph.output)
-    _rename(branch, renamed)
-    return branch
-
-
-def _rename(root: onnx.GraphProto, renamed: Mapping[str, str]) -> None:
-    for graph in all_graphs(root):
-        for value in graph.output:
-            value.name = renamed.get(value.name, value.name)
-        for node in graph.node:
-            node.input[:] = [renamed.get(name, name) for name in node.input]
-            node.output[:] = [renamed.get(name, name) for name in node.output]
+def _serialised(model: ir.Model) -> onnx.ModelProto:
+    """Weights get no declared type, which would go stale when a tool transposes or converts one."""
+    for value in model.graph.initializers.values():
+        value.type = value.shape = None
+    return ir.to_proto(model)

@@ -11,7 +11,7 @@ from onnxproof.graphs.graph_file import read_graph
 
 
 def load_typed(path: Path) -> tuple[onnx.ModelProto, bool]:
-    """With the type of every value, and whether it had a data file.
+    """The model with its weights and the type of every value, and whether it had a data file.
 
     Types are inferred before the weights are read, since inference cannot take a model of over 2 GiB.
     """
@@ -26,7 +26,7 @@ def load_typed(path: Path) -> tuple[onnx.ModelProto, bool]:
 
 
 def save(model: onnx.ModelProto, path: Path, *, external: bool) -> None:
-    """Takes the weights out of `model` if they go to a data file."""
+    """Write the model. Weights that go to a data file are taken out of `model`."""
     data = path.with_name(path.name + DATA_SUFFIX)
     data.unlink(missing_ok=True)  # ONNX would append to it
     if external:

@@ -32,7 +32,7 @@ def optimised(model: onnx.ModelProto, level: str, scratch: Path) -> onnx.ModelPr
 
 
 def _compute_constant_outputs(graph: onnx.GraphProto) -> None:
-    """Folding can leave an output that is a mere weight, which the float16 converter and an If's branch refuse."""
+    """Put an Identity before each output that folded to a weight: the float16 converter and an If refuse those."""
     outputs = {value.name for value in graph.output}
     for tensor in (tensor for tensor in graph.initializer if tensor.name in outputs):
         name, tensor.name = tensor.name, f"{tensor.name}/constant"

@@ -62,7 +62,7 @@ def in_q4(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _with_tied_tables_hidden(model: onnx.ModelProto) -> onnx.ModelProto:
-    """An embedding table that also scores the next token stays in float32: rounding it costs more than all layers.
+    """Hide the readers of an embedding table that also scores the next token: rounding it costs more than all layers.
 
     Excluding its nodes is not enough, since the quantisers first give every Gemm a transposed copy of its weight.
     """

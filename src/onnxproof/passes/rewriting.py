@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 
-from onnxproof.passes.branches import through_branches
+from onnxproof.core.graph_names import USE_CACHE_BRANCH
 from onnxproof.passes.files import load_typed, save
 from onnxproof.passes.table import PASSES, PassContext
 
@@ -19,4 +19,10 @@ def rewrite(scratch: Path, name: str, source: Path, target: Path, peaks: Mapping
             return PASSES[name].apply(model, PassContext(Path(folder), peaks))
 
     model, external = load_typed(source)
-    save(through_branches(model, apply), target, external=external)
+    if [(node.op_type, *node.input) for node in model.graph.node] == [("If", USE_CACHE_BRANCH)]:
+        from onnxproof.passes.branches import through_branches  # onnx_ir is slow to import
+
+        model = through_branches(model, apply)
+    else:
+        model = apply(model)
+    save(model, target, external=external)

@@ -63,7 +63,7 @@ def write_model(traced: Traced, folder: Path) -> None:
 
 
 def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelProto:
-    """tf2onnx's own from_function would turn constants, such as a Normalization layer's mean, into inputs."""
+    """The function as a graph. tf2onnx's own from_function would make inputs of constants, such as a layer's mean."""
     inputs = {tensor.name: spec.name for tensor, spec in zip(function.inputs, signature.inputs, strict=False)}
     outputs = {tensor.name: output.name for tensor, output in zip(function.outputs, signature.outputs, strict=True)}
     with tf.device("/CPU:0"):
@@ -104,7 +104,7 @@ def _erfc(graph: Any, node: Any, name: str, arguments: object) -> None:
 
 @contextmanager
 def _collected_errors() -> Iterator[list[logging.LogRecord]]:
-    """Also keeps tf2onnx's log out of the caller's."""
+    """The errors that tf2onnx logs, which are kept out of the caller's log."""
     errors: list[logging.LogRecord] = []
 
     class Collector(logging.Handler):
@@ -122,7 +122,7 @@ def _collected_errors() -> Iterator[list[logging.LogRecord]]:
 
 
 def _require_converted(model: onnx.ModelProto, errors: list[logging.LogRecord], source: str, opset: int) -> None:
-    """A node whose conversion failed stays as TensorFlow had it, even where ONNX has an operator of that name."""
+    """Refuse a graph with unconverted nodes. They stay as they were, even where ONNX has an operator of that name."""
     reasons = {
         str(record.args[0]): first_line(record.exc_info[1], 160)
         for record in errors
@@ -159,7 +159,7 @@ def _name_axes(graph: onnx.GraphProto, signature: Signature, results: Mapping[st
 
 
 def _name_output_axes(value: onnx.ValueInfoProto, axes: Sequence[int | str]) -> None:
-    """A size that stayed the same in a few runs may yet change, so only those that TensorFlow fixes are fixed."""
+    """Name every axis that TensorFlow does not fix: a size that stayed the same in a few runs may yet change."""
     shape = value.type.tensor_type.shape
     if len(shape.dim) != len(axes):
         del shape.dim[:]

@@ -1,27 +1,31 @@
 """Captures a unit with torch.export."""
 
+import linecache
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import sympy
 import torch
-import torch.fx.experimental._config
-from torch.fx.experimental.symbolic_shapes import ConstraintViolationError
-from torch.utils._sympy.functions import Mod, PythonMod
 
-from onnxproof.exporters.torch.loops import noting_loops
 from onnxproof.exporters.torch.units import Unit
+from onnxproof.sources.pytorch import private_api
 
 ROOT = "root"  # the wrapper's name for the original, with which all captured names begin
 Dimension = int | str
+_LOOP = re.compile(r"\bfor\b.*\bin range\(")
+_TORCH = Path(torch.__file__).parent
 
 
 @dataclass(frozen=True)
 class Captured:
-    """`bounds` are numbers with which the model compared a size: the graph holds only the branch that was taken.
+    """A traced program, with the shapes of its inputs and outputs.
 
+    `bounds` are numbers with which the model compared a size: the graph holds only the branch that was taken.
     `loops` says, by axis, where the model loops over its size.
     """
 
@@ -58,17 +62,30 @@ class _Wrapper(torch.nn.Module):
         ]
         sizes = dict(reversed(named))
         for axis, size in sorted(named, key=lambda entry: " + " in entry[0]):
-            torch._check(size == sum(sizes[term] for term in axis.split(" + ")))
-        with noting_loops(sizes, self._seen().loops):
+            private_api.assume(size == sum(sizes[term] for term in axis.split(" + ")))
+        with _noting_loops(sizes, self._seen().loops):
             outputs = self._unit.forward(inputs)
         self._seen().output_names.extend(outputs)
         return tuple(outputs.values())
 
 
+def _noting_loops(sizes: Mapping[str, Any], places: dict[str, str]) -> AbstractContextManager[None]:
+    """Note in `places` where Python loops over each axis. The graph holds the body as often as the example ran it."""
+    symbols = {axis: _expression(size).free_symbols for axis, size in sizes.items()}
+
+    def note(count: torch.SymInt, frame: FrameType) -> None:
+        file = Path(frame.f_code.co_filename)
+        if not file.is_relative_to(_TORCH) and _LOOP.search(linecache.getline(str(file), frame.f_lineno)):
+            for axis in (axis for axis in symbols if symbols[axis] & _expression(count).free_symbols):
+                places.setdefault(axis, f"{file.name}, line {frame.f_lineno}")
+
+    return private_api.watching_counts(note)
+
+
 def capture(root: torch.nn.Module, unit: Unit) -> Captured:
     try:
         program, seen = _export(root, unit, any_size=True)
-    except (ValueError, ConstraintViolationError):
+    except (ValueError, private_api.contradiction_error()):
         # Allowing for sizes of 1 can make the tracer's algebra contradict itself. The verification tries them anyway.
         program, seen = _export(root, unit, any_size=False)
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
@@ -88,12 +105,11 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
 
 
 def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.export.ExportedProgram, _Seen]:
-    """Without `any_size`, the tracer assumes that no dynamic size is ever 0 or 1."""
     seen = _Seen()
     dynamic = tuple(
         {index: torch.export.Dim.AUTO for index, axis in enumerate(unit.axes[name]) if axis} for name in unit.examples
     )
-    with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=any_size):  # type: ignore[attr-defined]
+    with torch.no_grad(), private_api.allowing_sizes_of_one(any_size):
         program = torch.export.export(
             _Wrapper(root, unit, seen),
             tuple(unit.examples.values()),
@@ -105,11 +121,11 @@ def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.ex
 
 
 def _expression(size: Any) -> Any:
-    return sympy.Integer(size) if isinstance(size, int) else size.node.expr
+    return sympy.Integer(size) if isinstance(size, int) else private_api.expression_of(size)
 
 
 def _dimension(unit: Unit, output: str, index: int, size: Any, symbols: dict[str, str]) -> Dimension:
-    """A formula is written with spaces between its terms, which is how Optimum's runtime reads one."""
+    """The size, name or formula of an output's axis. Optimum's runtime needs spaces between a formula's terms."""
     if not size.free_symbols:
         return int(size)
     if prescribed := unit.output_axes.get(output):
@@ -123,11 +139,11 @@ def _dimension(unit: Unit, output: str, index: int, size: Any, symbols: dict[str
 
 
 def _bounds(program: torch.export.ExportedProgram, sizes: list[Any]) -> list[int]:
-    environment: Any = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
-    if environment is None:
+    traced = next((size for size in sizes if isinstance(size, torch.SymInt)), None)
+    if traced is None:
         return []
-    deferred = (check for checks in environment.deferred_runtime_asserts.values() for check in checks)
-    tests = (test for guard in (*environment.guards, *deferred) for test in guard.expr.atoms(sympy.Rel, Mod, PythonMod))
+    kinds = private_api.remainder_functions() or [sympy.Function]  # a bound too many only costs a few cases
+    tests = (test for condition in private_api.conditions_of(traced) for test in condition.atoms(sympy.Rel, *kinds))
     terms = [term for test in tests for term in test.args]
     terms += [end for limits in program.range_constraints.values() for end in (limits.lower, limits.upper)]
     numbers = {abs(int(term)) for term in terms if isinstance(term, sympy.Integer)}

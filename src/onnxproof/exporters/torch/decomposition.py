@@ -10,11 +10,14 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from onnxproof.sources.pytorch.private_api import CAST, INFERENCE_BATCH_NORM, SIZE_CHECK, TYPE_CHECK, WEIGHT_NORM, aten
+
 _aten = torch.ops.aten
 
 
-def _operators(names: str) -> set[Any]:
-    return {operator.attrgetter(name)(_aten) for name in names.split()}
+def _operators(names: str, *private: str) -> set[Any]:
+    """Those that this release of PyTorch has."""
+    return {aten(name) for name in (*names.split(), *private)} - {None}
 
 
 _VIEWS = _operators(
@@ -24,7 +27,7 @@ _VIEWS = _operators(
     view.default"""
 )
 _FRESH = _operators(
-    """_to_copy.default _native_batch_norm_legit_no_training.default abs.default add.Tensor addmm.default arange.default
+    """abs.default add.Tensor addmm.default arange.default
     arange.start bitwise_and.Tensor bitwise_not.default bitwise_or.Tensor bmm.default cat.default clone.default
     conv1d.default conv2d.default cos.default cumsum.default div.Tensor embedding.default eq.Scalar eq.Tensor
     exp.default full_like.default gather.default ge.Scalar ge.Tensor gelu.default group_norm.default gt.Scalar
@@ -34,13 +37,16 @@ _FRESH = _operators(
     new_ones.default ones.default pow.Tensor_Scalar relu.default repeat.default rsqrt.default
     scaled_dot_product_attention.default sigmoid.default silu.default sin.default softmax.int stack.default sub.Tensor
     sum.dim_IntList sym_size.int tanh.default topk.default upsample_bicubic2d.vec where.ScalarOther where.self
-    zeros.default zeros_like.default _weight_norm.default"""
+    zeros.default zeros_like.default""",
+    CAST,
+    INFERENCE_BATCH_NORM,
+    WEIGHT_NORM,
 )
 _ON_SIZES = {getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "getitem")} | {
     torch.sym_max,
     torch.sym_min,
 }
-_CHECKS = _operators("_assert_scalar.default _assert_tensor_metadata.default sym_constrain_range_for_size.default")
+_CHECKS = _operators("sym_constrain_range_for_size.default", SIZE_CHECK, TYPE_CHECK)
 _RENAMED = {
     _aten.__and__.Tensor: _aten.bitwise_and.Tensor,
     _aten.__or__.Tensor: _aten.bitwise_or.Tensor,
@@ -55,7 +61,7 @@ _IN_PLACE = {
 
 
 def skip_second_trace_if_possible(program: torch.export.ExportedProgram) -> None:
-    """Every rewrite keeps the program's meaning, so it does no harm if the second trace is needed after all."""
+    """Rewrite the program in place. Its meaning stays, so no harm is done if the second trace is needed after all."""
     graph = program.graph
     for node in list(graph.nodes):
         if node.op == "call_function":
@@ -88,8 +94,8 @@ def _rewrite(node: Node) -> None:
         dtype = node.meta["val"].dtype
         if dtype == source.meta["val"].dtype and not node.kwargs.get("copy") and True not in arguments[2:]:
             _bypass(node, source)
-        else:
-            node.target, node.args, node.kwargs = _aten._to_copy.default, (source,), {"dtype": dtype}
+        elif cast := aten(CAST):
+            node.target, node.args, node.kwargs = cast, (source,), {"dtype": dtype}
     elif target in _IN_PLACE and _has_no_alias(source, node):
         node.target = _IN_PLACE[target]
     elif target is _aten.adaptive_avg_pool2d.default and arguments[1] == [1, 1]:
@@ -98,7 +104,12 @@ def _rewrite(node: Node) -> None:
         _as_sum_with_negative(node)
     elif target is _aten.unsqueeze.default and node.meta["val"].is_complex():
         _as_unsqueezed_pairs(node)
-    elif target is _aten.batch_norm.default and not arguments[5] and None not in arguments[1:5]:
+    elif (
+        target is _aten.batch_norm.default
+        and not arguments[5]
+        and None not in arguments[1:5]
+        and aten(INFERENCE_BATCH_NORM)
+    ):
         _as_inference_batch_norm(node)
 
 
@@ -125,7 +136,7 @@ def _has_no_alias(tensor: Node, writer: Node) -> bool:
 
 
 def _as_sum_with_negative(node: Node) -> None:
-    """The translator cannot subtract integers from a float, as in `1.0 - mask`."""
+    """Write `1.0 - mask` as a sum, since the translator cannot subtract integers from a float."""
     source: Any = node.args[0]
     if source.meta["val"].dtype in (torch.int32, torch.int64):
         with node.graph.inserting_before(node):
@@ -135,7 +146,7 @@ def _as_sum_with_negative(node: Node) -> None:
 
 
 def _as_unsqueezed_pairs(node: Node) -> None:
-    """The translator holds a complex tensor as pairs of floats, and cannot give that a new axis."""
+    """Unsqueeze a complex tensor as pairs of floats, which is how the translator holds it."""
     source, axis = node.args
     assert isinstance(source, Node) and isinstance(axis, int)
     with node.graph.inserting_before(node):
@@ -148,9 +159,7 @@ def _as_unsqueezed_pairs(node: Node) -> None:
 
 def _as_inference_batch_norm(node: Node) -> None:
     with node.graph.inserting_before(node):
-        whole = node.graph.call_function(
-            _aten._native_batch_norm_legit_no_training.default, (*node.args[:5], *node.args[6:8])
-        )
+        whole = node.graph.call_function(aten(INFERENCE_BATCH_NORM), (*node.args[:5], *node.args[6:8]))
     statistics: Any = node.args[3]
     whole.meta = node.meta | {"val": (node.meta["val"], statistics.meta["val"], statistics.meta["val"])}
     node.target, node.args = operator.getitem, (whole, 0)

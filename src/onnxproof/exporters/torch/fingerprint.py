@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 import onnxproof
+from onnxproof.sources.pytorch.private_api import attributes_of, hook_counts
 
 _LIBRARIES = ("torch", "transformers", "onnx", "onnxscript", "onnx-ir")
 # These differ between fine-tunes, and no graph depends on them.
@@ -32,7 +33,7 @@ class _UnknownError(Exception):
 
 
 def fingerprint(root: torch.nn.Module) -> str | None:
-    """None for a model that must not be cached."""
+    """A digest of those facts, or None for a model that must not be cached."""
     digest = hashlib.sha256()
     try:
         for fact in _facts(root):
@@ -48,11 +49,10 @@ def _facts(root: torch.nn.Module) -> Iterator[object]:
     first_names: dict[object, str] = {}
     described: dict[int, object] = {}
     for path, module in root.named_modules(remove_duplicate=False):
-        if module._forward_hooks or module._forward_pre_hooks:
+        if any(hook_counts(module)):
             raise _UnknownError
         classes.update(type(module).__mro__)
-        public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
-        yield path, type(module).__qualname__, _plain(public | module._parameters | module._buffers, described)
+        yield path, type(module).__qualname__, _plain(attributes_of(module), described)
         for name, weight in module.named_parameters(path, recurse=False):
             yield first_names.setdefault(weight.data_ptr(), name)  # which weights are tied
     own = Path(onnxproof.__file__).parent

@@ -1,4 +1,4 @@
-"""The units of generative models, with the cache as flat inputs and outputs under Optimum's names."""
+"""The units of generative models, with the KV cache as flat inputs and outputs under Optimum's names."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,13 +11,14 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
 from onnxproof.exporters.torch.units import Axes, Unit, example_inputs, input_axes
 from onnxproof.sources.hf.generation import DecoderOriginal, EncoderDecoderOriginal, cache_of
+from onnxproof.sources.hf.quirks import quirk_of
 from onnxproof.sources.pytorch.original import Tensors
 
 _PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
 
 
 def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
-    """The graph's cache keeps every position. A sliding window is then only a mask, and one graph serves all steps."""
+    """A decoder for all steps. Its KV cache keeps every position, so that a sliding window is only a mask."""
     examples, axes = example_inputs(signature), input_axes(signature)
     past_length, length = _split(examples["input_ids"].shape[1])
     prompt = {name: tensor[:, :past_length] for name, tensor in examples.items()}
@@ -50,7 +51,7 @@ def encoder(original: EncoderDecoderOriginal, signature: Signature) -> Unit:
 
 
 def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -> Unit:
-    """Takes the self-attention cache and computes the cross-attention one. Optimum's three forms derive from it."""
+    """A decoder that takes the self-attention KV cache and computes the cross-attention one."""
     assert signature.decoding
     source, axes = example_inputs(signature), input_axes(signature)
     tokens, mask = source.pop(names.DECODER_TOKENS), source.get("attention_mask")
@@ -75,12 +76,11 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
     past_length, length = _split(tokens.shape[1])
     prompt = examples | {"input_ids": tokens[:, :past_length]}
     _require_plain_cache(decode(prompt, None), signature)
-    # Optimum gives a decoder-only text model no cross-attention cache, and clients expect none.
     text_config = getattr(original.model.config, "decoder", None)
     keeps_cross = (
         text_config is None
         or hasattr(text_config, "decoder_layers")
-        or original.model.config.model_type[-15:] != "encoder-decoder"
+        or not quirk_of(original.model.config.model_type).wraps_decoder
     )
     own = ".decoder" if keeps_cross else ""
     first = decode(prompt, cache_utils.EncoderDecoderCache(cache_utils.DynamicCache(), cache_utils.DynamicCache()))
@@ -90,7 +90,8 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
         cache = cache_utils.EncoderDecoderCache(_filled([inputs[name] for name in past]), cache_utils.DynamicCache())
         logits = decode(inputs, cache).logits
         present = list(_entries(cache.self_attention_cache, names.PRESENT, own))
-        present += _entries(cache.cross_attention_cache, names.PRESENT, ".encoder") if keeps_cross else ()
+        if keeps_cross:
+            present += _entries(cache.cross_attention_cache, names.PRESENT, ".encoder")
         return {"logits": logits, **dict(sorted(present, key=lambda entry: int(entry[0].split(".")[1])))}
 
     total = _cache_axes("past_decoder_sequence_length + decoder_sequence_length")
@@ -143,7 +144,8 @@ def _require_plain_cache(result: Any, signature: Signature) -> None:
     else:
         kinds = ["none" if cache is None else type(cache).__name__]
     if kinds:
-        recurrent = " (the state of state-space or linear-attention layers)" * any("Linear" in kind for kind in kinds)
+        is_state = any("Linear" in kind for kind in kinds)
+        recurrent = " (the state of state-space or linear-attention layers)" if is_state else ""
         raise OnnxproofError(
             f"This model's cache is of the kind {', '.join(kinds)}{recurrent}, and only keys and values can be "
             f"exported. Export it without a cache: --task {signature.task}"

@@ -9,6 +9,8 @@ import torch
 from onnxscript import BOOL, FLOAT, INT64, opset18
 from onnxscript.function_libs.torch_lib.tensor_typing import TTensor
 
+from onnxproof.sources.pytorch import private_api
+
 op: Any = opset18  # its annotations cannot tell which type a constant has
 _LOWEST = float(np.finfo(np.float32).min)
 _FIRST_OPSET_WITH_GELU, _FIRST_OPSET_WITH_ATTENTION = 20, 23
@@ -16,7 +18,9 @@ _FIRST_OPSET_WITH_GELU, _FIRST_OPSET_WITH_ATTENTION = 20, 23
 
 def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any, Callable[..., Any]]:
     aten = torch.ops.aten
-    table: dict[Any, Callable[..., Any]] = {aten._weight_norm.default: _weight_norm}
+    table: dict[Any, Callable[..., Any]] = {}
+    if weight_norm := private_api.aten(private_api.WEIGHT_NORM):
+        table[weight_norm] = _weight_norm
     calls = program.graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default)
     if opset < _FIRST_OPSET_WITH_ATTENTION and calls and all(map(_is_plain_attention, calls)):
         table[aten.scaled_dot_product_attention.default] = _attention
@@ -36,19 +40,19 @@ def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any,
 
 
 def _is_negative(operand: Any) -> bool:
-    """In the trace's example."""
+    """Whether it is negative in the trace's example."""
     value = operand.meta["val"] if isinstance(operand, torch.fx.Node) else operand
-    example: Any = value.node.hint if isinstance(value, torch.SymInt) else value
+    example: Any = private_api.example_size(value) if isinstance(value, torch.SymInt) else value
     return example is not None and bool(example < 0)
 
 
 def _floor_divide(size: INT64, divisor: INT64) -> Any:
-    """`-(-a // b)` is how models round up. The translator's own division rounds towards zero."""
+    """Division that rounds down, as in `-(-a // b)`. The translator's own rounds towards zero."""
     return op.Div(op.Sub(size, op.Mod(size, divisor)), divisor)
 
 
 def _repeat_interleave(self: TTensor, repeats: INT64, dim: int | None = None, output_size: int | None = None) -> Any:
-    """The translator's own widens the wrong axis when the count is itself a size."""
+    """`repeat_interleave` by a count that is itself a size, for which the translator's own widens the wrong axis."""
     tensor: Any = self
     rest = op.Constant(value_ints=[-1])
     axis, later = (0, 0) if dim is None else (dim % len(tensor.shape), len(tensor.shape) - dim % len(tensor.shape) - 1)
@@ -77,7 +81,7 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    """A third of the usual nodes, and no search of the scores for NaN: the mask says which rows attend to nothing."""
+    """Attention in a third of the usual nodes. The mask, not a search for NaN, says which rows attend to nothing."""
     q: Any = query
     mask: Any = attn_mask
     factor = q.shape[-1] ** -0.5 if scale is None else float(scale)
@@ -94,7 +98,7 @@ def _attention(
 
 
 def _gelu(x: FLOAT, approximate: str = "none") -> Any:
-    """In the order of operations that ONNX Runtime recognises and fuses."""
+    """GELU, in the order of operations that ONNX Runtime recognises and fuses."""
     root, one, half = (op.Constant(value_float=value) for value in (2**0.5, 1.0, 0.5))
     return op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, root)), one)), half)
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from onnxproof.exporters.torch.repeat import Stack
+from onnxproof.sources.pytorch.private_api import attributes_of, hook_counts, tables_of
 
 _IDLE_IN_EVAL = ("drop", "stochastic")  # their rates often grow with depth
 
@@ -22,25 +23,25 @@ def find_stacks(module: torch.nn.Module, path: str = "", config: Any = None) -> 
 
 @contextmanager
 def shortened(root: torch.nn.Module, stacks: Sequence[Stack]) -> Iterator[None]:
-    """With only the layers that are traced. They are the first ones, so their indices and config entries hold."""
-    containers = [root.get_submodule(stack.path) for stack in stacks]
-    whole = [dict(container._modules) for container in containers]
-    for stack, container in zip(stacks, containers, strict=True):
+    """The model with only the layers that are traced: the first ones, so that indices and config entries hold."""
+    tables = [tables_of(root.get_submodule(stack.path))[1] for stack in stacks]
+    whole = [dict(table) for table in tables]
+    for stack, table in zip(stacks, tables, strict=True):
         for index in range(stack.traced, stack.length):
-            del container._modules[str(index)]
+            del table[str(index)]
     try:
         yield
     finally:
-        for container, layers in zip(containers, whole, strict=True):
-            container._modules.update(layers)
+        for table, layers in zip(tables, whole, strict=True):
+            table.update(layers)
 
 
 def _as_stack(container: torch.nn.Module, path: str, config: Any) -> Stack | None:
     layers = list(container.children())
     count = len(layers)
-    numbered = list(container._modules) == [str(index) for index in range(count)]
+    numbered = list(tables_of(container)[1]) == [str(index) for index in range(count)]
     own_weights = len(list(container.parameters())) == sum(len(list(layer.parameters())) for layer in layers)
-    if not (numbered and own_weights and all(layer._modules and list(layer.parameters()) for layer in layers)):
+    if not (numbered and own_weights and all(list(layer.children()) and list(layer.parameters()) for layer in layers)):
         return None
     kinds = _kinds(layers, config)
     options = []
@@ -54,7 +55,7 @@ def _as_stack(container: torch.nn.Module, path: str, config: Any) -> Stack | Non
 
 
 def _kinds(layers: list[torch.nn.Module], config: Any) -> list[object]:
-    """Equal for layers that compute alike: classes, shapes and settings, and their entries in the config's lists."""
+    """For each layer, its classes, shapes, settings and entries in the config's lists: equal if they compute alike."""
     facts = [dict(_facts(layer)) for layer in layers]
     for key in set.intersection(*map(set, facts)) if facts else ():
         values = [each[key] for each in facts]
@@ -74,9 +75,8 @@ def _facts(layer: torch.nn.Module) -> Iterator[tuple[str, object]]:
     for path, module in layer.named_modules(remove_duplicate=False):
         if any(word in type(module).__name__.lower() for word in _IDLE_IN_EVAL) or type(module) is torch.nn.Identity:
             continue
-        yield path, (type(module).__qualname__, len(module._forward_hooks), len(module._forward_pre_hooks))
-        public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
-        for name, value in (public | module._parameters | module._buffers).items():
+        yield path, (type(module).__qualname__, hook_counts(module))
+        for name, value in attributes_of(module).items():
             if not any(word in name for word in _IDLE_IN_EVAL):
                 yield f"{path}:{name}", _comparable(value)
 

@@ -1,32 +1,35 @@
 """From an original to a weightless graph: capture, translate, and repeat the layers that were left out."""
 
 import traceback
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import torch
 
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import PAST
+from onnxproof.core.graph_walk import all_nodes
 from onnxproof.core.signature import Signature
 from onnxproof.exporters.request import Part, Request
 from onnxproof.exporters.stamp import stamp
 from onnxproof.exporters.torch.capture import capture
-from onnxproof.exporters.torch.decoder_forms import first_step, later_steps, merged
-from onnxproof.exporters.torch.patches import traceable
-from onnxproof.exporters.torch.recurrences import has_scans
+from onnxproof.exporters.torch.decoder_forms import decoder_forms
+from onnxproof.exporters.torch.editing import prune
+from onnxproof.exporters.torch.patches.table import allows_repeating, traceable
 from onnxproof.exporters.torch.repeat import Stack, repeat_stack
 from onnxproof.exporters.torch.stacks import find_stacks, shortened
-from onnxproof.exporters.torch.tied_weights import merge_tied
 from onnxproof.exporters.torch.translate import translate
 from onnxproof.exporters.torch.units import Unit, whole_model
-from onnxproof.exporters.torch.weightless import lay_out_weights
+from onnxproof.exporters.torch.weightless import lay_out_weights, merge_tied
 from onnxproof.exporters.traced import Traced
 from onnxproof.sources.pytorch.original import TorchOriginal
 
 
 def trace(original: TorchOriginal, request: Request, part: Part) -> Traced:
-    stacks = [] if request.full_trace or has_scans(original.module) else list(find_stacks(original.module))
+    """One part of the original as weightless graphs. Where its layers cannot be repeated, all of them are traced."""
+    stacks = [] if request.full_trace or not allows_repeating(original.module) else list(find_stacks(original.module))
     note = None
     if stacks:
         try:
@@ -54,13 +57,25 @@ def _trace(
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     merge_tied(model.graph, root)
     lay_out_weights(model.graph)
-    stamp(model, request.signature, captured.bounds)
+    prune(model)
+    has_past = any(str(value.name).startswith(PAST) for value in model.graph.inputs)
+    forms = decoder_forms(model) if part == "decoder" and has_past else [model]
+    graphs = tuple(_serialised(form, request.signature, captured.bounds) for form in forms)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
-    forms = [model]
-    if part == "decoder" and any(value.name.startswith(PAST) for value in model.graph.input):
-        first, later = first_step(model), later_steps(model)
-        forms = [first, later, merged(model, first, later)]
-    return Traced(tuple(form.SerializeToString() for form in forms), layers, note, captured.loops)
+    return Traced(graphs, layers, note, captured.loops)
+
+
+def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> bytes:
+    """With each node's name made unique, from its module's to `bert.encoder.layer.7.output.dense/MatMul`."""
+    proto = ir.to_proto(model)
+    counts: Counter[str] = Counter()
+    for node in all_nodes(proto.graph):
+        name = f"{node.name}/{node.op_type}"
+        node.name = f"{name}_{counts[name]}" if counts[name] else name
+        counts[name] += 1
+    proto.graph.ClearField("value_info")  # it would repeat the type of every weight
+    stamp(proto, signature, bounds)
+    return bytes(proto.SerializeToString())
 
 
 def _unit(original: Any, signature: Signature, part: Part) -> Unit:

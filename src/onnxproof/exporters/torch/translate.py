@@ -2,26 +2,26 @@
 
 import ast
 
-import onnx
 import onnx_ir as ir
 import onnxscript.optimizer
 import torch
 from onnx_ir.passes import common as passes
 
 from onnxproof.core.options import DEFAULT_OPSET
-from onnxproof.exporters.torch.capture import ROOT, Captured, Dimension
+from onnxproof.exporters.torch.capture import ROOT, Captured
 from onnxproof.exporters.torch.decomposition import skip_second_trace_if_possible
+from onnxproof.exporters.torch.editing import prune
 from onnxproof.exporters.torch.operators import translations
 from onnxproof.exporters.torch.opset import lower_opset
-from onnxproof.exporters.torch.translator_table import remembered_table
-from onnxproof.exporters.torch.weightless import placeholder, prune
+from onnxproof.exporters.torch.weightless import make_placeholder
 from onnxproof.exporters.torch.weights import find_weight
+from onnxproof.sources.pytorch.private_api import remembering_translations
 
 
-def translate(captured: Captured, root: torch.nn.Module, opset: int) -> onnx.ModelProto:
-    """Each node is named after its module, and nothing else of the trace is kept: stack traces hold users' paths."""
+def translate(captured: Captured, root: torch.nn.Module, opset: int) -> ir.Model:
+    """The weightless graph. Nodes are named after their modules, and keep no stack trace: those hold users' paths."""
     skip_second_trace_if_possible(captured.program)
-    with remembered_table():
+    with remembering_translations():
         program = torch.onnx.export(
             captured.program,
             input_names=list(captured.inputs),
@@ -36,11 +36,11 @@ def translate(captured: Captured, root: torch.nn.Module, opset: int) -> onnx.Mod
     weights = _weights_as_inputs(model.graph, root)
     _simplify(model)
     _name_after_modules(model.graph, weights)
-    proto = ir.serde.serialize_model(model)
     if opset < DEFAULT_OPSET:
-        proto = lower_opset(proto, opset)
-    _tidy(proto, captured, weights)
-    return proto
+        lower_opset(model, opset)
+    _declare(model.graph, captured, weights)
+    prune(model)
+    return model
 
 
 def _simplify(model: ir.Model) -> None:
@@ -60,10 +60,11 @@ def _simplify(model: ir.Model) -> None:
         passes.OutputFixPass(),
         passes.NameFixPass(),
     )(model)
+    model.graph = model.graph.clone()  # the branches that were folded away still count as readers
 
 
 def _weights_as_inputs(graph: ir.Graph, root: torch.nn.Module) -> set[str]:
-    """So the optimiser derives no constant from a weight, and the graph serves any weights of these shapes."""
+    """Make the weights inputs, and return their names. Then nothing is folded from one, and any fine-tune fits."""
     names = set()
     for value in list(graph.initializers.values()):
         name = str(value.name).removeprefix(f"{ROOT}.")
@@ -92,19 +93,22 @@ def _name_after_modules(graph: ir.Graph, weights: set[str]) -> None:
             value.metadata_props.clear()
 
 
-def _tidy(model: onnx.ModelProto, captured: Captured, weights: set[str]) -> None:
-    graph = model.graph
-    inputs = list(graph.input)
-    for field in ("input", "value_info", "metadata_props"):
-        graph.ClearField(field)
-    graph.input.extend(value for value in inputs if value.name not in weights)
-    graph.initializer.extend(placeholder(value) for value in inputs if value.name in weights)
-    for value in graph.input:
-        _declare(value, captured.inputs[value.name])
-    for value in graph.output:
-        _declare(value, captured.outputs[value.name])
-    prune(graph)
-
-
-def _declare(value: onnx.ValueInfoProto, shape: list[Dimension]) -> None:
-    value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, value.type.tensor_type.elem_type, shape))
+def _declare(graph: ir.Graph, captured: Captured, weights: set[str]) -> None:
+    """Make the weights placeholders, and leave types only on inputs and outputs, with our names for the axes."""
+    inputs = list(graph.inputs)
+    graph.inputs.clear()
+    graph.metadata_props.clear()
+    for value in inputs:
+        value.metadata_props.clear()
+        if value.name in weights:
+            make_placeholder(value)
+            graph.register_initializer(value)
+        else:
+            value.shape = ir.Shape(captured.inputs[str(value.name)])
+            graph.inputs.append(value)
+    for value in (value for node in graph for value in node.outputs):
+        value.doc_string = None
+        if value.is_graph_output():
+            value.shape = ir.Shape(captured.outputs[str(value.name)])
+        else:
+            value.type = value.shape = None

@@ -16,7 +16,7 @@ Axes = tuple[str | None, ...]
 
 @dataclass(frozen=True)
 class Unit:
-    """`output_axes` is for outputs whose axis names are prescribed; the others get theirs from the trace."""
+    """A function to trace. Outputs in `output_axes` have prescribed axis names; others get theirs from the trace."""
 
     forward: Callable[[Tensors], Tensors]
     examples: Tensors
@@ -33,7 +33,7 @@ def whole_model(original: TorchOriginal, signature: Signature) -> Unit:
 
 
 def example_inputs(signature: Signature) -> Tensors:
-    """Padded, so that no mask looks needless; and no dynamic size is 1, which the tracer would take for fixed."""
+    """Inputs to trace with: padded, so that masks matter, and with no dynamic size of 1, which would look fixed."""
     sizes = {name: axis.nearest(2) for name, axis in signature.dynamic_axes.items() if axis.size < 2}
     tensors: dict[str, torch.Tensor] = as_tensors(build_case(signature, Probe("trace", sizes, "right"), seed=0).inputs)
     return tensors

@@ -1,109 +1,62 @@
 """Graphs without their weights. Each weight is a placeholder: an initializer with a shape, a source and no data."""
 
-from collections import Counter
+from functools import partial
 
-import numpy as np
-import onnx
-from onnx.helper import get_attribute_value, make_node
+import onnx_ir as ir
+import torch
 
-from onnxproof.core.graph_walk import names_read
-
-_TRANSPOSED = "_transposed"
-
-
-def placeholder(value: onnx.ValueInfoProto) -> onnx.TensorProto:
-    kind = value.type.tensor_type
-    dims = [dimension.dim_value for dimension in kind.shape.dim]
-    return onnx.TensorProto(
-        name=value.name, data_type=kind.elem_type, dims=dims, data_location=onnx.TensorProto.EXTERNAL
-    )
+from onnxproof.exporters.torch.editing import computed, constant, turn_into
+from onnxproof.exporters.torch.weights import bound_weight
+from onnxproof.exporters.traced import TRANSPOSED
 
 
-def is_placeholder(tensor: onnx.TensorProto) -> bool:
-    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
+def make_placeholder(value: ir.Value) -> None:
+    assert value.dtype is not None and value.shape is not None
+    value.const_value = ir.ExternalTensor("", None, None, value.dtype, shape=value.shape.copy(), name=str(value.name))
 
 
-def source_of(tensor: onnx.TensorProto) -> tuple[str, bool]:
-    """The name of the original's weight, and whether the graph wants it transposed."""
-    return tensor.name.removesuffix(_TRANSPOSED), tensor.name.endswith(_TRANSPOSED)
+def placeholders(graph: ir.Graph) -> dict[ir.Value, tuple[int, ...]]:
+    """Each with its shape."""
+    tensors = ((value, value.const_value) for value in graph.initializers.values())
+    return {value: tensor.shape.numpy() for value, tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
 
 
-def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
-    holder = onnx.GraphProto(node=nodes)  # a copy, since some of the nodes belong to the list that is cleared
-    graph.ClearField("node")
-    graph.node.extend(holder.node)
+def merge_tied(graph: ir.Graph, root: torch.nn.Module) -> None:
+    """Read all names of one tensor from a single placeholder, so that it is stored once."""
+    first: dict[object, ir.Value] = {}
+    for value, shape in placeholders(graph).items():
+        weight = bound_weight(root, str(value.name), False, shape)
+        kept = first.setdefault((weight.data_ptr(), weight.shape, weight.stride(), weight.dtype), value)
+        if kept is not value:
+            value.replace_all_uses_with(kept)
 
 
-def rename_reads(graph: onnx.GraphProto, new_names: dict[str, str]) -> None:
-    for node in graph.node:
-        for index, name in enumerate(node.input):
-            node.input[index] = new_names.get(name, name)
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                rename_reads(attribute.g, new_names)
-
-
-def prune(graph: onnx.GraphProto) -> None:
-    """Remove the nodes, weights and inputs that no output needs."""
-    needed = {value.name for value in graph.output}
-    for index in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[index].output):
-            del graph.node[index]
-        else:
-            needed |= names_read(graph.node[index])
-    for entries in (graph.initializer, graph.input):
-        for index in reversed(range(len(entries))):
-            if entries[index].name not in needed:
-                del entries[index]
-
-
-def lay_out_weights(graph: onnx.GraphProto) -> None:
+def lay_out_weights(graph: ir.Graph) -> None:
     """Store each matrix as its product reads it, so that the runtime need not make a transposed copy when it loads."""
-    weights = {tensor.name: tensor for tensor in graph.initializer if is_placeholder(tensor) and len(tensor.dims) == 2}
-    transposes = {
-        node.output[0]: node.input[0]
-        for node in graph.node
-        if node.op_type == "Transpose" and node.input[0] in weights and _permutation(node) == [1, 0]
-    }
-    reads = Counter(name for node in graph.node for name in names_read(node))
-    reads.subtract(transposes.values())
-    alone = {value: name + _TRANSPOSED for value, name in transposes.items() if not reads[name]}
-    for name in dict.fromkeys(transposes[value] for value in alone):
-        weights[name].dims[:] = weights[name].dims[::-1]
-        weights[name].name += _TRANSPOSED
-    nodes = []
-    for node in graph.node:
-        if node.op_type == "MatMul" and node.input[1] in transposes and node.input[1] not in alone:
-            nodes += _product_with_tied_weight(graph, node, weights[transposes[node.input[1]]])
-        elif node.output[0] not in alone:
-            nodes.append(node)
-    replace_nodes(graph, nodes)
-    rename_reads(graph, alone)
-    prune(graph)
+    for weight, shape in placeholders(graph).items():
+        readers = weight.consumers()
+        transposed = [node.outputs[0] for node in readers if _swaps_axes(node) and node.graph is graph]
+        if len(shape) != 2 or not transposed:
+            continue
+        if len(transposed) == len(readers) and not any(value.is_graph_output() for value in transposed):
+            weight.name, weight.shape = f"{weight.name}{TRANSPOSED}", ir.Shape(shape[::-1])
+            make_placeholder(weight)
+            ir.convenience.replace_all_uses_with(transposed, [weight] * len(transposed))
+        else:
+            for node, index in [use for value in transposed for use in value.uses()]:
+                if (node.op_type, index) == ("MatMul", 1) and node.graph is graph:
+                    _multiply_by_tied_weight(graph, node, weight, shape)
 
 
-def _permutation(node: onnx.NodeProto) -> list[int]:
-    return list(get_attribute_value(node.attribute[0])) if node.attribute else [1, 0]
+def _swaps_axes(node: ir.Node) -> bool:
+    return node.op_type == "Transpose" and list(node.attributes.get_ints("perm", [1, 0])) == [1, 0]
 
 
-def _product_with_tied_weight(
-    graph: onnx.GraphProto, node: onnx.NodeProto, weight: onnx.TensorProto
-) -> list[onnx.NodeProto]:
+def _multiply_by_tied_weight(graph: ir.Graph, node: ir.Node, weight: ir.Value, shape: tuple[int, ...]) -> None:
     """An embedding table that is also the output layer is stored once. Only Gemm reads a matrix transposed."""
-    x, result = node.input[0], node.output[0]
-
-    def constant(label: str, *values: int) -> str:
-        graph.initializer.append(onnx.numpy_helper.from_array(np.array(values, np.int64), f"{result}_{label}"))
-        return f"{result}_{label}"
-
-    rows, product, shape, leading, target = (
-        f"{result}_{part}" for part in ("rows", "product", "shape", "leading", "target")
-    )
-    return [
-        make_node("Reshape", [x, constant("flat", -1, weight.dims[1])], [rows], node.name),
-        make_node("Gemm", [rows, weight.name], [product], node.name, transB=1),
-        make_node("Shape", [x], [shape], node.name),
-        make_node("Slice", [shape, constant("start", 0), constant("end", -1)], [leading], node.name),
-        make_node("Concat", [leading, constant("width", weight.dims[0])], [target], node.name, axis=0),
-        make_node("Reshape", [product, target], [result], node.name),
-    ]
+    x, result, add = node.inputs[0], node.outputs[0].name, partial(computed, before=node)
+    rows = add(f"{result}_rows", "Reshape", x, constant(graph, [-1, shape[1]]))
+    product = add(f"{result}_product", "Gemm", rows, weight, transB=1)
+    sizes = add(f"{result}_shape", "Shape", x)
+    leading = add(f"{result}_leading", "Slice", sizes, constant(graph, [0]), constant(graph, [-1]))
+    turn_into(node, "Reshape", product, add(f"{result}_target", "Concat", leading, constant(graph, shape[:1]), axis=0))

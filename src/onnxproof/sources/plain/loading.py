@@ -19,6 +19,7 @@ from onnxproof.sources.plain.call import ModuleCall, positional_names
 from onnxproof.sources.plain.original import Known, PlainOriginal
 from onnxproof.sources.plain.samples import InputAxis, ModuleSamples, as_list, read_samples
 from onnxproof.sources.pytorch.module_state import private_copy
+from onnxproof.sources.pytorch.private_api import TYPE_CHECK, aten, expression_of
 
 _MODULE_NAME = "onnxproof_script"  # not the file's own, which may be that of an installed package
 _LOADING_NOTE = (
@@ -163,7 +164,8 @@ def _program_module(program: torch.export.ExportedProgram, source: str) -> torch
             )
     module: torch.fx.GraphModule = program.module()
     # These compute nothing, and would refuse the float64 run that measures rounding.
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+    check = aten(TYPE_CHECK)
+    for node in [node for node in module.graph.nodes if node.target is check]:
         module.graph.erase_node(node)
     module.recompile()
     return module
@@ -185,9 +187,9 @@ def _program_axes(program: torch.export.ExportedProgram, samples: ModuleSamples,
     bounds: dict[InputAxis, tuple[int, int | None]] = {}
     for name, tensor in zip(samples.first, tensors, strict=False):
         for index, size in enumerate(tensor.shape):
-            if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
-                declared[name, index] = str(size.node.expr)
-                if limits := program.range_constraints.get(size.node.expr):
+            if isinstance(size, torch.SymInt) and expression_of(size).free_symbols:
+                declared[name, index] = str(expression_of(size))
+                if limits := program.range_constraints.get(expression_of(size)):
                     # A lower end of 2 is the tracer's own, and the program does not hold inputs to it.
                     least = int(limits.lower) if limits.lower > 2 else 1
                     bounds[name, index] = least, int(limits.upper) if limits.upper < _UNBOUNDED else None

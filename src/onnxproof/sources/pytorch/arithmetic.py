@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from onnxproof.sources.pytorch.private_api import DispatchMode, writes_in_place
 
 _aten = torch.ops.aten
 _PRODUCTS = (_aten.mm.default, _aten.addmm.default)
@@ -21,7 +22,7 @@ _FLOAT32_MANTISSA_BITS = 23
 @contextmanager
 def in_float64() -> Iterator[None]:
     """Run in float64, one operation at a time, so that no float64 copy of the model is held."""
-    with _WidenEarly(), _Widen():  # type: ignore[no-untyped-call]
+    with _WidenEarly(), _Widen():
         yield
 
 
@@ -34,7 +35,7 @@ class _WidenEarly(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class _Widen(TorchDispatchMode):
+class _Widen(DispatchMode):
     """Whatever touches an activation is computed in float64.
 
     What is computed from integers alone stays in float32. Position buckets, for one, are defined by float32
@@ -49,7 +50,7 @@ class _Widen(TorchDispatchMode):
             return _product_in_blocks(*args)
         if not any(map(_has_float64, args)):
             return func(*args, **kwargs)
-        if func._schema.is_mutable and getattr(args[0], "dtype", None) == torch.float32:
+        if writes_in_place(func) and getattr(args[0], "dtype", None) == torch.float32:
             return func(*_cast(args, torch.float64, torch.float32), **kwargs)
         if kwargs.get("dtype") == torch.float32:
             kwargs["dtype"] = torch.float64
@@ -99,9 +100,8 @@ def _applied(root: torch.nn.Module, mode: "_Jitter | _Rounding") -> Iterator[Non
             yield
 
 
-class _Jitter(TorchDispatchMode):
+class _Jitter(DispatchMode):
     def __init__(self, draw: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         self._generator = torch.Generator().manual_seed(draw)
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
@@ -121,9 +121,8 @@ class _Jitter(TorchDispatchMode):
         return result
 
 
-class _Rounding(TorchDispatchMode):
+class _Rounding(DispatchMode):
     def __init__(self, bits: int, draw: int) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         self._unit = 1 << (_FLOAT32_MANTISSA_BITS - bits)
         self._scale = 0.87**draw  # moves the grid, so that each draw rounds every value another way
 

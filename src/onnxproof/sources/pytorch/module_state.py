@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.sources.pytorch.private_api import tables_of
 
 ModuleType = TypeVar("ModuleType", bound=torch.nn.Module)
 _MOST_GROUPS_TRIED_APART = 8
@@ -47,20 +48,19 @@ def restored_afterwards(root: torch.nn.Module) -> Iterator[None]:
 
     Some modules remember earlier calls, as dynamic rotary scaling does, and no case may depend on another.
     """
-    saved = [(module, dict(vars(module)), dict(module._buffers), dict(module._modules)) for module in root.modules()]
+    saved = [(module, dict(vars(module)), [*map(dict, tables_of(module))]) for module in root.modules()]
     try:
         yield
     finally:
-        for module, attributes, buffers, children in saved:
+        for module, attributes, contents in saved:
             current = vars(module)
             # Private attributes are left: they hold such things as the note that hooks were installed.
             for name in [name for name in current if name not in attributes and not name.startswith("_")]:
                 del current[name]
             current.update({name: value for name, value in attributes.items() if not name.startswith("_")})
-            module._buffers.clear()
-            module._buffers.update(buffers)
-            module._modules.clear()
-            module._modules.update(children)
+            for table, content in zip(tables_of(module), contents, strict=True):
+                table.clear()
+                table.update(content)
 
 
 def needed_weights(

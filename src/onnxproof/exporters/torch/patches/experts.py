@@ -1,23 +1,19 @@
 """Mixtures of experts with no branch on data: every expert sees every token, and the router weighs the results.
 
-The model's own code loops over the experts that were chosen, which no trace can follow. Gathering each token's
-experts instead would copy their weights once per token. Here a weight is only ever read, as it is stored.
+Gathering each token's experts instead would copy their weights once per token. Here a weight is only ever read, as it
+is stored.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 
-def dense_forward(module: torch.nn.Module) -> Callable[..., torch.Tensor] | None:
-    """What replaces this module's `forward`, if it holds experts. It takes the module first."""
-    if all(hasattr(module, name) for name in ("has_gate", "has_bias", "is_transposed", "down_proj")):
-        return _stacked
-    return _OLDER_LAYOUTS.get(type(module).__name__)
+def are_stacked(module: torch.nn.Module) -> bool:
+    return all(hasattr(module, name) for name in ("has_gate", "has_bias", "is_transposed", "down_proj"))
 
 
-def _stacked(
+def stacked(
     experts: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
 ) -> torch.Tensor:
     """transformers' common layout: each projection is one tensor, with the expert as its first axis."""
@@ -37,7 +33,7 @@ def _project(experts: Any, name: str, rows: torch.Tensor) -> torch.Tensor:
 
 
 def _times_transposed(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """Transposes the activations, since a runtime would keep a transposed copy of the weight."""
+    """`rows @ weight.T` by transposing the rows, since a runtime would keep a transposed copy of the weight."""
     return (weight @ rows.transpose(-1, -2)).transpose(-1, -2)
 
 
@@ -50,15 +46,15 @@ def _weighted(results: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
     return (results * shares.t()[..., None]).sum(0)
 
 
-def _one_module_each(
+def one_module_each(
     experts: Any, hidden_states: torch.Tensor, selected_experts: torch.Tensor, routing_weights: torch.Tensor
 ) -> torch.Tensor:
-    """The choice comes one-hot, and is all zero for a token that found its expert full."""
+    """Each expert is a module. The choice comes one-hot, and is all zero for a token that found its expert full."""
     shares = (selected_experts.to(routing_weights.dtype) * routing_weights[..., None]).sum(1)
     return _weighted(torch.stack([expert(hidden_states) for expert in experts.children()]), shares)
 
 
-def _concatenated(
+def concatenated(
     experts: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
 ) -> torch.Tensor:
     """Each projection is one matrix, with one expert's rows after another's."""
@@ -68,9 +64,3 @@ def _concatenated(
     weighted = inner.reshape(-1, experts.num_experts, experts.ffn_hidden_size) * shares[..., None]
     result: torch.Tensor = weighted.flatten(1) @ mlp.w2
     return result.reshape(hidden_states.shape)
-
-
-_OLDER_LAYOUTS: dict[str, Callable[..., torch.Tensor]] = {
-    "SwitchTransformersExperts": _one_module_each,
-    "DbrxExperts": _concatenated,
-}

@@ -1,39 +1,23 @@
-"""Recurrent layers as scans. transformers writes them as Python loops, which a trace unrolls for one length."""
+"""The recurrent layers that transformers writes as Python loops, as scans."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch._higher_order_ops.scan import scan
 from torch.nn import functional
 
-
-@contextmanager
-def as_scans(root: torch.nn.Module) -> Iterator[None]:
-    with ExitStack() as stack:
-        for file, name in _looping_functions(root):
-            stack.enter_context(patch.object(file, name, _SCANS[name]))
-        yield
+from onnxproof.sources.pytorch.private_api import scan
 
 
-def has_scans(root: torch.nn.Module) -> bool:
-    """Layers that hold a scan cannot be repeated in the graph."""
-    return bool(_looping_functions(root))
+def file_of(module: torch.nn.Module) -> ModuleType | None:
+    """The file of transformers that defines it. Each architecture's has its own copy of the loops, under one name."""
+    name = type(module).__module__
+    return sys.modules[name] if name.startswith("transformers.") else None
 
 
-def _looping_functions(root: torch.nn.Module) -> list[tuple[ModuleType, str]]:
-    """Each architecture's file has its own copy of them, under the same name."""
-    names = {type(module).__module__ for module in root.modules()}
-    files = [sys.modules[name] for name in names if name.startswith("transformers.")]
-    return [(file, name) for file in files for name in _SCANS if hasattr(file, name)]
-
-
-def _selective_scan(
+def selective_scan(
     x: Tensor,
     dt: Tensor,
     decay: Tensor,
@@ -64,7 +48,7 @@ def _selective_scan(
     return (result, state) if return_last_state else result
 
 
-def _gated_delta_rule(
+def gated_delta_rule(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -92,9 +76,3 @@ def _gated_delta_rule(
         initial_state = value.new_zeros(value.shape[0], value.shape[2], key.shape[3], value.shape[3])
     state, result = scan(step, initial_state, [each.transpose(0, 1).contiguous() for each in sequences])
     return result.transpose(0, 1).contiguous(), state if output_final_state else None
-
-
-_SCANS: dict[str, Callable[..., Any]] = {
-    "mamba_selective_scan": _selective_scan,
-    "torch_chunk_gated_delta_rule": _gated_delta_rule,
-}

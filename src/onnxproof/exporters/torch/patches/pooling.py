@@ -1,4 +1,4 @@
-"""Adaptive average pooling for any input size. The translator's own works out its windows for the traced size."""
+"""Adaptive average pooling for any input size."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 
-def adaptive_average(pool: Any, axes: int, input: torch.Tensor) -> torch.Tensor:
+def adaptive_average(axes: int, pool: Any, input: torch.Tensor) -> torch.Tensor:
     """Pools the last `axes` axes."""
     wanted = list(pool.output_size) if isinstance(pool.output_size, Sequence) else [pool.output_size] * axes
     if all(isinstance(size, int) and size == 1 for size in wanted):

@@ -1,0 +1,109 @@
+"""The patches, and how they are put on a model. A new one is a function and a row."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from onnxproof.exporters.torch.patches import experts, pooling, recurrences, rotary
+from onnxproof.sources.pytorch.module_state import restored_afterwards
+from onnxproof.sources.pytorch.private_api import replaced
+
+
+@dataclass(frozen=True)
+class Patch:
+    """For each module that it `fits`, `replacement` stands in for the `attribute` of that module's `owners`.
+
+    An owner that is a PyTorch module is passed to `replacement` first, as to a method.
+    """
+
+    why: str
+    fits: Callable[[torch.nn.Module], bool]
+    replacement: Callable[..., Any]
+    attribute: str = "forward"
+    owners: Callable[[torch.nn.Module], Iterable[object]] = lambda module: [module]
+    allows_repeating: bool = True
+
+
+def _named(name: str) -> Callable[[torch.nn.Module], bool]:
+    return lambda module: type(module).__name__ == name
+
+
+def _scan(function: str, replacement: Callable[..., Any]) -> Patch:
+    return Patch(
+        "It loops over the tokens in Python, which a trace unrolls for one length.",
+        lambda module: hasattr(recurrences.file_of(module), function),
+        replacement,
+        function,
+        lambda module: [recurrences.file_of(module)],
+        allows_repeating=False,
+    )
+
+
+def _patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object, max_image_length: int) -> Any:
+    """ViLT's embedding of an image. The graph takes no pixel mask, so all patches are in use."""
+    patches, side = module.patch_embeddings(pixel_values), module.config.image_size // module.config.patch_size
+    table = module.position_embeddings[:, 1:].transpose(1, 2).reshape(1, -1, side, side)
+    patches = patches + torch.nn.functional.interpolate(table, patches.shape[2:], mode="bilinear", align_corners=True)
+    first = (module.cls_token + module.position_embeddings[:, :1]).expand(patches.shape[0], -1, -1)
+    tokens = torch.cat([first, patches.flatten(2).transpose(1, 2)], dim=1)
+    return tokens, torch.ones(tokens.shape[:2], dtype=torch.long), None
+
+
+_LOOPS_OVER_EXPERTS = "It loops over the experts that were chosen, which no trace can follow."
+_FIXES_WINDOWS = "The translator works out its windows for the traced size."
+# Of two rows for one attribute, the first wins.
+PATCHES = (
+    Patch(
+        "It branches on the largest position, and stores the outcome.",
+        rotary.depends_on_length,
+        rotary.stateless_rotary,
+    ),
+    Patch(_LOOPS_OVER_EXPERTS, experts.are_stacked, experts.stacked),
+    Patch(_LOOPS_OVER_EXPERTS, _named("SwitchTransformersExperts"), experts.one_module_each),
+    Patch(_LOOPS_OVER_EXPERTS, _named("DbrxExperts"), experts.concatenated),
+    Patch(
+        "It casts its layers on every call, to the type that they have. A traced weight cannot be swapped.",
+        lambda module: type(module).__name__.endswith("Router") and getattr(module, "dtype", None) is torch.float32,
+        lambda layer, dtype: layer,
+        "to",
+        torch.nn.Module.children,
+    ),
+    Patch(
+        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool1d, partial(pooling.adaptive_average, 1)
+    ),
+    Patch(
+        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool2d, partial(pooling.adaptive_average, 2)
+    ),
+    Patch(
+        "It shuffles an image's patches, which no answer depends on.",
+        _named("ViltEmbeddings"),
+        _patches_in_order,
+        "visual_embed",
+    ),
+    _scan("mamba_selective_scan", recurrences.selective_scan),
+    _scan("torch_chunk_gated_delta_rule", recurrences.gated_delta_rule),
+)
+
+
+@contextmanager
+def traceable(root: torch.nn.Module) -> Iterator[None]:
+    """The model with every patch that fits. Whatever it stores in itself meanwhile is undone too."""
+    chosen: dict[tuple[object, str], Callable[..., Any]] = {}
+    for module in root.modules():
+        for patch in (patch for patch in PATCHES if patch.fits(module)):
+            for owner in patch.owners(module):
+                chosen.setdefault((owner, patch.attribute), patch.replacement)
+    with restored_afterwards(root), ExitStack() as stack:
+        for (owner, attribute), replacement in chosen.items():
+            bound = partial(replacement, owner) if isinstance(owner, torch.nn.Module) else replacement
+            stack.enter_context(replaced(owner, attribute, bound))
+        yield
+
+
+def allows_repeating(root: torch.nn.Module) -> bool:
+    """Whether traced layers may be copied in the graph. Those that hold a scan may not."""
+    return not any(any(map(patch.fits, root.modules())) for patch in PATCHES if not patch.allows_repeating)
