@@ -67,6 +67,14 @@ def test_a_mask_keeps_its_lowest_float():
     np.testing.assert_allclose(run_in_its_own_types(model)[:, :4].sum(axis=1), 1, atol=1e-2)
 
 
+def test_the_angles_of_a_timestep_stay_in_float32():
+    rates = np.linspace(100, 1000, 8, dtype=np.float32)
+    model = in_float16(model_of("angle = Mul(x, rates) a = Sin(angle) y = MatMul(a, w)", w=MATRIX, rates=rates), {})
+
+    np.testing.assert_allclose(run_in_its_own_types(model), np.sin(MATRIX * rates) @ MATRIX, atol=0.02)
+    assert {each.name: each.data_type for each in model.graph.initializer}["w"] == TensorProto.FLOAT16
+
+
 def test_bfloat16_keeps_the_range_of_float32():
     model = in_bfloat16(model_of("y = MatMul(x, w)", w=1e10 * MATRIX))
     onnx.checker.check_model(model, full_check=True)

@@ -14,16 +14,16 @@ _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 
 
 def in_float16(model: onnx.ModelProto, peaks: Mapping[str, float]) -> onnx.ModelProto:
-    """`peaks` holds the largest magnitude that each value reached on the cases."""
+    """The model in float16. `peaks` holds the largest magnitude that each value reached on the cases."""
     _name_nodes(model.graph)
-    return _converted(model, {*_without_activations(model.graph), *_out_of_range(model.graph, peaks)})
+    return _converted(model, {*_needing_precision(model.graph), *_out_of_range(model.graph, peaks)})
 
 
 def in_bfloat16(model: onnx.ModelProto) -> onnx.ModelProto:
-    """ONNX Runtime converts only to float16. That places the casts, and the types and constants are then replaced."""
+    """The model in bfloat16. ONNX Runtime's float16 converter places the casts; types and constants are replaced."""
     _name_nodes(model.graph)
     exact = {name: numpy_helper.to_array(tensor) for name, tensor in _constants(model.graph)}
-    model = _converted(model, set(_without_activations(model.graph)))
+    model = _converted(model, set(_needing_precision(model.graph)))
     largest = (2 - 2.0**-7) * 2.0**127  # of bfloat16, in which the lowest float32 would round to infinity
     for name, tensor in _constants(model.graph):
         if tensor.data_type == TensorProto.FLOAT16:
@@ -41,7 +41,7 @@ def in_bfloat16(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _name_nodes(graph: onnx.GraphProto) -> None:
-    """The converter knows nodes by name."""
+    """Give every node a name of its own, since the converter knows them by name."""
     seen = {""}
     for index, node in enumerate(all_nodes(graph)):
         if node.name in seen:
@@ -56,15 +56,28 @@ def _constants(root: onnx.GraphProto) -> Iterator[tuple[str, TensorProto]]:
             yield from ((node.output[0], each.t) for each in node.attribute if each.HasField("t"))
 
 
-def _without_activations(graph: onnx.GraphProto) -> Iterator[str]:
-    """Masks, positions and sizes: they cost next to nothing, and half precision cannot count beyond 2048."""
-    carrying = {value.name for value in graph.input if value.type.tensor_type.elem_type == TensorProto.FLOAT}
-    carrying |= {tensor.name for tensor in graph.initializer if sum(size > 1 for size in tensor.dims) > 1}
-    for node in graph.node:
-        if carrying.isdisjoint(names_read(node)):
+def _needing_precision(graph: onnx.GraphProto) -> Iterator[str]:
+    """The nodes of masks, positions, sizes and angles. They cost next to nothing, and float16 counts only to 2048."""
+    matrices = {tensor.name for tensor in graph.initializer if sum(size > 1 for size in tensor.dims) > 1}
+    floats = {value.name for value in graph.input if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    activations, weighted = _computed_from(graph, matrices | floats), _computed_from(graph, matrices)
+    angles: set[str] = set()  # as of a denoiser's timestep, which is a float input of up to 1000
+    for node in reversed(graph.node):
+        read = names_read(node)
+        if weighted.isdisjoint(read) and (node.op_type in ("Sin", "Cos") or not angles.isdisjoint(node.output)):
+            angles |= read
             yield node.name
-        elif node.op_type not in ("Shape", "Size"):
-            carrying.update(node.output)
+        elif activations.isdisjoint(read):
+            yield node.name
+
+
+def _computed_from(graph: onnx.GraphProto, sources: set[str]) -> set[str]:
+    """Those values, and all that depend on more of them than their shapes."""
+    found = set(sources)
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(names_read(node)):
+            found.update(node.output)
+    return found
 
 
 def _out_of_range(graph: onnx.GraphProto, measured: Mapping[str, float]) -> Iterator[str]:
@@ -100,7 +113,7 @@ def _converted(model: onnx.ModelProto, kept: set[str]) -> onnx.ModelProto:
 
 
 def _bypass_round_trips(graph: onnx.GraphProto, own: set[str]) -> None:
-    """The converter casts down and up again between two float32 nodes, which would overflow after all."""
+    """Remove the converter's casts down and up again between two float32 nodes, which would overflow after all."""
     casts = [node for node in graph.node if node.op_type == "Cast" and node.name not in own]
     narrowed = {node.output[0]: node.input[0] for node in casts if node.attribute[0].i == TensorProto.FLOAT16}
     for node in casts:

@@ -16,7 +16,6 @@ from onnxproof.exporters.request import Part, Request
 from onnxproof.exporters.stamp import stamp
 from onnxproof.exporters.torch.capture import capture
 from onnxproof.exporters.torch.decoder_forms import decoder_forms
-from onnxproof.exporters.torch.editing import prune
 from onnxproof.exporters.torch.patches.table import allows_repeating, traceable
 from onnxproof.exporters.torch.repeat import Stack, repeat_stack
 from onnxproof.exporters.torch.stacks import find_stacks, shortened
@@ -57,7 +56,6 @@ def _trace(
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     merge_tied(model.graph, root)
     lay_out_weights(model.graph)
-    prune(model)
     has_past = any(str(value.name).startswith(PAST) for value in model.graph.inputs)
     forms = decoder_forms(model) if part == "decoder" and has_past else [model]
     graphs = tuple(_serialised(form, request.signature, captured.bounds) for form in forms)

@@ -29,13 +29,15 @@ def merge_tied(graph: ir.Graph, root: torch.nn.Module) -> None:
         kept = first.setdefault((weight.data_ptr(), weight.shape, weight.stride(), weight.dtype), value)
         if kept is not value:
             value.replace_all_uses_with(kept)
+            del graph.initializers[str(value.name)]
 
 
 def lay_out_weights(graph: ir.Graph) -> None:
     """Store each matrix as its product reads it, so that the runtime need not make a transposed copy when it loads."""
     for weight, shape in placeholders(graph).items():
         readers = weight.consumers()
-        transposed = [node.outputs[0] for node in readers if _swaps_axes(node) and node.graph is graph]
+        swaps = [node for node in readers if _swaps_axes(node) and node.graph is graph]
+        transposed = [node.outputs[0] for node in swaps]
         if len(shape) != 2 or not transposed:
             continue
         if len(transposed) == len(readers) and not any(value.is_graph_output() for value in transposed):
@@ -46,6 +48,8 @@ def lay_out_weights(graph: ir.Graph) -> None:
             for node, index in [use for value in transposed for use in value.uses()]:
                 if (node.op_type, index) == ("MatMul", 1) and node.graph is graph:
                     _multiply_by_tied_weight(graph, node, weight, shape)
+        unread = [node for node in swaps if not (node.outputs[0].uses() or node.outputs[0].is_graph_output())]
+        graph.remove(unread, safe=True)
 
 
 def _swaps_axes(node: ir.Node) -> bool:
