@@ -12,6 +12,7 @@ from support.tiny_pipelines import WIDTH, autoencoder, build_stable_diffusion, c
 
 import onnxproof
 from onnxproof.core.errors import MissingExtraError
+from onnxproof.passes.rewriting import rewrite
 
 
 def ports(path):
@@ -191,3 +192,20 @@ def test_a_missing_extra_gives_the_install_command(saved, tmp_path, monkeypatch)
     monkeypatch.setattr("onnxproof.sources.load.find_spec", lambda name: None)
     with pytest.raises(MissingExtraError, match=r"onnxproof\[diffusers\]"):
         onnxproof.export(saved, tmp_path / "onnx")
+
+
+@pytest.mark.parametrize(("name", "error"), [("fp16", 3e-3), ("int8", 0.05), ("q4", 0.25), ("O2", 1e-5)])
+@pytest.mark.parametrize("network", ["text_encoder", "unet", "vae_decoder"])
+def test_each_pass_keeps_each_network_close_to_float32(network, name, error, exported, tmp_path):
+    source, target = Path(exported.folder, network, "model.onnx"), tmp_path / "model.onnx"
+    random, session = np.random.default_rng(0), onnxruntime.InferenceSession(source)
+    latents, text = (random.normal(size=shape).astype(np.float32) for shape in ((2, 4, 8, 6), (2, 5, WIDTH)))
+    known = {"input_ids": random.integers(0, 50, (2, 5)), "timestep": np.array(981, np.float32)}
+    known |= {"sample": latents, "latent_sample": latents, "encoder_hidden_states": text}
+    feeds = {each.name: known[each.name] for each in session.get_inputs()}
+
+    rewrite(tmp_path, name, source, target, {})
+
+    results = onnxruntime.InferenceSession(target).run(None, feeds)
+    for actual, expected in zip(results, session.run(None, feeds), strict=True):
+        assert np.linalg.norm(actual - expected) <= error * np.linalg.norm(expected)
