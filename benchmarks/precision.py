@@ -16,18 +16,20 @@ import onnx
 from numpy.typing import NDArray
 
 import onnxproof
+from onnxproof.cases.given import GivenInputs
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.precision import Variant
+from onnxproof.core.precision import Precision, Variant
 from onnxproof.core.progress import silent
+from onnxproof.core.report import Check
 from onnxproof.graphs.candidate import bind_candidate
-from onnxproof.graphs.graph_file import read_graph
-from onnxproof.graphs.layout import find_layout
 from onnxproof.passes.rewriting import rewrite
+from onnxproof.runtimes.registry import RunOptions
+from onnxproof.sources.opening import obtain, open_network, source_of_model
+from onnxproof.targets.discovery import find_bundle
+from onnxproof.verifier.baseline import LiveBaseline, Suites
+from onnxproof.verifier.check import check_bundle
+from onnxproof.verifier.overflows import peaks_on_cases
 from onnxproof.verifier.settings import CheckOptions
-from onnxproof.verifier.tally import Outcome
-from onnxproof.workflows.checking import Checker
-from onnxproof.workflows.originals import obtain, open_original
-from onnxproof.workflows.overflows import peaks_on_cases
 
 MODELS = (
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
@@ -65,29 +67,36 @@ def main() -> None:
     logging.disable(logging.WARNING)  # the quantisers remark on every tensor
     print("| Model | Variant | Fault | Verdict | Figures |\n|---|---|---|---|---|")
     for model in arguments.models:
-        for variant, fault, outcome in _trials(model, arguments.variants):
-            cells = model.rpartition("/")[2], variant, fault, outcome.verdict, _figures(outcome)
+        for variant, fault, check in _trials(model, arguments.variants):
+            cells = model.rpartition("/")[2], variant, fault, check.verdict, _figures(check)
             print("|", " | ".join(cells), "|", flush=True)
 
 
-def _trials(model: str, variants: list[str]) -> Iterator[tuple[str, str, Outcome]]:
+def _trials(model: str, variants: list[str]) -> Iterator[tuple[str, str, Check]]:
     """One loaded original serves every graph, which the public functions would load again each time."""
     folder, load = _EXPORTS / model.rpartition("/")[2], LoadOptions()
     if not folder.exists():
         onnxproof.export(model, folder, budget=0)
-    float32 = find_layout(folder)
-    with open_original(model, obtain(model, load, silent), load) as original, tempfile.TemporaryDirectory() as scratch:
-        checker, signature = Checker(original, CheckOptions(budget=0), silent), original.description.signature
-        float32 = replace(float32, chains=float32.chains[:1])  # the merged decoder is the same again
-        candidate = bind_candidate(float32, list(map(read_graph, float32.paths)), signature)
+    float32 = find_bundle(folder)
+    (network,) = source_of_model(model, obtain(model, load, silent), load, GivenInputs().read()).networks
+    with open_network(network) as original, tempfile.TemporaryDirectory() as scratch:
+        suites, signature = Suites(original, CheckOptions(budget=0)), original.description.signature
+        float32 = replace(float32, sets=float32.sets[:1])  # the merged decoder is the same again
+        candidate = bind_candidate(float32, signature)
+
+        def checked(precision: Precision) -> Check:
+            baseline = LiveBaseline(suites, signature, precision)
+            return check_bundle(find_bundle(Path(scratch)), baseline, RunOptions(), original.scratch, silent).check
+
         path = Path(scratch, float32.paths[0].name)  # of an encoder-decoder, the encoder
         for name in variants:
             precision = VARIANTS[name].precision
-            peaks = peaks_on_cases(checker.prepare(candidate.signature), candidate) if name == "fp16" else {}
+            peaks = (
+                peaks_on_cases(suites.start(candidate.signature), candidate, original.scratch) if name == "fp16" else {}
+            )
             for source in float32.paths:
                 rewrite(Path(scratch), name, source, Path(scratch, source.name), peaks.get(source, {}))
-            layout = find_layout(Path(scratch))
-            yield name, "none", checker.check(layout, signature, precision=precision)
+            yield name, "none", checked(precision)
             graph = onnx.load(path)
             if (tensor := _middle_scale(graph, name)) is None:
                 continue
@@ -95,7 +104,7 @@ def _trials(model: str, variants: list[str]) -> Iterator[tuple[str, str, Outcome
             for fault, change in (_GROSS if VARIANTS[name].quantize else _SUBTLE).items():
                 tensor.CopyFrom(onnx.numpy_helper.from_array(change(sound).astype(sound.dtype), tensor.name))
                 onnx.save(graph, path)
-                yield name, fault, checker.check(layout, signature, precision=precision)
+                yield name, fault, checked(precision)
 
 
 def _middle_scale(model: onnx.ModelProto, variant: str) -> onnx.TensorProto | None:
@@ -112,13 +121,13 @@ def _middle_scale(model: onnx.ModelProto, variant: str) -> onnx.TensorProto | No
     return found[len(found) // 2] if found else None
 
 
-def _figures(outcome: Outcome) -> str:
-    measured = [each for case in outcome.cases for each in case.measurements if each.error is not None]
+def _figures(check: Check) -> str:
+    measured = [each for case in check.cases for each in case.measurements if each.error is not None]
     if noisy := [each for each in measured if each.noise]:
         ratio = max((each.error or 0) / (each.noise or np.inf) for each in noisy)
         return f"error over noise {ratio:.2g}, noise up to {max(each.noise or 0 for each in noisy):.1e}"
     worst: dict[str, float] = {}
-    for each in outcome.agreement:
+    for each in check.agreement:
         worst[each.metric] = (max if each.metric in ("kl", "error") else min)(
             each.value, worst.get(each.metric, each.value)
         )

@@ -91,17 +91,18 @@ def huge() -> bool:
 
 
 def depth() -> bool:
-    from onnxproof.core.options import DEFAULT_OPSET, LoadOptions
-    from onnxproof.exporters.request import Request, trace_part
+    from onnxproof.core.options import LoadOptions
+    from onnxproof.exporters.recipe import Recipe
+    from onnxproof.exporters.torch.tracing import trace
     from onnxproof.sources.hf.loading import load_checkpoint
 
     seconds = {}
     for name in ("llama-8-layers", "llama-8-layers", "llama-80-layers"):  # the first pays for the imports
         folder = random_llama(name, WORK)
         original = load_checkpoint(onnxproof.detect(folder), LoadOptions(), folder)
-        request = Request(original.describe().signature, DEFAULT_OPSET, monolith=False, full_trace=False)
+        recipe = Recipe(original.describe().signature)
         start = time.perf_counter()
-        trace_part(original, request, "model")
+        trace(original, recipe, "model")
         seconds[name] = time.perf_counter() - start
     print(", ".join(f"tracing {name}: {each:.1f} s" for name, each in seconds.items()))
     return held_to("Tracing 80 layers over 8", seconds["llama-80-layers"] / seconds["llama-8-layers"], 1.3)

@@ -18,14 +18,14 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, LoadOptions, ModuleOptions, declared_in
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
+from onnxproof.core.samples import ArraySample
 from onnxproof.keywords import DetectKeywords, ExportKeywords, PathLike, VerifyKeywords, load_options
+from onnxproof.sources.opening import detect_model, is_plain
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.command import command_from_call
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.workflows.export import export_model
 from onnxproof.workflows.option_records import option_records
-from onnxproof.workflows.originals import detect_model
-from onnxproof.workflows.plain_modules import is_plain
 from onnxproof.workflows.publishing import require_apart
 from onnxproof.workflows.verify import verify_model
 
@@ -150,7 +150,9 @@ def _records(model: object, given: ExportKeywords | VerifyKeywords) -> tuple[Exp
     making, load, check = option_records({**given, "inputs": files, "task": additions.task(given.get("task"))})
     if additions.samples and not making.verify:
         raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
-    return making, replace(load, module=module), replace(check, complete=additions.completion)
+    arrays = [ArraySample(name, each) for name, each in additions.samples.items()]
+    check = replace(check, given=replace(check.given, arrays=arrays), complete=additions.completion)
+    return making, replace(load, module=module), check
 
 
 def _for_cases_or_module(

@@ -17,11 +17,11 @@ from onnxproof.comparison.agreement import matched_boxes
 from onnxproof.comparison.distance import Pair
 from onnxproof.core.case import Case
 from onnxproof.core.samples import ArraySample, Audio, AudioSample, ImageSample, TextSample
-from onnxproof.core.signature import Axis, Decoding, Input, Signature, Vocabulary
+from onnxproof.core.signature import Axis, Decoding, Input, Output, Signature, Vocabulary
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.verifier.given_cases import GivenCases
-from onnxproof.verifier.judge import Judgement
-from onnxproof.verifier.tally import Tally
+from onnxproof.verifier.rules.rule import Conclusion, Doubt, Judgement
+from onnxproof.verifier.verdict import Tally
 
 ROWS = ("batch", "length")
 AXES = {"batch": Axis("batch", 2), "length": Axis("length", 8, maximum=40)}
@@ -126,10 +126,10 @@ def test_samples_are_never_skipped(sample, message):
 
 @pytest.mark.parametrize(("required", "verdict"), [(set(), "pass"), ({"mine"}, "inconclusive")])
 def test_a_users_case_without_evidence_prevents_a_pass(required, verdict):
-    tally = Tally(Signature(None, (), ()), required=required)
-    tally.add(Case("usual", {}), Judgement())
-    tally.add(Case("mine", {}), Judgement(doubt="the original's logits is NaN"))
-    assert tally.outcome([], ["usual"]).verdict == verdict
+    tally = Tally(Signature(None, (), ()))
+    tally.add(Case("usual", {}), Output("logits"), Judgement())
+    tally.add(Case("mine", {}), Output("logits"), Judgement(doubt=Doubt("the original's logits is NaN")))
+    assert tally.check([], Conclusion(), [Case("usual", {})], required).verdict == verdict
 
 
 def test_boxes_are_matched_as_sets():

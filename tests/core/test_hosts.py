@@ -9,9 +9,9 @@ import pytest
 from support.child_work import die, print_and_append, process_id, wait_for_file
 
 from onnxproof import OnnxproofError
+from onnxproof.processes.explaining import reported_as
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
-from onnxproof.workflows.originals import explained
 
 
 def test_a_child_keeps_its_object_through_errors_and_prints_nothing(capfd):
@@ -34,7 +34,7 @@ def test_a_clone_dies_alone_and_its_death_becomes_a_message():
         with (
             child.clone() as clone,
             pytest.raises(OnnxproofError, match=r"Tracing failed: .*killed.*more memory"),
-            explained("Tracing"),
+            reported_as("Tracing"),
         ):
             clone.call(die, signal.SIGKILL)
         assert child.call(len) == 2

@@ -10,13 +10,13 @@ from support.tiny_models import BERT, randomised, tiny_model
 
 import onnxproof
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.request import Request
+from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.torch.fingerprint import fingerprint
 from onnxproof.exporters.torch.graph_cache import GraphCache
 from onnxproof.exporters.traced import Traced
 from onnxproof.sources.readable_folder import widen
 
-REQUEST = Request(Signature("fill-mask", (), ()), opset=18, monolith=False, full_trace=False)
+REQUEST = Recipe(Signature("fill-mask", (), ()), opset=18, monolith=False, full_trace=False)
 
 
 def test_the_next_fine_tune_is_verified_but_not_traced(tmp_path, monkeypatch):

@@ -10,31 +10,36 @@ from onnxproof.core.case import Case
 from onnxproof.core.precision import AgreementLimits
 from onnxproof.core.signature import Output, Signature
 from onnxproof.processes.spool import Spooled
-from onnxproof.verifier.agreement_rule import AgreementJudge
-from onnxproof.verifier.tally import Outcome
+from onnxproof.verifier.judge import Judge
+from onnxproof.verifier.rules.agreement import AgreementRule
+from onnxproof.verifier.verdict import Tally
 from onnxproof.views.tables import agreement_lines
 
 
-def judged(name, actual, desired, computed=False, **limits):
+def judged(name, actual, desired, synthetic=False, **limits):
     """`actual` and `desired` are lists of steps."""
     actual, desired = (Spooled(tuple({name: step.astype(np.float32)} for step in each)) for each in (actual, desired))
     reference = SimpleNamespace(signature=Signature(None, (), (Output(name),), {}), result=lambda case: desired)
-    judge = AgreementJudge(reference, {"sample"}, "int8", AgreementLimits(**limits), Tolerances(), computed)
-    fault = judge.judge(Case("sample", {}), Output(name), "model.onnx", actual).finding
-    return judge.conclude(Outcome("fail", fault.message, (fault,)) if fault else Outcome("pass", ""))
+    rule = AgreementRule.of("int8", AgreementLimits(**limits), ["sample"], synthetic=synthetic)
+    case, output, tally = Case("sample", {}), Output(name), Tally(reference.signature)
+    tally.add(
+        case, output, Judge(rule, reference, Tolerances()).judge(case, output, "model.onnx", "onnxruntime", actual)
+    )
+    conclusion = rule.conclude(tally.judged)
+    return tally.check([*tally.findings(), *conclusion.findings], conclusion, [case], set())
 
 
 @pytest.mark.parametrize(
     ("factor", "options", "verdict"),
     [
-        (1.2, {"computed": True}, "pass"),
-        (1.4, {"computed": True}, "inconclusive"),
-        (1.7, {"computed": True}, "fail"),
+        (1.2, {"synthetic": True}, "pass"),
+        (1.4, {"synthetic": True}, "inconclusive"),
+        (1.7, {"synthetic": True}, "fail"),
         (1.4, {}, "fail"),
-        (1.4, {"computed": True, "max_error": 0.3}, "fail"),
+        (1.4, {"synthetic": True, "max_error": 0.3}, "fail"),
     ],
 )
-def test_computed_samples_do_not_decide_a_near_miss_of_a_default_limit(factor, options, verdict):
+def test_synthetic_samples_do_not_decide_a_near_miss_of_a_default_limit(factor, options, verdict):
     states = np.random.default_rng(0).normal(size=(8, 16))
     outcome = judged("last_hidden_state", [factor * states], [states], **options)
     assert outcome.verdict == verdict
@@ -43,7 +48,7 @@ def test_computed_samples_do_not_decide_a_near_miss_of_a_default_limit(factor, o
 
 @pytest.mark.parametrize(
     ("options", "verdict"),
-    [({"computed": True}, "inconclusive"), ({}, "fail"), ({"computed": True, "min_top1": 0.5}, "fail")],
+    [({"synthetic": True}, "inconclusive"), ({}, "fail"), ({"synthetic": True, "min_top1": 0.5}, "fail")],
 )
 def test_the_top_choice_of_an_undecided_model_fails_only_on_real_samples_or_on_request(options, verdict):
     desired, actual = np.full((2, 8, 1000), 5.0)

@@ -6,7 +6,7 @@ from pathlib import Path
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.progress import silent
 from onnxproof.core.report import MANIFEST_NAME
-from onnxproof.runtimes.choices import RunOptions
+from onnxproof.runtimes.registry import RunOptions
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.replay import replay_cases
 

@@ -13,7 +13,7 @@ from support.tiny_models import tiny_model
 import onnxproof
 from onnxproof.saved_cases import choice
 from onnxproof.views.terminal import print_report
-from onnxproof.workflows.checking import Checker
+from onnxproof.workflows import building
 
 
 def changed_weight(model):
@@ -91,19 +91,19 @@ def test_a_cache_fault_fails_again_at_the_same_step(tmp_path):
 
 @pytest.fixture
 def export_with_a_fault(qa_model, monkeypatch, tmp_path):
-    check = Checker.check
+    check = building.check_bundle
 
-    def check_after_damage(self, layout, *rest, **options):
-        with edited(layout.paths[0]) as model:
+    def check_after_damage(bundle, *rest):
+        with edited(bundle.paths[0]) as model:
             length_frozen_inside(model)
-        return check(self, layout, *rest, **options)
+        return check(bundle.renamed(Path), *rest)
 
     def export():
         with pytest.raises(onnxproof.GraphError) as raised:
             onnxproof.export(qa_model, tmp_path / "out", budget=0)
         return raised.value.report
 
-    monkeypatch.setattr(Checker, "check", check_after_damage)
+    monkeypatch.setattr(building, "check_bundle", check_after_damage)
     return export
 
 

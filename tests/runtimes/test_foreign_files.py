@@ -13,9 +13,9 @@ from onnxproof import GraphError, OnnxproofError
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.progress import silent
 from onnxproof.graphs.graph_file import read_graph
-from onnxproof.graphs.layout import layout_among, layout_around
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
-from onnxproof.workflows.graphs import obtain_graphs
+from onnxproof.targets.discovery import bundle_among, bundle_around
+from onnxproof.targets.download import obtain_bundle
 
 hub, REPO = test_detect_on_hub.hub, test_detect_on_hub.REPO
 
@@ -55,7 +55,7 @@ def taken(layout):
     ],
 )
 def test_the_float32_or_only_variant_is_taken_and_the_rest_named(files, expected):
-    layout = layout_among(Path(), files.split(), "here")
+    layout = bundle_among(Path(), files.split(), "here")
     assert taken(layout) == expected.split()
     left = {file for file in files.split() if file not in expected.split() and not file.startswith(".")}
     assert all(file in layout.notes[0].partition("Not checked")[2] for file in left)
@@ -65,7 +65,7 @@ def test_the_float32_or_only_variant_is_taken_and_the_rest_named(files, expected
 @pytest.mark.parametrize("files", ["a.onnx b.onnx", "model_fp16.onnx model_q4.onnx", "unet/model.onnx"])
 def test_a_folder_without_an_obvious_choice_is_refused(files):
     with pytest.raises(OnnxproofError, match=f"{files.split()[0]}.*Give the file"):
-        layout_among(Path(), files.split(), "here")
+        bundle_among(Path(), files.split(), "here")
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_folder_without_an_obvious_choice_is_refused(files):
 )
 def test_one_file_brings_the_rest_of_its_set(chosen, expected):
     files = [*SEQ2SEQ, "model.onnx", "encoder_model_q4.onnx", chosen]
-    assert taken(layout_around(Path(), files, chosen)) == expected
+    assert taken(bundle_around(Path(), files, chosen)) == expected
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_only_the_graph_taken_and_its_data_are_downloaded_and_run_from_the_cache
     graphs = ("onnx/model.onnx", "onnx/model_q4.onnx")
     files = {name: lookup(f"{Path(name).stem}.bin").SerializeToString() for name in graphs}
     hub.revisions["main"] = files | {name.replace(".onnx", ".bin"): WEIGHTS for name in graphs}
-    layout = obtain_graphs("original", source, HubOptions(revision="of-the-original"), silent)
+    layout = obtain_bundle("original", source, HubOptions(revision="of-the-original"), silent)
     fetched = {path.split("/", 5)[5] for _, path, _ in hub.requests if "/resolve/" in path}
     assert fetched == {graph, graph.replace(".onnx", ".bin")}
     assert read_graph(layout.paths[0]).data_files[0].is_symlink()

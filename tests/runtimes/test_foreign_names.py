@@ -11,7 +11,7 @@ from onnxproof.core.signature import Axis, Decoding, Input, Output, Signature
 from onnxproof.graphs.aliases import cache_name
 from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.layout import layout_among
+from onnxproof.targets.discovery import bundle_among
 
 AXES = {"batch_size": Axis("batch", 2), "length": Axis("length", 16)}
 IDS, MASK = Input("input_ids", "int64", "tokens", tuple(AXES)), Input("attention_mask", "int64", "mask", tuple(AXES))
@@ -37,14 +37,15 @@ def graph(inputs, outputs, file="model.onnx", ours=False, shapes=None):
 
 
 def bound(*graphs, signature=FILL_MASK, names=()):
-    layout = layout_among(Path(), [each.path.name for each in graphs], "here")
-    return bind_candidate(layout, list(graphs), signature, names)
+    bundle = bundle_among(Path(), [each.path.name for each in graphs], "here")
+    vars(bundle)["graphs"] = list(graphs)
+    return bind_candidate(bundle, signature, names)
 
 
 @pytest.mark.parametrize("name", ["input_ids:0", "serving_default_input_ids:0", "input.input_ids", "input_ids.1"])
 def test_a_decorated_name_is_bound_and_announced(name):
     candidate = bound(graph(f"{name} attention_mask", "logits"))
-    assert candidate.routes[0].port_for("input_ids").name == name
+    assert candidate.programs[0].port_for("input_ids").name == name
     assert candidate.notes == [f"model.onnx: the input {name} was bound to input_ids as a known alias."]
 
 
@@ -79,7 +80,7 @@ def test_a_known_name_never_stands_for_another(name):
 
 @pytest.mark.parametrize("name", ["output", "logits:0"])
 def test_a_renamed_output_is_bound_only_in_anothers_graph(name):
-    assert bound(graph(TEXT, name)).routes[0].first.outputs["logits"].name == name
+    assert bound(graph(TEXT, name)).programs[0].opening_stages[-1].graph.outputs["logits"].name == name
     (finding,) = bound(graph(TEXT, name, ours=True)).findings
     assert f"--map {name}=logits" in finding.message
     assert bound(graph(TEXT, name, ours=True), names=[f"{name}=logits"]).runnable
@@ -121,7 +122,11 @@ def test_an_unclear_or_bad_map_is_refused(names, phrase):
 def test_a_decoder_may_name_its_inputs_as_the_whole_model_does():
     decoder = graph("decoder_input_ids attention_mask encoder_outputs.last_hidden_state", "logits", "prefill.onnx")
     candidate = bound(graph(TEXT, "last_hidden_state", "encoder_model.onnx"), decoder, signature=SEQ2SEQ)
-    assert list(candidate.routes[0].first.inputs) == ["input_ids", "encoder_attention_mask", "encoder_hidden_states"]
+    assert list(candidate.programs[0].opening_stages[-1].graph.inputs) == [
+        "input_ids",
+        "encoder_attention_mask",
+        "encoder_hidden_states",
+    ]
 
 
 CACHED = f"{TEXT} past_key_values.0.key", "logits present.0.key"

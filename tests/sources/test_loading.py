@@ -9,7 +9,7 @@ import onnxproof
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
 from onnxproof.sources.hf.loading import load_checkpoint
-from onnxproof.workflows.originals import obtain
+from onnxproof.sources.opening import obtain
 
 
 def described(folder, task=None):

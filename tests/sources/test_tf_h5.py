@@ -19,7 +19,7 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
 from onnxproof.sources import load
 from onnxproof.sources.hf.loading import load_checkpoint
-from onnxproof.workflows.originals import obtain
+from onnxproof.sources.opening import obtain
 
 SAVED = Path(__file__).parent.parent / "support" / "tf_h5"
 BODY = "bert/tf_bert_for_sequence_classification/bert"

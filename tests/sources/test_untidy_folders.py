@@ -16,8 +16,8 @@ from onnxproof import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
 from onnxproof.detection.side_files import copy_side_files
+from onnxproof.sources.opening import obtain
 from onnxproof.sources.readable_folder import size_in_float32
-from onnxproof.workflows.originals import obtain
 
 WEIGHTS = "model.safetensors"
 
@@ -132,7 +132,7 @@ def without_a_shard(folder, model):
 
 @pytest.fixture
 def no_slow_work(monkeypatch):
-    monkeypatch.setattr("onnxproof.workflows.export.open_original", lambda *_: pytest.fail("the model was loaded"))
+    monkeypatch.setattr("onnxproof.workflows.reporting.open_network", lambda *_: pytest.fail("the model was loaded"))
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,13 @@ import resource
 import signal
 import time
 
-from onnxproof.graphs.pipeline import run_case
+from onnxproof.graphs.stepper import run_case
 
 
-def run_case_or_die(number, fatal_case, pipeline, case, spool):
+def run_case_or_die(number, fatal_case, stepper, case, spool):
     if case.name == fatal_case:
-        die(pipeline, number)
-    return run_case(pipeline, case, spool)
+        die(stepper, number)
+    return run_case(stepper, case, spool)
 
 
 def die(held, number):

@@ -6,8 +6,8 @@ from pathlib import Path
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
 from onnxproof.sources.load import load_original
+from onnxproof.sources.opening import obtain
 from onnxproof.sources.readable_folder import readable_folder
-from onnxproof.workflows.originals import obtain
 
 
 def opened(model, tmp_path, **options):

@@ -22,7 +22,7 @@ from onnxproof.detection.listing import joined
 from onnxproof.detection.local import MAX_DEPTH, list_local, walk
 from onnxproof.detection.locate import list_hub_graphs
 from onnxproof.detection.side_files import side_file_names
-from onnxproof.graphs.layout import find_layout
+from onnxproof.targets.discovery import find_bundle
 
 _GB = 10**9
 _DEEPEST_SAMPLE = 32  # links may form a loop
@@ -137,7 +137,7 @@ def _model_files(path: Path, output: Path) -> list[Path]:
         files = list(_files_under(path, output))
         return [each for file in files for each in _with_data(file)]
     listing = list_local(path, "")
-    companions = find_layout(path, with_companions=True).paths if path.suffix.lower() == ".onnx" else []
+    companions = find_bundle(path, with_companions=True).paths if path.suffix.lower() == ".onnx" else []
     beside = [*side_file_names(listing), *(name for name in listing.files if name.endswith(".py"))]
     graphs = [each for graph in (path, *companions) if graph.is_file() for each in _with_data(graph)]
     return graphs + [listing.path_of(name) for name in beside]

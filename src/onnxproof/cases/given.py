@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.samples import Sample
+from onnxproof.core.samples import ArraySample, Sample
 
 Shapes = dict[str, tuple[int, ...]]
 Range = tuple[float | None, float | None]  # an end that is None stays the model's own
@@ -37,6 +37,7 @@ class GivenInputs:
     files: Sequence[str | os.PathLike[str]] = ()
     shapes: Mapping[str, Sequence[int]] | Sequence[str] = ()
     value_ranges: Mapping[str, tuple[float, float]] | Sequence[str] = ()
+    arrays: Sequence[ArraySample] = ()  # given in Python
 
     def __bool__(self) -> bool:
         return bool(self.files or self.shapes or self.value_ranges)
@@ -49,7 +50,7 @@ class GivenInputs:
     def _given(self) -> Given:
         shapes, ranges = parse_shapes(self.shapes), parse_ranges(self.value_ranges)
         if not self.files:
-            return Given(shapes, ranges)
+            return Given(shapes, ranges, self.arrays)
         from onnxproof.cases.readers.paths import read_paths  # imports Pillow, which most runs do without
 
         intake = read_paths(self.files)

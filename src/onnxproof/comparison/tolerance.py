@@ -39,6 +39,24 @@ class Tolerances:
             return None
         return atol or 0.0, rtol or 0.0
 
+    def of_network(self, network: str) -> Tolerances:
+        """With only those by output that begin with that network, as in `unet/out_sample`, and without that start."""
+        prefix = f"{network}/" if network else ""
+
+        def own(limits: Mapping[str, float]) -> dict[str, float]:
+            return {name.removeprefix(prefix): limit for name, limit in limits.items() if name.startswith(prefix)}
+
+        return Tolerances(self.atol, self.rtol, own(self.atol_by_output), own(self.rtol_by_output))
+
+    def check_networks(self, networks: Sequence[str]) -> None:
+        """Refuse a tolerance for an output that names none of a pipeline's networks."""
+        for name in (*self.atol_by_output, *self.rtol_by_output):
+            if name.rpartition("/")[0] not in networks:
+                raise OnnxproofError(
+                    f"A tolerance is set for {name!r}. In a pipeline, put the network first, as in "
+                    f"{networks[0]}/OUTPUT:1e-3. The networks are: {', '.join(networks)}."
+                )
+
     def check_names(self, known: Collection[str]) -> None:
         """Refuse a tolerance for an output that does not exist: a typing slip would otherwise be ignored."""
         for option, by_output in (("atol", self.atol_by_output), ("rtol", self.rtol_by_output)):

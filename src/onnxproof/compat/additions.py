@@ -49,12 +49,11 @@ class Additions:
 
     @property
     def completion(self) -> Callable[[CheckOptions, Signature], CheckOptions] | None:
-        return self._complete if self.config is not None or self.samples else None
+        return self._complete if self.config is not None else None
 
     def _complete(self, options: CheckOptions, signature: Signature) -> CheckOptions:
-        cases = [sample_case(signature, name, arrays, options.seed) for name, arrays in self.samples.items()]
-        if self.config is None:
-            return replace(options, cases=(*options.cases, *cases))
+        assert self.config is not None
+        cases = []
         config = with_task(self.config, signature.task)
         # The standard generator alone would add nothing to the built-in cases.
         if config.DUMMY_INPUT_GENERATOR_CLASSES or is_set(config, "generate_dummy_inputs"):

@@ -22,17 +22,21 @@ from onnxproof.core.case import Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
+from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
-from onnxproof.core.report import Finding
+from onnxproof.core.report import Check, Finding, original_record
 from onnxproof.core.signature import Signature
-from onnxproof.graphs.graph_file import GraphFile, read_graph
-from onnxproof.graphs.layout import Layout, find_layout
+from onnxproof.graphs.bundle import Bundle
+from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.processes.hosts import ThisProcess
+from onnxproof.sources.network import PYTORCH, Network
+from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import Original
+from onnxproof.targets.discovery import find_bundle
+from onnxproof.verifier.baseline import LiveBaseline, Suites
+from onnxproof.verifier.check import check_bundle
 from onnxproof.verifier.settings import CheckOptions
-from onnxproof.verifier.tally import Outcome
-from onnxproof.workflows.checking import Checker, failed_before_running
-from onnxproof.workflows.originals import OpenOriginal
+from onnxproof.verifier.verdict import failed_before_running
 from onnxproof.workflows.reporting import make_report
 
 PathLike = str | os.PathLike[str]
@@ -69,8 +73,8 @@ def validate_model_outputs(
         >>> onnxproof.validate_model_outputs(config, model, "model.onnx", atol=1e-4)
     """
     require_usable(config)
-    layout = _one_graph(onnx_model_path, onnx_model)
-    graph = read_graph(layout.paths[0])
+    bundle = _one_graph(onnx_model_path, onnx_model)
+    graph = bundle.graphs[0]
     config = with_task(config, task_of_object(reference_model))
     named = [onnx_named_outputs] if isinstance(onnx_named_outputs, str) else list(onnx_named_outputs or ())
     declared = list(config.outputs) if config._given_task or is_set(config, "outputs") or not named else named
@@ -79,8 +83,8 @@ def validate_model_outputs(
     sample = read_arrays(DUMMY_CASE, dummy_inputs(config, input_shapes or {}, seed=0))
     checkpoint = Checkpoint(type(reference_model).__name__, "pt", "torch", config._given_task and config.task)
 
-    def conclude(outcome: Outcome) -> None:
-        make_report(outcome, checkpoint, None, folder=str(layout.root)).raise_for_verdict()
+    def conclude(check: Check) -> None:
+        make_report([check], original_record(checkpoint, None), folder=str(bundle.root)).raise_for_verdict()
 
     if fault := _input_fault(graph, sample):
         conclude(failed_before_running([fault]))
@@ -101,21 +105,21 @@ def validate_model_outputs(
     if shared := [port.name for port in graph.outputs if port.name in given and port.name in expected]:
         tolerances = with_output_tolerances(tolerances, config, shared)
         options = CheckOptions(tolerances, cases=(Case(DUMMY_CASE, sample),), only_given_cases=True, diagnose=False)
-        outcome = _check(original, checkpoint, layout, _narrowed(signature, shared), options)
-        if fault is None or outcome.verdict == "fail":
-            return conclude(outcome)
+        check = _check(original, checkpoint, bundle, _narrowed(signature, shared), options)
+        if fault is None or check.verdict == "fail":
+            return conclude(check)
     assert fault, "with no output in common, the names or the counts differ"
     return conclude(failed_before_running([fault]))
 
 
-def _one_graph(path: PathLike | None, alias: PathLike | None) -> Layout:
+def _one_graph(path: PathLike | None, alias: PathLike | None) -> Bundle:
     given = [each for each in (path, alias) if each is not None]
     if len(given) != 1 or not isinstance(given[0], str | os.PathLike):
         raise OnnxproofError("Give the path of the ONNX file once, as onnx_model_path or as onnx_model.")
-    layout = find_layout(Path(given[0]).expanduser())
-    if len(layout.paths) > 1:
+    bundle = find_bundle(Path(given[0]).expanduser())
+    if len(bundle.paths) > 1:
         raise OnnxproofError(f"{given[0]} holds several graphs. Give one file, or use onnxproof.verify for all.")
-    return layout
+    return bundle
 
 
 def _general_atol(config: ExporterConfig, atol: float | Mapping[str, float] | None) -> float:
@@ -149,9 +153,9 @@ def _narrowed(signature: Signature, outputs: Sequence[str]) -> Signature:
 
 
 def _check(
-    original: Original, checkpoint: Checkpoint, layout: Layout, signature: Signature, options: CheckOptions
-) -> Outcome:
+    original: Original, checkpoint: Checkpoint, bundle: Bundle, signature: Signature, options: CheckOptions
+) -> Check:
     with ExitStack() as stack:
-        scratch = stack.enter_context(scratch_folder())
-        opened = OpenOriginal(checkpoint, Path(scratch), ThisProcess(original), stack)
-        return Checker(opened, options, silent).check(layout, signature)
+        network, scratch = Network(original, checkpoint, LoadOptions(), PYTORCH), stack.enter_context(scratch_folder())
+        baseline = LiveBaseline(Suites(OpenNetwork(network, scratch, ThisProcess(original), stack), options), signature)
+        return check_bundle(bundle, baseline, options.run, scratch, silent).check

@@ -1,9 +1,9 @@
-"""One set of inputs, and whatever can run it."""
+"""A case: one set of inputs. Cases that share an encoder's input can share its result."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, Protocol
+from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
 
@@ -34,9 +34,20 @@ class Case:
         return [slice(end - length, end) for length, end in zip(steps, accumulate(steps), strict=True)]
 
 
-class Runner(Protocol):
-    """An original, a graph, or a folder of graphs."""
+Result = TypeVar("Result")
+_CAPACITY = 8
 
-    def run(self, case: Case) -> Iterator[Arrays]:
-        """The outputs of each step."""
-        ...
+
+class EncoderMemo(Generic[Result]):
+    """An encoder's latest results, by its exact inputs."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[object, ...], Result] = {}
+
+    def recall(self, case: Case, names: Iterable[str], compute: Callable[[], Result]) -> Result:
+        key = tuple((case.inputs[name].shape, case.inputs[name].tobytes()) for name in names)
+        result = self._results.pop(key) if key in self._results and not case.fresh else compute()
+        self._results[key] = result
+        if len(self._results) > _CAPACITY:
+            del self._results[next(iter(self._results))]
+        return result

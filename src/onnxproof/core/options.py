@@ -129,6 +129,7 @@ class LoadOptions:
     shapes: Mapping[str, int] = field(default_factory=dict)
     pad_token_id: int | None = None
     module: ModuleOptions = field(default_factory=ModuleOptions)
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # for a graph that takes no guessed one
     part: str | None = None  # which network of a pipeline
 
     def __post_init__(self) -> None:

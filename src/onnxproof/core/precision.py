@@ -8,10 +8,10 @@ from onnxproof.core.errors import OnnxproofError
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "q4", "approximate"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+FLOAT32_BITS = 23  # of the mantissa
 MANTISSA_BITS: dict[Precision, int] = {"fp16": 10, "bf16": 7}
 
 _CHOICES = {"--dtype": ("fp32", "fp16", "bf16"), "--quantize": ("int8", "q4"), "--optimize": ("O1", "O2", "O3")}
-_HUB_SUFFIXES = {"int8": "quantized"}  # what transformers.js loads by default in a browser
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,19 @@ def is_judged_by_agreement(precision: Precision) -> bool:
 
 @dataclass(frozen=True)
 class Variant:
-    """What is done to the float32 graphs, in this order."""
+    """The passes that are applied to the float32 graphs, in this order."""
 
     optimize: str | None = None
     quantize: str | None = None
     dtype: str | None = None
 
     @property
-    def name(self) -> str:
-        return "+".join(step for step in (self.optimize, self.quantize, self.dtype) if step)
+    def passes(self) -> list[str]:
+        return [name for name in (self.optimize, self.quantize, self.dtype) if name]
 
     @property
-    def hub_suffix(self) -> str:
-        return "_" + _HUB_SUFFIXES.get(self.name, self.name)
+    def name(self) -> str:
+        return "+".join(self.passes)
 
     @property
     def precision(self) -> Precision:

@@ -1,11 +1,13 @@
 """The record of one verification. Its JSON form is a versioned format: add fields, never change one."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from onnxproof.core import errors
+from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.precision import Precision
 
 REPORT_NAME = "onnxproof.json"
@@ -76,6 +78,10 @@ class Finding(Record):
     smallest_case: str | None = None
     axis: str | None = None
     graph: str | None = None
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: list(ERRORS).index(finding.kind)))
 
 
 class Measurement(Record):
@@ -149,6 +155,11 @@ class OriginalRecord(Record):
     reference: str | None = None
 
 
+def original_record(checkpoint: Checkpoint, reference: str | None) -> OriginalRecord:
+    facts = {name: getattr(checkpoint, name) for name in ("source", "framework", "library", "task", "commit")}
+    return OriginalRecord(**facts, reference=reference)
+
+
 class ExportRecord(Record):
     """How the graphs were made."""
 
@@ -168,6 +179,7 @@ class Agreement(Record):
     limit: float
     rows: int
     agrees: bool
+    on_cache: bool = False  # over the steps after the prompt alone
 
 
 class _Result(Record):

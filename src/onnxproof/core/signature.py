@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
+from onnxproof.core.case import Case
+
 Role = Literal["tokens", "mask", "segments", "positions", "boxes", "pixels", "waveform", "values"]
+OutputKind = Literal["scores", "pixel_scores", "embeddings", "boxes", "values"]
 AxisKind = Literal["batch", "length", "side"]
 LandmarkKind = Literal["window", "rotary", "limit"]
 
@@ -75,6 +78,8 @@ class Input:
 
 @dataclass(frozen=True)
 class Output:
+    """One output of the original."""
+
     name: str
     mask: str | None = None  # the input that says which of its rows are padding
     optional: bool = False  # not part of the task, so a graph may lack it
@@ -118,6 +123,17 @@ class Signature:
         """The axis along which a generative model is stepped."""
         return str(self.input(self.decoding.tokens).shape[-1]) if self.decoding else None
 
+    def is_stepped(self, spec: Input) -> bool:
+        """Whether an input has a column for each token that is decoded, as a decoder's mask has."""
+        return self.decoding is not None and spec.shape[-1:] == self.input(self.decoding.tokens).shape[-1:]
+
+    def kind_of(self, output: Output) -> OutputKind:
+        if "logits" in output.name:
+            return "pixel_scores" if "segmentation" in str(self.task) else "scores"
+        if "embed" in output.name or output.name == "last_hidden_state":
+            return "embeddings"
+        return "boxes" if output.name == "pred_boxes" else "values"
+
     def sizes_of(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
         """The size of each named axis in inputs of these shapes."""
         return {
@@ -133,6 +149,10 @@ class Signature:
         growth = prod(1 + axis.work_share * (full[name] / axis.size - 1) for name, axis in self.axes.items())
         pairs = sum(axis.pair_work * full[name] ** 2 for name, axis in self.axes.items())
         return self.work * growth + self._rows(full) * pairs + calls * self.call_work
+
+    def work_of(self, case: Case, *, with_calls: bool = True) -> float:
+        """The estimated operations of a case, with or without the fixed cost of each of its calls."""
+        return self.estimate_work(self.sizes_of(case.shapes), max(len(case.steps), 1) if with_calls else 0)
 
     def estimate_attention_bytes(self, sizes: Mapping[str, int]) -> int:
         full = self.usual_sizes | dict(sizes)

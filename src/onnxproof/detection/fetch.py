@@ -14,7 +14,7 @@ from onnxproof.detection.detect import detect_checkpoint, plain_file
 from onnxproof.detection.framework import no_weights_error
 from onnxproof.detection.library import part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, is_shard, joined, names_in, standard_name
-from onnxproof.detection.pipelines import INDEX_FILE, networks_of
+from onnxproof.detection.pipelines import INDEX_FILE, parts_of
 from onnxproof.detection.side_files import required_code, required_stage, side_file_names
 from onnxproof.detection.task import task_of_class
 from onnxproof.detection.weights import check_side_file, check_weights_file
@@ -122,7 +122,7 @@ def _require_config(checkpoint: Checkpoint, listing: Listing) -> None:
 
 
 def _require_networks(checkpoint: Checkpoint, listing: Listing) -> None:
-    for part in (network.component for network in networks_of(listing.config(INDEX_FILE), listing.name)):
+    for part in (network.component for network in parts_of(listing.config(INDEX_FILE), listing.name)):
         has_weights = any(file.startswith(f"{part}/") for file in checkpoint.weights)
         if not has_weights or joined(part, "config.json") not in listing.files:
             raise OnnxproofError(

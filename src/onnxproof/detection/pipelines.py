@@ -26,7 +26,7 @@ _WITHOUT_WEIGHTS = re.compile(r".*(Scheduler\w*|Tokenizer\w*|Processor\w*|Featur
 
 
 @dataclass(frozen=True)
-class Network:
+class PipelinePart:
     """One graph of the export. `name` is its folder there, and `component` the pipeline's name for its model."""
 
     name: str
@@ -43,7 +43,7 @@ def components(index: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
     return {name: (str(entry[0]), str(entry[1])) for name, entry in pairs.items() if all(entry) and name[:1] != "_"}
 
 
-def networks_of(index: Mapping[str, Any], source: str) -> list[Network]:
+def parts_of(index: Mapping[str, Any], source: str) -> list[PipelinePart]:
     """Refuses a pipeline that could be exported only in part."""
     present = components(index)
     networks = []
@@ -62,7 +62,7 @@ def networks_of(index: Mapping[str, Any], source: str) -> list[Network]:
             name = component + kind.removeprefix("vae") if kind.startswith("vae") else component
             # Pipelines with two CLIP encoders read their last layer but one.
             reads_inside = class_name.startswith("CLIP") and "CLIP" in present.get("text_encoder_2", ("", ""))[1]
-            networks.append(Network(name, kind, component, library, class_name, reads_inside))
+            networks.append(PipelinePart(name, kind, component, library, class_name, reads_inside))
     if not networks:
         raise OnnxproofError(
             f"{source} is not a whole pipeline: it has no {INDEX_FILE} that names networks. Give the pipeline's "

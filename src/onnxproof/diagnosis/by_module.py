@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from math import isfinite
+from math import inf, isfinite
 
 import onnx
 
 from onnxproof.core.case import Case
 from onnxproof.core.graph_walk import names_read
 from onnxproof.core.report import ModuleError
-from onnxproof.diagnosis.changed_weights import describe_change, weights_read
 from onnxproof.diagnosis.forced_runs import ForcedRuns, Misfit, Point
-from onnxproof.diagnosis.place import Place, node_names
+from onnxproof.diagnosis.place import Place, describe_change, node_names, weights_read
 from onnxproof.diagnosis.scopes import find_borders, owners
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.recording import Call, Recording
@@ -22,22 +21,21 @@ _CLEARLY_BEYOND = 2  # an error just over its limit is blamed only if no other i
 _GROSS, _NEGLIGIBLE = 1e-3, 3e-5
 
 
-def locate_module(original: TorchOriginal, case: Case, recording: Recording) -> Place:
+def locate_module(original: TorchOriginal, case: Case, recording: Recording, floor: float) -> Place:
+    """`floor` is the error that the graph's precision explains in any one module: 0 for float32."""
     modules = {name for name, _ in original.module.named_modules()}
     graphs = {id(call.graph): call.graph for call in recording.calls}
     node_owners = {key: owners(graph.node, modules) for key, graph in graphs.items()}
     borders = {key: find_borders(graph, node_owners[key]) for key, graph in graphs.items()}
     runs = ForcedRuns(original, case)
-    points = _without_mispairings(runs.pair(recording, [borders[id(call.graph)] for call in recording.calls]))
+    points = _without_mispairings(runs.pair(recording, [borders[id(call.graph)] for call in recording.calls]), floor)
     if not any(point.module for point in points.values()):
         return Place("No node of the graph could be aligned with a module of the original, so none is named.")
     runs.measure_own_errors(points)
-    depth = tuple(_depth(points))
-    beyond = [point for point in points.values() if not point.own_error <= _limit(point)]
-    culprit = next(
-        (each for each in beyond if each.own_error > _CLEARLY_BEYOND * _limit(each)), next(iter(beyond), None)
-    )
-    if misfit := _first_lasting_misfit(runs.misfits, points, culprit):
+    for point in points.values():
+        point.limit = max(NOISE_MULTIPLE * max(point.noise if isfinite(point.noise) else 0.0, FLOAT32_EPSILON), floor)
+    depth, culprit = tuple(_depth(points)), _culprit(list(points.values()), floor)
+    if misfit := _first_lasting_misfit(runs.misfits, points, culprit, floor):
         nodes = misfit.call.nodes_behind(misfit.value, {point.value for point in points.values()} - {misfit.value})
         cause = f"Its result has the shape {list(misfit.shape)} instead of {list(misfit.wanted)}."
         return Place(cause, misfit.module or None, node_names(nodes), depth)
@@ -49,7 +47,9 @@ def locate_module(original: TorchOriginal, case: Case, recording: Recording) -> 
     behind = call.nodes_behind(culprit.value, sound)
     nodes = [node for node in behind if owner_of[node.output[0]] == culprit.module] or behind
     subject = "Its own error" if culprit.module else "The top module's own error, outside all its children,"
-    cause = f"{subject} is {culprit.own_error:.1e}, where rounding explains {_limit(culprit):.1e}."
+    cause = f"{subject} is {culprit.own_error:.1e}, where rounding explains {culprit.limit:.1e}."
+    if culprit.own_error <= culprit.limit:
+        cause = f"{cause} No module is beyond that, and this one has the most."
     change = changed_weight(original, culprit.module, call, behind)
     return Place(f"{change} {cause}" if change else cause, culprit.module or None, node_names(nodes), depth)
 
@@ -61,32 +61,39 @@ def changed_weight(original: TorchOriginal, module: str, call: Call, nodes: list
     return describe_change(own, weights_read(read_graph(call.path), nodes))
 
 
-def _first_lasting_misfit(misfits: dict[int, Misfit], points: dict[int, Point], culprit: Point | None) -> Misfit | None:
+def _first_lasting_misfit(
+    misfits: dict[int, Misfit], points: dict[int, Point], culprit: Point | None, floor: float
+) -> Misfit | None:
     """The first wrong shape after the last value that agrees. One that agreement follows was only another layout."""
     end = next((number for number, point in points.items() if point is culprit), float("inf"))
     agreeing = [
         number
         for number, point in points.items()
-        if number < end and number not in misfits and point.error < _NEGLIGIBLE
+        if number < end and number not in misfits and point.error < max(_NEGLIGIBLE, floor)
     ]
     return next((misfit for number, misfit in misfits.items() if max(agreeing, default=0) < number < end), None)
 
 
-def _limit(point: Point) -> float:
-    return NOISE_MULTIPLE * max(point.noise if isfinite(point.noise) else 0.0, FLOAT32_EPSILON)
+def _culprit(points: list[Point], floor: float) -> Point | None:
+    """The first module that is clearly beyond its limit. In reduced precision all of them err, so it is the worst."""
+    if floor:
+        return max(points, key=lambda point: point.own_error if isfinite(point.own_error) else inf)
+    beyond = [point for point in points if not point.own_error <= point.limit]
+    return next((each for each in beyond if each.own_error > _CLEARLY_BEYOND * each.limit), next(iter(beyond), None))
 
 
-def _without_mispairings(points: dict[int, Point]) -> dict[int, Point]:
+def _without_mispairings(points: dict[int, Point], floor: float) -> dict[int, Point]:
     """An exporter may move work across a module's border, as when it folds a batch norm into a convolution.
 
     The value there is then far from the original's, and yet all that is computed from it agrees.
     """
+    negligible, gross = max(_NEGLIGIBLE, floor), max(_GROSS, 2 * floor)
     errors: dict[tuple[int, str], list[tuple[int, float]]] = defaultdict(list)
     for number, point in points.items():
         errors[id(point.call), point.value].append((number, point.error))
 
     def is_mispaired(number: int, point: Point) -> bool:
-        if any(later > number and error < _NEGLIGIBLE for later, error in errors[id(point.call), point.value]):
+        if any(later > number and error < negligible for later, error in errors[id(point.call), point.value]):
             return True
         reached, following = {point.value}, []
         for node in point.call.graph.node:
@@ -96,13 +103,13 @@ def _without_mispairings(points: dict[int, Point]) -> dict[int, Point]:
                         following.append(min(error for _, error in paired))
                     else:
                         reached.add(name)
-        return bool(following) and max(following) < min(_NEGLIGIBLE, point.error * _GROSS)
+        return bool(following) and max(following) < min(negligible, point.error * gross)
 
     kept, past_the_fault = {}, False
     for number, point in points.items():
-        if past_the_fault or point.error < _GROSS or not is_mispaired(number, point):
+        if past_the_fault or point.error < gross or not is_mispaired(number, point):
             kept[number] = point
-            past_the_fault |= not point.error < _GROSS
+            past_the_fault |= not point.error < gross
     return kept
 
 
@@ -111,8 +118,8 @@ def _depth(points: dict[int, Point]) -> Iterator[ModuleError]:
     worst: dict[str, Point] = {}
     for point in points.values():
         earlier = worst.pop(point.module, point)
-        worst[point.module] = max(point, earlier, key=lambda each: each.own_error / _limit(each))
+        worst[point.module] = max(point, earlier, key=lambda each: each.own_error / each.limit)
     for module, point in worst.items():
         if module:
             error, own_error = (value if isfinite(value) else None for value in (point.error, point.own_error))
-            yield ModuleError(module=module, error=error, own_error=own_error, limit=_limit(point))
+            yield ModuleError(module=module, error=error, own_error=own_error, limit=point.limit)

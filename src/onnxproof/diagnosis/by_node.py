@@ -5,8 +5,7 @@ from math import isfinite
 from onnxproof.comparison.distance import Pair, distance
 from onnxproof.core.graph_walk import names_read
 from onnxproof.core.report import ModuleError
-from onnxproof.diagnosis.changed_weights import describe_change, weights_read
-from onnxproof.diagnosis.place import Place, node_names
+from onnxproof.diagnosis.place import Place, describe_change, node_names, weights_read
 from onnxproof.diagnosis.scopes import scope_of
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.recording import Call, Recording
@@ -15,13 +14,13 @@ from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE
 _MOST_POINTS_SHOWN = 400
 
 
-def locate_node(original: Recording, candidate: Recording) -> Place:
-    """Values are paired by name."""
+def locate_node(original: Recording, candidate: Recording, floor: float) -> Place:
+    """Values are paired by name. `floor` is the error that the candidate's precision explains in any one node."""
     for theirs, ours in zip(original.calls, candidate.calls, strict=False):
         errors = _errors(theirs, ours)
         if errors.keys() <= {value.name for value in ours.graph.output} and len(ours.graph.node) > 1:
             return Place("The two graphs share no inner value's name, so no node is named.")
-        if place := _first_jump(theirs, ours, errors):
+        if place := _first_jump(theirs, ours, errors, floor):
             return place
     return Place("The error grows from node to node, and no single one stands out.")
 
@@ -35,12 +34,13 @@ def _errors(theirs: Call, ours: Call) -> dict[str, float]:
     return errors
 
 
-def _first_jump(theirs: Call, ours: Call, errors: dict[str, float]) -> Place | None:
+def _first_jump(theirs: Call, ours: Call, errors: dict[str, float], floor: float) -> Place | None:
     inherited: dict[str, float] = {}
     depth, culprit = [], None
     for node in ours.graph.node:
         before = max((inherited.get(name, 0.0) for name in names_read(node)), default=0.0)
-        limit = NOISE_MULTIPLE * max(before, FLOAT32_EPSILON)
+        # Errors of reduced precision are too large for a multiple of them to leave any fault outside.
+        limit = 2 * before + floor if floor else NOISE_MULTIPLE * max(before, FLOAT32_EPSILON)
         for name in node.output:
             inherited[name] = max(before, errors.get(name, 0.0))
             if name in errors:

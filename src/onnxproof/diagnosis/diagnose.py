@@ -1,205 +1,236 @@
 """Works out, for the first finding, the smallest input, the stage and the place. It never changes a verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import inf
+
+import onnx
 
 from onnxproof.core.case import Case
 from onnxproof.core.errors import first_line
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FaultStage, Finding
-from onnxproof.diagnosis import in_children
+from onnxproof.diagnosis.inspectors import INSPECTORS
 from onnxproof.diagnosis.place import Place
-from onnxproof.diagnosis.shrinking import Shrinker
+from onnxproof.diagnosis.scopes import find_borders, owners
+from onnxproof.diagnosis.shrinking import Shrinker, as_probe
 from onnxproof.diagnosis.trials import Trials
-from onnxproof.graphs.candidate import Candidate
-from onnxproof.graphs.recording import Recorder
-from onnxproof.graphs.routes import Route
+from onnxproof.graphs.program import Program
+from onnxproof.graphs.recording import Recorder, Recording, all_values, no_values
+from onnxproof.graphs.stepper import Stepper
 from onnxproof.graphs.suspects import active_dropouts
 from onnxproof.processes.hosts import Child
-from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.limits import Effort
+from onnxproof.processes.messages import StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
-from onnxproof.runtimes.registry import DEFAULT_RUNTIME
+from onnxproof.runtimes.registry import DEFAULT_RUNTIME, choose_runtimes
+from onnxproof.verifier.baseline import Suites
 from onnxproof.verifier.candidate_runs import CandidateRuns
-from onnxproof.verifier.judge import Judge
-from onnxproof.verifier.suite import Suite
-from onnxproof.verifier.tally import Outcome
+from onnxproof.verifier.check import Checked, Ran
+from onnxproof.verifier.rules.agreement import AgreementRule
 
-# Runs a case through the program that torch.export captured. None where that cannot be done.
-RunCaptured = Callable[[Route, Case], Spooled | None]
+# Runs a case through the program that the exporter captured. None where that cannot be done.
+RunCaptured = Callable[[Program, Case], Spooled | None]
 
 _LEAST_BUDGET = 1e11
 _CLEAR_FAILURE = 3
 _EVALUATOR_WORK = 3e9  # it is some tens of times slower than a real runtime
 
 
-@dataclass(frozen=True)
-class Failure:
-    """All that a failed verification leaves for its diagnosis."""
-
-    outcome: Outcome
-    suite: Suite
-    candidate: Candidate
-    judge: Judge
-    runs: list[CandidateRuns]
-    run_captured: RunCaptured | None = None
-
-
-def diagnose(failure: Failure, progress: Progress) -> Outcome:
+def diagnosed(checked: Checked, suites: Suites, progress: Progress, run_captured: RunCaptured | None = None) -> Checked:
+    """The check with its diagnosis, if it failed on some case and the user wants one."""
+    if checked.check.verdict != "fail" or checked.ran is None or not suites.options.diagnose:
+        return checked
     try:
-        return _diagnose(failure, progress)
+        return _Diagnosis(checked, checked.ran, suites, run_captured).run(progress)
     except Exception as error:  # whatever goes wrong here, the verdict stands
-        note = f"The diagnosis stopped early: {first_line(error)}"
-        return replace(failure.outcome, notes=(*failure.outcome.notes, note))
+        return checked.noted(f"The diagnosis stopped early: {first_line(error)}")
 
 
-def _diagnose(failure: Failure, progress: Progress) -> Outcome:
-    outcome = replace(failure.outcome, findings=_one_per_cause(failure.outcome.findings))
-    outcome = replace(outcome, findings=tuple(_with_dropout_located(failure, each) for each in outcome.findings))
-    cases = {case.name: case for case in failure.suite.cases}
-    finding = next((each for each in outcome.findings if each.case in cases), None)
-    if finding is None:
-        return outcome
-    route = next((each for each in failure.candidate.routes if each.name == finding.route), failure.candidate.routes[0])
-    runs = next((each for each in failure.runs if each.runtime.name == finding.runtime), failure.runs[0])
-    trials = Trials(failure.suite, failure.judge, runs, route, finding, 0.0)
-    trials.work_left = max(sum(map(trials.work_of, cases.values())), _LEAST_BUDGET)
-    ratios = {case.name: max((each.ratio for each in case.measurements), default=inf) for case in outcome.cases}
-
-    def preference(case: Case) -> tuple[bool, bool, float]:
-        """A case that only just fails is a poor guide, and lengths say more than offset positions."""
-        return ratios.get(case.name, inf) < _CLEAR_FAILURE, case.name.startswith("positions_"), trials.work_of(case)
-
-    failing = sorted((cases[name] for name in finding.cases if name in cases), key=preference)
-    progress("Diagnosing")
-    return _Diagnosis(failure, trials, failing).of(outcome)
-
-
-def _with_dropout_located(failure: Failure, finding: Finding) -> Finding:
-    """It was found by reading the graph, so no case shows it."""
-    for graph in failure.candidate.graphs if finding.kind == "not_repeatable" and finding.case is None else ():
-        if finding.message.startswith(graph.path.name) and (results := active_dropouts(graph)):
-            with suppress(WorkError):
-                place = failure.suite.reference.host.call(in_children.locate_dropout, graph.path, results[0])
-                return finding.model_copy(update={"module": place.module, "nodes": place.nodes, "cause": place.cause})
-    return finding
-
-
-def _one_per_cause(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+def _one_per_cause(findings: tuple[Finding, ...]) -> list[Finding]:
     """A fault upstream shows in every output and on every route, in much the same cases."""
-    kept: list[Finding] = []
+    kept: list[tuple[Finding, set[str | None]]] = []
     for finding in findings:
-        for index, first in enumerate(kept):
+        for index, (first, named) in enumerate(kept):
             alike = (first.kind, first.runtime) == (finding.kind, finding.runtime) and first.cases and finding.cases
             if alike and 2 * len(set(first.cases) & set(finding.cases)) > len(finding.cases):
                 other = finding.output if finding.output != first.output else finding.route
-                remark = "" if f" {other} " in f" {first.message}" else f" So does {other} in the same cases."
+                is_same_place = (finding.output, finding.route) == (first.output, first.route)
+                remark = "" if is_same_place or other in named else f" So does {other} in the same cases."
                 merged = tuple(dict.fromkeys((*first.cases, *finding.cases)))
-                kept[index] = first.model_copy(update={"message": first.message + remark, "cases": merged})
+                kept[index] = (
+                    first.model_copy(update={"message": first.message + remark, "cases": merged}),
+                    {*named, other},
+                )
                 break
         else:
-            kept.append(finding)
-    return tuple(kept)
+            kept.append((finding, {finding.output}))
+    return [finding for finding, _ in kept]
 
 
 class _Diagnosis:
-    def __init__(self, failure: Failure, trials: Trials, failing: list[Case]) -> None:
-        self._failure, self._trials, self._failing = failure, trials, failing
-        self._finding, self._reference = trials.finding, failure.suite.reference
+    def __init__(self, checked: Checked, ran: Ran, suites: Suites, run_captured: RunCaptured | None) -> None:
+        self._checked, self._ran, self._run_captured = checked, ran, run_captured
+        self._suite = suites.start(ran.suite.signature)
+        self._signature, self._reference = self._suite.signature, self._suite.reference
+        self._inspector = INSPECTORS[suites.network.network.backend.inspector]
+        self._effort = Effort(weight_bytes=checked.bundle.bytes, slow=True)
 
-    def of(self, outcome: Outcome) -> Outcome:
-        finding, trials = self._finding, self._trials
-        recorder = Child(Recorder, trials.route, self._reference.signature.decoding, self._reference.spool)
-        with recorder:
-            shrinker = Shrinker(trials, self._failing[0], outcome.cases)
-            if (
-                finding.kind not in ("not_repeatable", "input_count")
-                and not self._failure.suite.options.only_given_cases
-            ):
-                shrinker.shrink()
-                everywhere = shrinker.finished and not any(case.status == "agreed" for case in outcome.cases)
-                shrinker.conditions += ["with every input that was tried"] * (everywhere and not shrinker.conditions)
-            trials.runs.stop()
-            case = self._most_telling(outcome, shrinker.case)
+    def run(self, progress: Progress) -> Checked:
+        check, candidate = self._checked.check, self._ran.candidate
+        findings = [self._with_its_node_located(each) for each in _one_per_cause(check.findings)]
+        checked = self._checked.updated(findings=tuple(findings), reason=findings[0].message)
+        cases = {case.name: case for case in self._ran.cases}
+        finding = next((each for each in findings if each.case in cases and not each.graph), None)
+        if finding is None:
+            return checked
+        progress("Diagnosing")
+        program = next((each for each in candidate.programs if each.name == finding.route), candidate.programs[0])
+        runtimes = choose_runtimes(self._suite.options.run)
+        runtime = next((each for each in runtimes if each.name == finding.runtime), runtimes[0])
+        budget = max(sum(map(self._signature.work_of, cases.values())), _LEAST_BUDGET)
+        failing = sorted((cases[name] for name in finding.cases if name in cases), key=self._preference)
+        spool = self._reference.spool
+        with CandidateRuns(runtime, candidate, spool) as runs, Child(Recorder, program, spool) as recorder:
+            self._trials = Trials(self._suite, self._ran.judge, runs, program, finding, budget)
+            smallest, conditions = self._shrunk(failing)
+            case = self._clearest(failing, smallest)
+            crash = runs.run_one(program, case) if finding.kind == "crash" else None
+            runs.stop()
             stage, graph_is_sound = self._stage(recorder, case)
-            place = self._place(recorder, case, graph_is_sound)
+            place = self._place(recorder, case, graph_is_sound, crash)
         found = {
             "module": place.module,
             "nodes": place.nodes,
             "cause": place.cause,
             "stage": finding.stage or stage,
-            "condition": "; ".join(shrinker.conditions) or None,
-            "smallest_case": shrinker.case.name,
-            "cases": tuple(dict.fromkeys((*finding.cases, shrinker.case.name))),
+            "condition": "; ".join(conditions) or None,
+            "smallest_case": smallest.name,
+            "cases": tuple(dict.fromkeys((*finding.cases, smallest.name))),
         }
-        findings = tuple(each.model_copy(update=found) if each is finding else each for each in outcome.findings)
-        outcome = replace(outcome, findings=findings, reason=findings[0].message, depth=place.depth)
-        if shrinker.case.name not in trials.failures:
-            return outcome
-        self._failure.suite.cases.append(shrinker.case)
-        return replace(outcome, cases=(*outcome.cases, trials.failures[shrinker.case.name][0]))
+        findings = [each.model_copy(update=found) if each is finding else each for each in findings]
+        checked = checked.updated(findings=tuple(findings), depth=place.depth)
+        if shrunk := self._trials.failures.get(smallest.name):
+            ran = replace(self._ran, cases=[*self._ran.cases, smallest])
+            return replace(checked.updated(cases=(*check.cases, shrunk)), ran=ran)
+        return checked
 
-    def _most_telling(self, outcome: Outcome, smallest: Case) -> Case:
+    @property
+    def _shows_in_one_case(self) -> bool:
+        """Task agreement is judged over all the samples together, so no other case or run can reproduce its miss."""
+        return not (self._trials.finding.kind == "tolerance" and isinstance(self._ran.judge.rule, AgreementRule))
+
+    def _with_its_node_located(self, finding: Finding) -> Finding:
+        """For dropout and overflow, which were found by looking into one graph and not at a case's outputs."""
+        for graph in self._checked.bundle.graphs:
+            if graph.path.name == finding.graph and finding.kind in ("not_repeatable", "not_finite"):
+                names, cause = finding.nodes, "This {} overflows float16."
+                if finding.kind == "not_repeatable":
+                    names, cause = tuple(active_dropouts(graph)[:1]), "This {} is in training mode."
+                with suppress(WorkError):
+                    if place := self._reference.host.call(self._inspector.locate_node, [graph.path], names, cause):
+                        return finding.model_copy(
+                            update={"module": place.module, "nodes": place.nodes, "cause": place.cause}
+                        )
+        return finding
+
+    def _preference(self, case: Case) -> tuple[bool, bool, float]:
+        """A case that only just fails is a poor guide, and lengths say more than offset positions."""
+        measured = (each.measurements for each in self._checked.check.cases if each.name == case.name)
+        ratio = max((each.ratio for each in next(measured, ())), default=inf)
+        is_offset = as_probe(self._signature, case).first_position > 0
+        return ratio < _CLEAR_FAILURE, is_offset, self._signature.work_of(case)
+
+    def _shrunk(self, failing: list[Case]) -> tuple[Case, list[str]]:
+        """The smallest failing case that can be found, and the conditions under which the fault shows."""
+        verified = self._checked.check.cases
+        shrinker = Shrinker(self._trials, failing, verified)
+        if self._shows_in_one_case and self._trials.finding.kind not in ("not_repeatable", "input_count"):
+            shrinker.shrink()
+        everywhere = shrinker.finished and not any(case.status == "agreed" for case in verified)
+        return shrinker.case, shrinker.conditions or (["with every input that was tried"] if everywhere else [])
+
+    def _clearest(self, failing: list[Case], smallest: Case) -> Case:
         """Of the cheap failing cases, the one furthest over its limit, up to the step at which it first differs."""
-        results = [*outcome.cases, *(result for result, _ in self._trials.failures.values())]
-        measured = {each.name: [m for m in each.measurements if m.route == self._trials.route.name] for each in results}
-        work = self._trials.work_of
-        cheap = max(2 * self._reference.signature.estimate_work({}), work(smallest))
+        signature, route = self._signature, self._trials.program.name
+        results = [*self._checked.check.cases, *self._trials.failures.values()]
+        measured = {each.name: [m for m in each.measurements if m.route == route] for each in results}
+        cheap = max(2 * signature.estimate_work({}), signature.work_of(smallest))
         case = max(
-            (case for case in (smallest, *self._failing) if work(case) <= cheap),
+            (case for case in (smallest, *failing) if signature.work_of(case) <= cheap),
             key=lambda case: (not case.steps, max((each.ratio for each in measured.get(case.name, ())), default=0.0)),
         )
-        first = min(
-            (m.first_differing_step for m in measured.get(case.name, ()) if m.first_differing_step is not None),
-            default=None,
-        )
+        steps = (each.first_differing_step for each in measured.get(case.name, ()))
+        first = min((step for step in steps if step is not None), default=None)
         if first is None or first + 1 == len(case.steps):
             return case
-        signature, steps = self._reference.signature, case.steps[: first + 1]
-        stepped = {spec.name for spec in signature.inputs if spec.shape[-1:] == (signature.decoded_axis,)}
-        inputs = {name: array[..., : sum(steps)] if name in stepped else array for name, array in case.inputs.items()}
-        return replace(case, name=f"{case.name} up to step {first}", inputs=inputs, steps=steps)
+        kept = case.steps[: first + 1]
+        stepped = {spec.name for spec in signature.inputs if signature.is_stepped(spec)}
+        inputs = {name: array[..., : sum(kept)] if name in stepped else array for name, array in case.inputs.items()}
+        return replace(case, name=f"{case.name} up to step {first}", inputs=inputs, steps=kept)
 
     def _stage(self, recorder: Child[Recorder], case: Case) -> tuple[FaultStage | None, bool]:
         """The stage, as far as it can be told, and whether the graph is right when it is not optimised."""
-        if self._finding.kind == "not_repeatable":
+        trials = self._trials
+        if trials.finding.kind == "not_repeatable" or not self._shows_in_one_case:
             return None, False
-        if self._agrees(case, lambda: recorder.call(in_children.run_unoptimised, case)):
-            return "optimization" if self._trials.runs.runtime == DEFAULT_RUNTIME else "runtime", True
-        evaluated = self._trials.work_of(case) <= _EVALUATOR_WORK and self._finding.kind != "crash"
-        if evaluated and self._agrees(case, lambda: recorder.call(in_children.run_on_reference_evaluator, case)):
+
+        def agrees(run: Callable[[Recorder, Case], Spooled]) -> bool:
+            with suppress(WorkError):
+                return trials.agrees(case, recorder.call(run, case, effort=self._effort))
+            return False
+
+        if agrees(_run_unoptimised):
+            return "optimization" if trials.runs.runtime == DEFAULT_RUNTIME else "runtime", True
+        is_cheap = self._signature.work_of(case) <= _EVALUATOR_WORK
+        if is_cheap and trials.finding.kind != "crash" and agrees(_run_on_reference_evaluator):
             return "runtime", False
-        run_captured = self._failure.run_captured
         try:
-            captured = run_captured(self._trials.route, case) if run_captured else None
-        except (ChildDiedError, OutOfMemoryError):
+            captured = self._run_captured(trials.program, case) if self._run_captured else None
+        except StoppedError:
             return None, False
         except WorkError:  # the program refuses sizes that it was not captured for
             return "capture", False
         if captured is None:
             return None, False
-        return "translation" if self._trials.agrees(case, captured) else "capture", False
+        return "translation" if trials.agrees(case, captured) else "capture", False
 
-    def _agrees(self, case: Case, run: Callable[[], Spooled]) -> bool:
-        with suppress(WorkError):
-            return self._trials.agrees(case, run())
-        return False
-
-    def _place(self, recorder: Child[Recorder], case: Case, graph_is_sound: bool) -> Place:
-        host, finding = self._reference.host, self._finding
-        if finding.kind == "crash":
-            paths = [graph.path for graph in self._trials.route.graphs]
-            return host.call(in_children.locate_crash, paths, finding.message)
-        if graph_is_sound and self._trials.runs.runtime != DEFAULT_RUNTIME:
+    def _place(self, recorder: Child[Recorder], case: Case, graph_is_sound: bool, crash: object) -> Place:
+        host, inspector, trials = self._reference.host, self._inspector, self._trials
+        if trials.finding.kind == "crash":
+            paths = [graph.path for graph in trials.program.graphs]
+            return host.call(inspector.locate_crash, paths, crash.summary if isinstance(crash, WorkError) else "")
+        if graph_is_sound and trials.runs.runtime != DEFAULT_RUNTIME:
             return Place("The graph agrees on ONNX Runtime's CPU provider, so no module of it is at fault.")
-        not_finite = finding.kind == "not_finite"
-        modules = None if not_finite else host.call(in_children.module_names)
-        recording = recorder.call(in_children.record, case, modules, graph_is_sound)
-        if self._trials.agrees(case, recording.outputs):
+        not_finite = trials.finding.kind == "not_finite"
+        modules = None if not_finite else host.call(inspector.module_names)
+        recording = recorder.call(_record, case, modules, graph_is_sound, effort=self._effort)
+        if self._shows_in_one_case and trials.agrees(case, recording.outputs):
             return Place(
                 "The graph agrees with optimisation off. Exposing its inner values changes what the runtime "
                 "optimises and hides the fault, so no module is named."
             )
-        locate = in_children.locate_not_finite if not_finite else in_children.locate_difference
-        return host.call(locate, case, recording, self._reference.spool)
+        if not_finite:
+            return host.call(inspector.locate_not_finite, recording, effort=self._effort)
+        floor, spool = self._ran.judge.rule.module_error, self._reference.spool
+        return host.call(inspector.locate_difference, case, recording, spool, floor, effort=self._effort)
+
+
+def _run_unoptimised(recorder: Recorder, case: Case) -> Spooled:
+    return recorder.record(case, no_values).outputs
+
+
+def _run_on_reference_evaluator(recorder: Recorder, case: Case) -> Spooled:
+    from onnxproof.runtimes.reference_evaluator import ReferenceSession  # slow to import
+
+    return Spooled.write(Stepper(ReferenceSession).open(recorder.program).run(case), recorder.spool)
+
+
+def _record(recorder: Recorder, case: Case, modules: Collection[str] | None, optimised: bool) -> Recording:
+    """The values at the borders of those modules, or all values."""
+
+    def at_borders(graph: onnx.GraphProto) -> set[str]:
+        return find_borders(graph, owners(graph.node, modules or ())).values
+
+    return recorder.record(case, all_values if modules is None else at_borders, optimised)

@@ -35,6 +35,7 @@ class Point:
     error: float
     own_error: float = 0.0
     noise: float = 0.0
+    limit: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -122,10 +123,10 @@ def _masks(original: TorchOriginal, case: Case) -> dict[tuple[int, ...], Array]:
     """Exporters differ, harmlessly, in what they compute under padding."""
     signature = original.describe().signature
     masks = [
-        case.inputs[spec.name] != 0 for spec in signature.inputs if spec.role == "mask" and spec.name in case.inputs
+        (case.inputs[spec.name] != 0)[..., : case.steps[0] if case.steps and signature.is_stepped(spec) else None]
+        for spec in signature.inputs
+        if spec.role == "mask" and spec.shape and spec.name in case.inputs
     ]
-    if case.steps and signature.decoding and not signature.decoding.has_encoder:
-        masks = [mask[:, : case.steps[0]] for mask in masks]
     return {mask.shape: mask for mask in masks if mask.ndim == 2}
 
 

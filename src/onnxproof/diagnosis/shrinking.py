@@ -7,20 +7,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from onnxproof.cases.probes import Padding, Probe
+import numpy as np
+
+from onnxproof.cases.probes import Padding, Probe, one_row, token_inputs, with_tokens
 from onnxproof.core.case import Case
 from onnxproof.core.report import CaseResult
 from onnxproof.core.signature import Signature
-from onnxproof.diagnosis.telling_values import narrow_values
 from onnxproof.diagnosis.trials import BudgetSpentError, Trials
 
 
 class Shrinker:
     """After `shrink`, `case` is the smallest failing case that was found, and `conditions` say when the fault shows."""
 
-    def __init__(self, trials: Trials, case: Case, verified: Sequence[CaseResult]) -> None:
+    def __init__(self, trials: Trials, failing: Sequence[Case], verified: Sequence[CaseResult]) -> None:
         self._trials, self._signature, self._verified = trials, trials.suite.signature, verified
-        self.case, self._probe = case, _as_probe(self._signature, case)
+        self.case, self._probe = failing[0], as_probe(self._signature, failing[0])
+        self._failing_paddings = {as_probe(self._signature, case).padding for case in failing}
         self.conditions: list[str] = []
         self.finished = False
 
@@ -42,8 +44,7 @@ class Shrinker:
                 f"only when {'several tokens come at once' if several else 'decoding'} on a filled cache"
             )
         if probe.padding != "none" and not self._take(replace(self._probe, padding="none")):
-            other: Padding = "right" if probe.padding == "left" else "left"
-            on_both_sides = any(f"padded_{other}" in name for name in self._trials.finding.cases)
+            on_both_sides = {"left", "right"} <= self._failing_paddings
             self.conditions.append("only with padding" if on_both_sides else f"only with {probe.padding} padding")
         if probe.first_position and not self._take(replace(self._probe, first_position=0)):
             self._shrink_positions()
@@ -108,14 +109,17 @@ class Shrinker:
 
     def _built(self, probe: Probe) -> Case:
         words = [f"{name}={probe.sizes[name]}" for name in self._signature.dynamic_axes]
-        words += [f"padded_{probe.padding}"] * (probe.padding != "none")
-        words += [f"from_position={probe.first_position}"] * bool(probe.first_position)
-        words += [f"steps={'+'.join(map(str, probe.steps))}"] * bool(probe.steps)
+        if probe.padding != "none":
+            words.append(f"padded_{probe.padding}")
+        if probe.first_position:
+            words.append(f"from_position={probe.first_position}")
+        if probe.steps:
+            words.append(f"steps={'+'.join(map(str, probe.steps))}")
         named = replace(probe, name=f"shrunk({','.join(words)})")
         return self._trials.suite.case_of(named)
 
 
-def _as_probe(signature: Signature, case: Case) -> Probe:
+def as_probe(signature: Signature, case: Case) -> Probe:
     """A description of the case's form, from which it can be made again with other values and sizes."""
     padding: Padding = "none"
     first_position = 0
@@ -127,3 +131,51 @@ def _as_probe(signature: Signature, case: Case) -> Probe:
             first_position = int(array.min())
     sizes = signature.usual_sizes | signature.sizes_of(case.shapes)
     return Probe(case.name, sizes, padding, first_position=first_position, steps=case.steps[1:])
+
+
+_MOST_ROWS = 12
+
+
+def narrow_values(trials: Trials, case: Case) -> tuple[Case, str]:
+    """A smaller failing case, and the condition in words."""
+    if found := _by_token_id(trials, case):
+        return found
+    return _one_row(trials, case), f"only with some values, such as those of {case.name}"
+
+
+def _by_token_id(trials: Trials, case: Case) -> tuple[Case, str] | None:
+    signature = trials.suite.signature
+    ids = sorted({int(each) for spec in token_inputs(signature) for each in np.unique(case.inputs[spec.name])})
+
+    def holding(chosen: list[int]) -> Case:
+        name = f"shrunk(token_id={chosen[0]})" if len(chosen) == 1 else f"shrunk(token_ids={chosen[0]}..{chosen[-1]})"
+        return trials.suite.case_of(with_tokens(signature, name, tuple(chosen)))
+
+    if not ids or not trials.fails(holding(ids)):
+        return None
+    several = False
+    while len(ids) > 1:
+        halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
+        failing = [half for half in halves if trials.fails(holding(half))]
+        if not failing:
+            return None
+        ids, several = failing[0], several or len(failing) > 1
+    # The same short input with other ids must agree, or it is not the id that matters.
+    smallest = holding(ids)
+    control = Probe("shrunk(other_token_ids)", one_row(signature) | signature.sizes_of(smallest.shapes))
+    if trials.fails(trials.suite.case_of(control)) is not False:
+        return None
+    return smallest, f"only with some token ids, from {ids[0]}" if several else f"only with the token id {ids[0]}"
+
+
+def _one_row(trials: Trials, case: Case) -> Case:
+    signature = trials.suite.signature
+    first_axes = {spec.shape[0] if spec.shape else None for spec in signature.inputs}
+    axis = signature.dynamic_axes.get(str(first_axes.pop())) if len(first_axes) == 1 else None
+    rows = len(next(iter(case.inputs.values()))) if axis and axis.kind == "batch" else 1
+    for row in range(min(rows, _MOST_ROWS) if rows > 1 else 0):
+        inputs = {name: array[row : row + 1] for name, array in case.inputs.items()}
+        alone = replace(case, name=f"shrunk(row {row} of {case.name})", inputs=inputs)
+        if trials.fails(alone):
+            return alone
+    return case

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 
 from onnxproof.core.case import Case
 from onnxproof.core.report import CaseResult, Finding
-from onnxproof.graphs.routes import Route
-from onnxproof.processes.messages import OutOfMemoryError, WorkError
+from onnxproof.graphs.program import Program
+from onnxproof.processes.messages import LimitError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.candidate_runs import CandidateRuns
-from onnxproof.verifier.judge import Judge, Judgement
+from onnxproof.verifier.generated_suite import GeneratedSuite
+from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.reference import RejectedError
-from onnxproof.verifier.suite import Suite
+from onnxproof.verifier.rules.rule import Judgement
 
 _MOST_TRIALS = 80
 
@@ -23,25 +24,21 @@ class BudgetSpentError(Exception):
 class Trials:
     """`work_left` starts as the work of the verification itself. `failures` holds the cases that showed `finding`."""
 
-    suite: Suite
+    suite: GeneratedSuite
     judge: Judge
     runs: CandidateRuns
-    route: Route
+    program: Program
     finding: Finding
     work_left: float
-    failures: dict[str, tuple[CaseResult, Finding]] = field(default_factory=dict)
+    failures: dict[str, CaseResult] = field(default_factory=dict)
     _outcomes: dict[str, bool | None] = field(default_factory=dict)
-
-    def work_of(self, case: Case) -> float:
-        signature = self.suite.signature
-        return signature.estimate_work(signature.sizes_of(case.shapes), calls=max(len(case.steps), 1))
 
     def fails(self, case: Case) -> bool | None:
         """True if it fails for the same reason, False if it agrees, and None if it shows neither."""
         if case.name not in self._outcomes:
-            if self.work_of(case) > self.work_left or len(self._outcomes) >= _MOST_TRIALS:
+            if self.suite.signature.work_of(case) > self.work_left or len(self._outcomes) >= _MOST_TRIALS:
                 raise BudgetSpentError
-            self.work_left -= self.work_of(case)
+            self.work_left -= self.suite.signature.work_of(case)
             self._outcomes[case.name] = self._try(case)
         return self._outcomes[case.name]
 
@@ -50,16 +47,17 @@ class Trials:
         return all(each.measurement and not each.finding for each in self._judgements(case, actual))
 
     def _judgements(self, case: Case, actual: Spooled) -> list[Judgement]:
-        return [self.judge.judge(case, output, self.route.name, actual) for output in self.suite.signature.outputs]
+        place = self.program.name, self.runs.runtime.name
+        return [self.judge.judge(case, output, *place, actual) for output in self.suite.signature.outputs]
 
     def _try(self, case: Case) -> bool | None:
         self.suite.reference.start([case])
-        actual = self.runs.run_one(self.route, case)
+        actual = self.runs.run_one(self.program, case)
         try:
             self.suite.reference.result(case)
         except RejectedError:
             return None
-        if isinstance(actual, OutOfMemoryError):
+        if isinstance(actual, LimitError):
             return None
         if isinstance(actual, WorkError):
             judgements = [Judgement(finding=Finding(kind="crash", message=str(actual), case=case.name))]
@@ -71,14 +69,13 @@ class Trials:
         )
         if same is None:
             return None if any(each.finding or each.doubt for each in judgements) else False
-        runtime = {"runtime": self.runs.runtime.name}
         result = CaseResult(
             name=case.name,
             shapes=case.shapes,
             steps=case.steps,
             status="crashed" if same.kind == "crash" else "differed",
             detail=same.message,
-            measurements=tuple(each.measurement.model_copy(update=runtime) for each in judgements if each.measurement),
+            measurements=tuple(each.measurement for each in judgements if each.measurement),
         )
-        self.failures[case.name] = result, same
+        self.failures[case.name] = result
         return True

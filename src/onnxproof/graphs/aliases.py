@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Literal
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.tasks import TASKS
@@ -59,3 +60,15 @@ def cache_name(name: str, prefix: str) -> str | None:
         ["encoder"] if {"cross", "encoder"} & {*words} else ["decoder"] if {"self", "decoder"} & {*words} else []
     )
     return ".".join([prefix, *layers, *attention, *rest])
+
+
+def is_state(name: str, prefix: str) -> bool:
+    """Whether a bound input or output is carried between steps."""
+    return name.startswith(f"{prefix}.")
+
+
+def state_update(name: str) -> Literal["append", "replace", "keep"]:
+    """How the steps change the state input of that name."""
+    if is_state(name, names.PAST) and ".encoder." in name:
+        return "keep"
+    return "append" if cache_name(name, names.PAST) else "replace"

@@ -10,11 +10,11 @@ from onnxproof.core.report import Finding, Kind
 from onnxproof.core.signature import Input
 from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.core.text import some_of
-from onnxproof.graphs.aliases import usual_name
+from onnxproof.graphs.aliases import is_state, usual_name
 from onnxproof.graphs.fillers import FILLED_IN
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import Matching, Wanted, match_ports
-from onnxproof.graphs.routes import BoundGraph, Port
+from onnxproof.graphs.program import BoundGraph, Port
 
 _MOST_LISTED = 6
 _SOLE = "as the only candidate"
@@ -115,10 +115,10 @@ def _with_channels_first(graph: BoundGraph, specs: Sequence[Input]) -> BoundGrap
 
 
 def _notes(graph: BoundGraph, inputs: Matching, outputs: Matching) -> Iterator[str]:
-    for side, matching, cache in (("input", inputs, graph.cache_inputs), ("output", outputs, graph.cache_outputs)):
+    for side, matching, prefix in (("input", inputs, names.PAST), ("output", outputs, names.PRESENT)):
         for reason in dict.fromkeys(matching.reasons.values()):
             renamed = {name: matching.meanings[name] for name, why in matching.reasons.items() if why == reason}
-            entries = [name for name, meaning in renamed.items() if meaning in cache]
+            entries = [name for name, meaning in renamed.items() if is_state(meaning, prefix)]
             for name in (name for name in renamed if name not in entries[1:]):
                 rest = f", and {len(entries) - 1} more of the cache likewise" if name in entries and entries[1:] else ""
                 yield f"the {side} {name} was bound to {renamed[name]} {reason}{rest}."
@@ -128,7 +128,7 @@ def _notes(graph: BoundGraph, inputs: Matching, outputs: Matching) -> Iterator[s
 
 def _faults(graph: GraphFile, inputs: Matching, outputs: Matching, expected: Expected) -> Iterator[Finding]:
     def fault(kind: Kind, message: str, output: str | None = None) -> Finding:
-        return Finding(kind=kind, message=f"{graph.path.name} {message}", output=output)
+        return Finding(kind=kind, message=f"{graph.path.name} {message}", output=output, graph=graph.path.name)
 
     if extra := [port.name for port in inputs.unbound]:
         hint = _map_hint(inputs, inputs.missing(expected.input_names))

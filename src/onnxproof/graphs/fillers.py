@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array
-from onnxproof.graphs.routes import Port
+from onnxproof.graphs.program import Port
 
 # Each with the value that changes nothing, in words for the report.
 NEUTRAL = {
@@ -22,12 +22,15 @@ FILLED_IN = (*NEUTRAL, "cache_position", names.USE_CACHE_BRANCH)
 _DESCRIBED = {"pixel_mask": "pixel_values", "decoder_attention_mask": names.DECODER_TOKENS}
 
 
+def main_input(inputs: Mapping[str, Array]) -> Array:
+    """The input whose rows and length the others follow."""
+    return inputs.get("input_ids", next(iter(inputs.values())))
+
+
 def filled_in(name: str, ports: Mapping[str, Port], inputs: Mapping[str, Array]) -> Array:
     """A value for the input `name` that suits the others."""
     declared = ports[name].shape
-    main = inputs.get(_DESCRIBED.get(name, ""), inputs.get("input_ids", next(iter(inputs.values())))).shape
-    if name.startswith(names.PAST):  # as transformers.js makes it: every named axis but the first is 0
-        return np.zeros((main[0], *(size if isinstance(size, int) else 0 for size in (declared or ())[1:])))
+    main = (inputs[_DESCRIBED[name]] if _DESCRIBED.get(name) in inputs else main_input(inputs)).shape
     if name in ("num_logits_to_keep", names.USE_CACHE_BRANCH):
         return np.full((1,) * len(declared or ()), main[-1] if name == "num_logits_to_keep" else False)
     if name == "cache_position":

@@ -20,7 +20,7 @@ from onnxproof.core.graph_names import DYNAMIC_AXES_KEY, TRACED_BOUNDS_KEY
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.json_files import LFS_POINTER
 from onnxproof.core.stored_tensor import StoredTensor
-from onnxproof.graphs.routes import Port
+from onnxproof.graphs.program import Port
 
 _LARGEST_READ = 4096
 _MOST_DIGITS = 20

@@ -1,12 +1,17 @@
-"""Says which tensor each of a graph's inputs, or outputs, is: by the user's map, by its name, or by an alias."""
+"""Says which tensor each of a graph's inputs and outputs is: by the user's `--map`, by its name, or by an alias."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
+from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.graphs.aliases import cache_name, is_known, same_tensor, usual_name
+from onnxproof.core.signature import Signature
+from onnxproof.core.text import some_of
+from onnxproof.graphs.aliases import cache_name, is_known, is_state, same_tensor, usual_name
+from onnxproof.graphs.fillers import FILLED_IN
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.routes import Port
+from onnxproof.graphs.program import Port
 
 
 @dataclass(frozen=True)
@@ -19,7 +24,7 @@ class Wanted:
 
     def exactly(self, name: str) -> str | None:
         # A cache may hold more than keys and values, under names that we cannot know.
-        is_cache = name.startswith(self.cache_prefix + ".") and cache_name(name, self.cache_prefix) in (name, None)
+        is_cache = is_state(name, self.cache_prefix) and cache_name(name, self.cache_prefix) in (name, None)
         return name if is_cache or name in self.names else None
 
     def by_alias(self, name: str) -> str | None:
@@ -71,3 +76,50 @@ def match_ports(graph: GraphFile, ports: Sequence[Port], wanted: Wanted, name_ma
     for port in matching.unbound if not graph.is_ours else ():
         matching.add(port, wanted.by_alias(port.name), "as a known alias")
     return matching
+
+
+GivenNames = Mapping[str, str] | Sequence[str]
+
+
+def read_name_map(given: GivenNames, graphs: Sequence[GraphFile]) -> dict[str, str]:
+    """Checks all that can be checked before the original is loaded."""
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
+        pairs = [_split(text) for text in ([given] if isinstance(given, str) else given)]
+    tensors = list(dict.fromkeys(port.name for graph in graphs for port in (*graph.inputs, *graph.outputs)))
+    mapping: dict[str, str] = {}
+    for theirs, ours in pairs:
+        if not (isinstance(theirs, str) and isinstance(ours, str)):
+            raise OnnxproofError(f"The name map pairs {theirs!r} with {ours!r}. Give names, as strings.")
+        if theirs not in tensors:
+            advice = f"The graph's name comes first: {ours}={theirs}." if ours in tensors else _nearest(theirs, tensors)
+            raise OnnxproofError(f"--map {theirs}={ours}: the graph has no input or output {theirs}. {advice}")
+        if mapping.setdefault(theirs, ours) != ours:
+            raise OnnxproofError(f"--map binds {theirs} to both {mapping[theirs]} and {ours}. Give one of them.")
+    return mapping
+
+
+def check_targets(mapping: Mapping[str, str], graphs: Sequence[GraphFile], signature: Signature) -> None:
+    inputs, outputs = [spec.name for spec in signature.inputs], [output.name for output in signature.outputs]
+    if names.DECODER_TOKENS in inputs:
+        inputs += [names.ENCODER_STATES, names.ENCODER_MASK]
+        outputs += ["last_hidden_state"]
+    graph_inputs = {port.name for graph in graphs for port in graph.inputs}
+    for theirs, ours in mapping.items():
+        is_input = theirs in graph_inputs
+        side, known, cache = ("input", inputs, names.PAST) if is_input else ("output", outputs, names.PRESENT)
+        if not (ours in known or (is_input and ours in FILLED_IN) or cache_name(ours, cache) == ours):
+            raise OnnxproofError(f"--map {theirs}={ours}: the original has no {side} {ours}. {_nearest(ours, known)}")
+
+
+def _split(text: str) -> tuple[str, str]:
+    theirs, _, ours = (part.strip() for part in str(text).rpartition("="))
+    if not theirs or not ours:
+        raise OnnxproofError(f"--map {text} lacks a name. Write ONNX_NAME=NAME, such as input_1=input_ids.")
+    return theirs, ours
+
+
+def _nearest(name: str, known: Collection[str]) -> str:
+    nearest = get_close_matches(name, known, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"It has {some_of(known, 8)}."

@@ -11,10 +11,9 @@ import onnx
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.graph_walk import all_graphs, names_read
-from onnxproof.core.signature import Decoding
 from onnxproof.graphs.graph_file import read_graph
-from onnxproof.graphs.pipeline import Pipeline
-from onnxproof.graphs.routes import Route
+from onnxproof.graphs.program import Program
+from onnxproof.graphs.stepper import Stepper
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 
@@ -50,26 +49,23 @@ class Recording:
 
 @dataclass(frozen=True)
 class Recorder:
-    """`spool` is where large values wait."""
+    """Runs a program with chosen inner values exposed. `spool` is where large values wait."""
 
-    route: Route
-    decoding: Decoding | None
+    program: Program
     spool: Path
 
     def record(self, case: Case, choose: Chooser, optimised: bool = False) -> Recording:
         recording = Recording()
-        pipeline = Pipeline(self.decoding, lambda path: _Exposed(path, choose, optimised, recording, self.spool))
-        pipeline.open(self.route)
-        recording.outputs = Spooled.write(pipeline.run(case), self.spool)
+        stepper = Stepper(lambda path: _Exposed(path, choose, optimised, recording, self.spool))
+        recording.outputs = Spooled.write(stepper.open(self.program).run(case), self.spool)
         return recording
 
     def each_call(self, cases: Sequence[Case], choose: Chooser) -> Iterator[tuple[Case, Call]]:
         """Loads the graphs once, and forgets each call that it has handed on."""
         recording = Recording()
-        pipeline = Pipeline(self.decoding, lambda path: _Exposed(path, choose, False, recording, self.spool))
-        pipeline.open(self.route)
+        stepper = Stepper(lambda path: _Exposed(path, choose, False, recording, self.spool)).open(self.program)
         for case in cases:
-            for _ in pipeline.run(case):
+            for _ in stepper.run(case):
                 yield from ((case, call) for call in recording.calls)
                 recording.calls.clear()
 

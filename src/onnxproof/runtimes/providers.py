@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from onnxproof.core.errors import OnnxproofError
@@ -71,3 +72,18 @@ def _full_name(given: str, known: list[str]) -> str:
     near = matches or get_close_matches(wanted, short, 1)
     advice = f"Did you mean {' or '.join(near)}?" if near else f"Choose from: {', '.join(short)}."
     raise OnnxproofError(f"Unknown provider '{given}'. {advice}")
+
+
+_FEATURES = (
+    *("avx2", "avx512bw", "avx512_vnni", "avx_vnni", "avx_vnni_int8", "amx_int8", "avx512_fp16"),
+    *("asimddp", "i8mm", "asimdhp"),
+)
+
+
+def cpu_features() -> str:
+    """Those that decide which int8 and float16 kernels run. Only Linux lists them in a file."""
+    try:
+        words = set(Path("/proc/cpuinfo").read_text(errors="replace").split())
+    except OSError:
+        return "unknown"
+    return " ".join(feature for feature in _FEATURES if feature in words) or "none"

@@ -1,5 +1,6 @@
 """The runtimes that can be named: our three, and those that other packages add through an entry point."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from importlib.metadata import EntryPoint, entry_points
@@ -7,12 +8,23 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
-from onnxproof.runtimes.choices import RunOptions
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.runtimes.providers import CPU, Provider, choose_provider
 from onnxproof.runtimes.session import CheckedSession, Opener, Session
 
 ENTRY_POINT_GROUP = "onnxproof.runtimes"
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """How the user wants the graphs run and bound.
+
+    `names` maps a graph's tensor names to the original's: a mapping, or strings `ONNX_NAME=NAME`."""
+
+    runtimes: Sequence[str] = ()
+    provider: str | None = None
+    device: str | None = None
+    names: Mapping[str, str] | Sequence[str] = ()
 
 
 @dataclass(frozen=True)

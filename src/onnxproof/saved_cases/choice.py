@@ -4,33 +4,39 @@ from collections.abc import Iterator, Sequence
 
 from onnxproof.core.case import Case
 from onnxproof.core.report import Finding
+from onnxproof.saved_cases.writing import Material
+from onnxproof.verifier.rules.agreement import AgreementRule
 from onnxproof.verifier.suite import Suite
 
 MOST_FAILING_CASES = 8
 MOST_BYTES = 256 << 20
 
 
-def all_cases(suite: Suite) -> list[Case]:
+def all_cases(material: Material) -> list[Case]:
     """A case that the original rejects is kept only where it counts towards the verdict."""
+    suite = material.suite
     essential = {case.name for case in (*suite.essential, suite.repetition)}
-    return [case for case in suite.cases if case.name in essential or suite.reference.accepts(case)]
+    return [case for case in material.cases if case.name in essential or suite.expected.accepts(case)]
 
 
-def failing_cases(suite: Suite, findings: Sequence[Finding]) -> list[Case]:
-    """A few that show the findings, and the cheapest others without which a mended graph could not pass.
+def failing_cases(material: Material, findings: Sequence[Finding]) -> list[Case]:
+    """A few that show the findings, and the cheapest others without which a fixed graph could not pass.
 
     It is empty if the cases that show the worst finding do not fit.
     """
-    sizes = {case.name: _bytes(suite, case) for case in suite.cases if suite.reference.accepts(case)}
-    cases = {case.name: case for case in suite.cases if case.name in sizes}
+    suite = material.suite
+    sizes = {case.name: _bytes(suite, case) for case in material.cases if suite.expected.accepts(case)}
+    cases = {case.name: case for case in material.cases if case.name in sizes}
     chosen = {suite.repeated.name, suite.repetition.name}
+    if isinstance(material.rule, AgreementRule):  # its limits hold for all the samples together
+        chosen |= set(material.rule.samples) & set(sizes)
     if not chosen <= set(sizes):
         return []
 
     def fits(name: str) -> bool:
         return sum(sizes[each] for each in {*chosen, name}) <= MOST_BYTES
 
-    showing = [[name for name in _showing(finding, suite) if name in sizes] for finding in findings]
+    showing = [[name for name in _showing(finding, material) if name in sizes] for finding in findings]
     # Each finding gets one case before any gets a second.
     ranked = sorted((rank, index, name) for index, names in enumerate(showing) for rank, name in enumerate(names))
     for name in list(dict.fromkeys(name for _, _, name in ranked))[:MOST_FAILING_CASES]:
@@ -46,9 +52,9 @@ def failing_cases(suite: Suite, findings: Sequence[Finding]) -> list[Case]:
     return [case for name, case in cases.items() if name in chosen]
 
 
-def _showing(finding: Finding, suite: Suite) -> Iterator[str]:
+def _showing(finding: Finding, material: Material) -> Iterator[str]:
     """The earliest is among them because only the first faults of an output are held to every noise estimate."""
-    earliest = next((case.name for case in suite.cases if case.name in finding.cases), None)
+    earliest = next((case.name for case in material.cases if case.name in finding.cases), None)
     yield from dict.fromkeys(filter(None, (finding.smallest_case, finding.case, earliest)))
 
 
@@ -61,6 +67,6 @@ def _coverage(suite: Suite, case: Case) -> set[str]:
 
 
 def _bytes(suite: Suite, case: Case) -> int:
-    result = suite.reference.result(case)
+    result = suite.expected.result(case)
     outputs = [array for output in suite.signature.outputs for array in result.output(output.name)]
     return sum(array.nbytes for array in (*case.inputs.values(), *outputs))

@@ -10,6 +10,8 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import MANIFEST_NAME, OriginalRecord, Untested
 from onnxproof.core.signature import Signature
+from onnxproof.verifier.judge import AnyRule
+from onnxproof.verifier.rules.noise import NoiseRule
 
 FORMAT_VERSION = 1
 SAVE_AGAIN = "Copy the folder again, or save the cases anew with --save-cases."
@@ -29,8 +31,8 @@ class Tolerance(_Record):
     rtol: Limit
 
 
-class SavedChain(_Record):
-    """One way through the graphs that were checked. The paths are relative to the manifest's folder."""
+class SavedGraphSet(_Record):
+    """One set of the graphs that were checked. The paths are relative to the manifest's folder."""
 
     first: str
     later: str | None = None
@@ -61,11 +63,12 @@ class Manifest(_Record):
     """`tolerances` are the user's, by output, and `least_limits` the calibrated limits that any case is allowed.
 
     `repeats` names the two cases that have the same input. `files` has each file's SHA-256.
+    `saved_with` has the relative folders of the other networks and variants of the same run.
     """
 
     format_version: Literal[1]
     model: OriginalRecord
-    graphs: tuple[SavedChain, ...]
+    graphs: tuple[SavedGraphSet, ...]
     name_map: dict[str, str]
     signature: Signature
     tolerances: dict[str, Tolerance]
@@ -74,6 +77,10 @@ class Manifest(_Record):
     repeats: tuple[str, str]
     cases: tuple[SavedCase, ...]
     files: dict[FileName, str]
+    rule: Annotated[AnyRule, Field(discriminator="name")] = NoiseRule()
+    network: str = ""
+    variant: str = ""
+    saved_with: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _require_consistency(self) -> Self:
@@ -84,7 +91,9 @@ class Manifest(_Record):
         _require(len(set(names)) == len(names), "two cases have one name")
         _require(len(set(self.repeats) & set(names)) == 2, "repeats does not name two of its cases")
         _require(bool(outputs), "its signature has no outputs")
-        _require(outputs <= set(self.least_limits), "an output has no least limit")
+        limited = outputs if isinstance(self.rule, NoiseRule) else set()
+        _require(limited <= set(self.least_limits), "an output has no least limit")
+        _require(self.network.isidentifier() or not self.network, "network is not a name")
         axes = {axis for spec in self.signature.inputs for axis in spec.shape if isinstance(axis, str)}
         _require(axes <= set(self.signature.axes), "an input has an axis that is not described")
         _require(all(axis.size > 0 for axis in self.signature.axes.values()), "an axis has no size")
@@ -98,7 +107,7 @@ class Manifest(_Record):
                 _require(len(case.outputs) == max(len(case.steps), 1), f"the case {case.name} lacks a step")
                 _require(all(case.outputs), f"a step of the case {case.name} has no outputs")
                 _require(outputs <= set(case.outputs[0]), f"the case {case.name} lacks an output")
-                _require(outputs <= {*case.limits, *self.tolerances}, f"the case {case.name} lacks a limit")
+                _require(limited <= {*case.limits, *self.tolerances}, f"the case {case.name} lacks a limit")
         return self
 
 

@@ -2,26 +2,37 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import sha256
+from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
 from onnxproof.core.report import MANIFEST_NAME, Untested
+from onnxproof.core.signature import Signature
+from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.graphs.candidate import Candidate, bind_candidate
-from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.layout import Chain, Layout
-from onnxproof.graphs.name_map import GivenNames, read_name_map
+from onnxproof.graphs.matching import GivenNames, read_name_map
 from onnxproof.saved_cases.manifest import SAVE_AGAIN, SavedCase, read_manifest
-from onnxproof.saved_cases.recording import Recorded, RecordedSuite, Recording, overridden
+from onnxproof.saved_cases.recorded import Recorded, SavedExpectations, SavedFolder
 from onnxproof.saved_cases.tensor_files import read_tensor
+from onnxproof.verifier.judge import AnyRule
+from onnxproof.verifier.reference import NOISE_MULTIPLE
+from onnxproof.verifier.rules.noise import NoiseRule
+from onnxproof.verifier.suite import Suite
 
 
-class OurFolder:
+class OurFolder(SavedFolder):
     def __init__(self, folder: Path) -> None:
-        self._folder, self._manifest = folder, read_manifest(folder)
-        self.model = self._manifest.model
+        super().__init__(folder)
+        self._manifest = manifest = read_manifest(folder)
+        self.model, self.network, self.variant = manifest.model, manifest.network, manifest.variant
+        self.saved_with = manifest.saved_with
+        sets = (GraphSet.of(**{part: Path(name) for part, name in each if name}) for each in manifest.graphs)
+        self._saved_bundle = Bundle(folder, tuple(sets))
+        self.graph_names = {path.name for path in self._saved_bundle.paths}
+        self._untested = list(manifest.untested)
         for name, listed in self._manifest.files.items():
             path = folder / name
             if not path.is_file():
@@ -31,42 +42,54 @@ class OurFolder:
                     read_tensor(path)  # it can often name the cause
                 raise OnnxproofError(f"{path} is not as it was saved: its hash differs. {SAVE_AGAIN}")
 
-    def named_graphs(self) -> Layout | None:
+    def named_bundle(self) -> Bundle | None:
         """Where they were when the cases were saved, or else under the same names inside or beside the folder."""
-        folder = self._folder.resolve()
+        folder = self.folder.resolve()
         return (
-            self._graphs_at(lambda name: Path(os.path.normpath(folder / name)))
-            or self._graphs_at(lambda name: folder / Path(name).name)
-            or self._graphs_at(lambda name: folder.parent / Path(name).name)
+            self._bundle_at(lambda path: Path(os.path.normpath(folder / path)))
+            or self._bundle_at(lambda path: folder / path.name)
+            or self._bundle_at(lambda path: folder.parent / path.name)
         )
 
-    def _graphs_at(self, locate: Callable[[str], Path]) -> Layout | None:
-        chains = tuple(
-            Chain(locate(each.first), *(locate(name) if name else None for name in (each.later, each.encoder)))
-            for each in self._manifest.graphs
+    def bundle_in(self, folder: Path) -> Bundle | None:
+        return self._bundle_at(lambda path: folder / path.name) or self._bundle_at(
+            lambda path: folder / HUB_GRAPH_FOLDER / path.name
         )
-        found = chains and all(path.is_file() for chain in chains for path in chain.paths)
-        return Layout(chains[0].first.parent, chains) if found else None
 
-    def bind(self, layout: Layout, graphs: list[GraphFile], names: GivenNames) -> Candidate:
+    def _bundle_at(self, locate: Callable[[Path], Path]) -> Bundle | None:
+        bundle = self._saved_bundle.renamed(locate)
+        found = bundle.paths and all(path.is_file() for path in bundle.paths)
+        return replace(bundle, root=bundle.paths[0].parent) if found else None
+
+    def bind(self, bundle: Bundle, names: GivenNames) -> Candidate:
         """The saved name map holds for the tensors that these graphs still have, unless the user says otherwise."""
-        given = read_name_map(names, graphs)
-        tensors = {port.name for graph in graphs for port in (*graph.inputs, *graph.outputs)}
+        given = read_name_map(names, bundle.graphs)
+        tensors = {port.name for graph in bundle.graphs for port in (*graph.inputs, *graph.outputs)}
         saved = self._manifest.name_map.items()
         kept = {theirs: ours for theirs, ours in saved if theirs in tensors and ours not in given.values()}
-        return bind_candidate(layout, graphs, self._manifest.signature, kept | given)
+        candidate = bind_candidate(bundle, self._manifest.signature, kept | given)
+        if candidate.runnable and not candidate.signature.outputs:
+            raise OnnxproofError(
+                f"{bundle.paths[0]} gives none of the saved outputs. Bind them with --map ONNX_NAME=NAME."
+            )
+        known = {each.what for each in candidate.untested}
+        self._untested = [each for each in self._manifest.untested if each.what not in known]
+        return candidate
 
-    def suite(self, candidate: Candidate, given: Tolerances) -> RecordedSuite:
-        manifest, signature = self._manifest, candidate.signature
-        given.check_names([output.name for output in manifest.signature.outputs])
+    def rule(self, suite: Suite) -> AnyRule:
+        return self._manifest.rule
+
+    def suite(self, signature: Signature) -> Suite:
+        manifest, rule = self._manifest, self._manifest.rule
+        self._given.check_names([output.name for output in manifest.signature.outputs])
         cases = {saved.name: self._case(saved) for saved in manifest.cases}
         recorded = {saved.name: self._recorded(saved) for saved in manifest.cases}
+        multiple = rule.multiple if isinstance(rule, NoiseRule) else NOISE_MULTIPLE
         tolerances = {name: (each.atol, each.rtol) for name, each in manifest.tolerances.items()}
-        known = {each.what for each in candidate.untested}
         lost = [output.name for output in manifest.signature.outputs if output not in signature.outputs]
-        return RecordedSuite(
-            Recording(signature, recorded, manifest.least_limits),
-            overridden(tolerances, given, signature),
+        return Suite(
+            SavedExpectations(signature, recorded, manifest.least_limits, multiple),
+            self._tolerances(tolerances, signature),
             cases=list(cases.values()),
             essential=[cases[saved.name] for saved in manifest.cases if saved.essential],
             repeated=cases[manifest.repeats[0]],
@@ -74,20 +97,20 @@ class OurFolder:
             required={saved.name for saved in manifest.cases if saved.required},
             untested=[
                 *(Untested(what=f"the output {name}", why="the graph does not give it") for name in lost),
-                *(each for each in manifest.untested if each.what not in known),
+                *self._untested,
             ],
         )
 
     def _case(self, saved: SavedCase) -> Case:
-        inputs = {name: read_tensor(self._folder / file) for name, file in saved.inputs.items()}
+        inputs = {name: read_tensor(self.folder / file) for name, file in saved.inputs.items()}
         decoding = self._manifest.signature.decoding
         if saved.steps and (decoding is None or inputs[decoding.tokens].shape[-1:] != (sum(saved.steps),)):
             raise OnnxproofError(
-                f"{self._folder / MANIFEST_NAME} is damaged (the steps of {saved.name} do not fit its tokens). "
+                f"{self.folder / MANIFEST_NAME} is damaged (the steps of {saved.name} do not fit its tokens). "
                 f"{SAVE_AGAIN}"
             )
         return Case(saved.name, inputs, saved.steps, real=saved.real, fresh=saved.fresh)
 
     def _recorded(self, saved: SavedCase) -> Recorded:
-        outputs = [{name: self._folder / file for name, file in step.items()} for step in saved.outputs]
+        outputs = [{name: self.folder / file for name, file in step.items()} for step in saved.outputs]
         return Recorded(outputs, saved.limits, saved.needs, saved.rejection)

@@ -5,20 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxproof.cases.probes import REPEAT
-from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Array, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import MANIFEST_NAME, Finding, Kind, OriginalRecord
 from onnxproof.core.signature import Input, Output, Signature
+from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.layout import Layout
-from onnxproof.graphs.name_map import GivenNames
-from onnxproof.graphs.routes import BoundGraph, Port, Route
+from onnxproof.graphs.matching import GivenNames
+from onnxproof.graphs.program import BoundGraph, CaseInput, Program, Stage
 from onnxproof.saved_cases.manifest import SAVE_AGAIN
-from onnxproof.saved_cases.recording import Recorded, RecordedSuite, Recording, overridden
+from onnxproof.saved_cases.recorded import Recorded, SavedExpectations, SavedFolder
 from onnxproof.saved_cases.tensor_files import is_marked_as_ours, read_tensor
+from onnxproof.verifier.suite import Suite
 
 _ONNX_TOLERANCES = {"atol": 1e-7, "rtol": 1e-3}
 _COPY_AGAIN = "Copy the folder again."
@@ -41,9 +41,9 @@ def _tensor_files(data_set: Path, side: str) -> list[Path]:
     return list(found.values())
 
 
-class PlainFolder:
+class PlainFolder(SavedFolder):
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        super().__init__(folder)
         self.model = OriginalRecord(source=str(folder), framework="onnx", library="onnx", reference="ONNX test data")
         self._files = {
             side: {each: _tensor_files(each, side) for each in data_sets(folder)} for side in ("input", "output")
@@ -56,24 +56,23 @@ class PlainFolder:
                 raise OnnxproofError(f"{folder / MANIFEST_NAME} is missing, with the cases' limits. {SAVE_AGAIN}")
         self._tolerance = _read_tolerance(folder / "data.json")
 
-    def named_graphs(self) -> Layout | None:
-        """Test data names no graph."""
-
-    def bind(self, layout: Layout, graphs: list[GraphFile], names: GivenNames) -> Candidate:
+    def bind(self, bundle: Bundle, names: GivenNames) -> Candidate:
         if names:
-            raise OnnxproofError(f"{self._folder} is plain ONNX test data, which is matched by position. Drop --map.")
-        if len(graphs) > 1:
-            raise OnnxproofError(f"{self._folder} is test data for one graph, and {layout.root} has several. Give one.")
-        (graph,) = graphs
+            raise OnnxproofError(f"{self.folder} is plain ONNX test data, which is matched by position. Drop --map.")
+        if len(bundle.graphs) > 1:
+            raise OnnxproofError(f"{self.folder} is test data for one graph, and {bundle.root} has several. Give one.")
+        (graph,) = bundle.graphs
         inputs = tuple(Input(port.name, port.dtype, "values", ()) for port in graph.inputs)
         signature = Signature(None, inputs, tuple(Output(port.name) for port in graph.outputs))
         taken, given = ({port.name: port for port in ports} for ports in (graph.inputs, graph.outputs))
-        bound = BoundGraph(graph.path, taken, given)
+        feeds = {name: CaseInput(name) for name in taken}
+        stage = Stage(BoundGraph(graph.path, taken, given), "every", feeds, {name: name for name in given})
+        program = Program(graph.path.name, (stage,))
         findings = [
             *self._count_faults(graph, "input", len(graph.inputs), "input_count"),
             *self._count_faults(graph, "output", len(graph.outputs), "output_count"),
         ]
-        return Candidate(signature, graphs, [Route(graph.path.name, bound)], findings, notes=list(layout.notes))
+        return Candidate(signature, bundle, [program], findings, notes=list(bundle.notes))
 
     def _count_faults(self, graph: GraphFile, side: str, declared: int, kind: Kind) -> list[Finding]:
         for data_set, files in self._files[side].items():
@@ -87,10 +86,10 @@ class PlainFolder:
                 return [Finding(kind=kind, message=message)]
         return []
 
-    def suite(self, candidate: Candidate, given: Tolerances) -> RecordedSuite:
-        signature, ports = candidate.signature, candidate.graphs[0].inputs
+    def suite(self, signature: Signature) -> Suite:
+        ports = signature.inputs
         names = [output.name for output in signature.outputs]
-        given.check_names(names)
+        self._given.check_names(names)
         cases = [
             Case(data_set.name, {port.name: _input(path, port) for port, path in zip(ports, files, strict=True)})
             for data_set, files in self._files["input"].items()
@@ -100,9 +99,9 @@ class PlainFolder:
             for data_set, files in self._files["output"].items()
         }
         repetition = replace(cases[0], name=REPEAT, fresh=True)
-        return RecordedSuite(
-            Recording(signature, recorded | {REPEAT: recorded[cases[0].name]}, {}),
-            overridden(dict.fromkeys(names, self._tolerance), given, signature),
+        return Suite(
+            SavedExpectations(signature, recorded | {REPEAT: recorded[cases[0].name]}, {}),
+            self._tolerances(dict.fromkeys(names, self._tolerance), signature),
             cases=[*cases, repetition],
             essential=cases,
             repeated=cases[0],
@@ -112,7 +111,7 @@ class PlainFolder:
         )
 
 
-def _input(path: Path, port: Port) -> Array:
+def _input(path: Path, port: Input) -> Array:
     array = read_tensor(path)
     if array.dtype.name != port.dtype:
         raise OnnxproofError(

@@ -1,113 +1,118 @@
 """Writes cases with the original's outputs, and the limits to which they are held."""
 
-import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from onnxproof.core.case import Case
 from onnxproof.core.folders import sha256
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import OriginalRecord, Untested
+from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.layout import Chain
-from onnxproof.graphs.pipeline import feeds_for
-from onnxproof.graphs.routes import BoundGraph
+from onnxproof.graphs.program import BoundGraph, Moment, Program
+from onnxproof.graphs.stepper import feeds_for
 from onnxproof.processes.spool import Spooled
-from onnxproof.saved_cases.manifest import Manifest, SavedCase, SavedChain, Tolerance, write_manifest
+from onnxproof.saved_cases.manifest import Manifest, SavedCase, Tolerance
 from onnxproof.saved_cases.tensor_files import write_tensor
-from onnxproof.verifier.reference import NOISE_MULTIPLE, RejectedError
+from onnxproof.verifier.judge import AnyRule
+from onnxproof.verifier.reference import RejectedError
+from onnxproof.verifier.rules.noise import NoiseRule
 from onnxproof.verifier.suite import Suite
 
 
 @dataclass(frozen=True)
-class SoleGraph:
-    """The one graph that runs a whole case in one call."""
-
-    file: GraphFile
-    bound: BoundGraph
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """What one verification leaves to be saved."""
+class Material:
+    """What one check leaves to be saved. `candidate` is None if its graphs could not run."""
 
     suite: Suite
+    cases: Sequence[Case]
+    rule: AnyRule
     model: OriginalRecord
+    network: str
+    variant: str
     name_map: Mapping[str, str]
     untested: Sequence[Untested]
-    sole_graph: SoleGraph | None = None
-    dropped_inputs: Sequence[str] = ()
+    candidate: Candidate | None = None
+
+    @property
+    def sole_program(self) -> Program | None:
+        """That of a single graph that runs a whole case in one call, so that ONNX's own tools can take the files."""
+        is_sole = self.candidate and len(self.candidate.bundle.paths) == 1 and self.suite.signature.decoding is None
+        return self.candidate.programs[0] if self.candidate and is_sole else None
 
 
-def write_cases(
-    folder: Path, evidence: Evidence, cases: Sequence[Case], graphs: Sequence[SavedChain], progress: Progress
-) -> None:
-    suite, saved = evidence.suite, []
+class _SoleGraph(NamedTuple):
+    file: GraphFile
+    program: Program
+
+    @property
+    def bound(self) -> BoundGraph:
+        return self.program.graphs[0]
+
+
+def write_cases(folder: Path, material: Material, cases: Sequence[Case], progress: Progress) -> Manifest:
+    """Write the tensors, and return their manifest, which names no graph yet."""
+    suite, rule, saved = material.suite, material.rule, []
     # ONNX's tools take every test_data_set folder, so a case without outputs must have another name.
     accepted, rejected = (map(f"{name}_{{}}".format, count()) for name in ("test_data_set", "rejected"))
     for done, case in enumerate(cases):
         progress("Saving cases", done, len(cases))
         try:
-            result = suite.reference.result(case)
+            result = suite.expected.result(case)
         except RejectedError as error:
-            saved.append(_write_case(folder / next(rejected), evidence, case, Spooled(()), str(error)))
+            saved.append(_write_case(folder / next(rejected), material, case, Spooled(()), str(error)))
         else:
-            saved.append(_write_case(folder / next(accepted), evidence, case, result, None))
+            saved.append(_write_case(folder / next(accepted), material, case, result, None))
     outputs = suite.signature.outputs
-    tolerances = {each.name: pair for each in outputs if (pair := suite.options.tolerances.for_output(each.name))}
-    manifest = Manifest(
+    tolerances = {each.name: pair for each in outputs if (pair := suite.tolerances.for_output(each.name))}
+    return Manifest(
         format_version=1,
-        model=evidence.model,
-        graphs=tuple(graphs),
-        name_map=dict(evidence.name_map),
+        model=material.model,
+        graphs=(),
+        rule=rule,
+        network=material.network,
+        variant=material.variant,
+        name_map=dict(material.name_map),
         signature=suite.signature,
         tolerances={name: Tolerance(atol=atol, rtol=rtol) for name, (atol, rtol) in tolerances.items()},
-        least_limits={each.name: NOISE_MULTIPLE * suite.reference.noise_floor(each) for each in outputs},
-        untested=tuple(evidence.untested),
+        least_limits=_least_limits(suite, rule),
+        untested=tuple(material.untested),
         repeats=(suite.repeated.name, suite.repetition.name),
         cases=tuple(saved),
-        files={_name(path): sha256(path) for path in sorted(folder.glob("*/*"))},
+        files={_name(path): sha256(path) for path in sorted(folder.glob("*_[0-9]*/*"))},
     )
-    write_manifest(manifest, folder)
 
 
-def relative_chains(chains: Sequence[Chain], root: Path, moved_to: Path, folder: Path) -> list[SavedChain]:
-    """How the cases' `folder` will reach the graphs, once their `root` has moved."""
-
-    def relative(path: Path) -> str:
-        return Path(os.path.relpath(moved_to / path.relative_to(root), folder)).as_posix()
-
-    with suppress(ValueError):  # no relative path leads to another drive
-        return [SavedChain(**{part: relative(path) for part, path in vars(chain).items() if path}) for chain in chains]
-    return []
-
-
-def _write_case(folder: Path, evidence: Evidence, case: Case, result: Spooled, rejection: str | None) -> SavedCase:
-    suite, graph = evidence.suite, None if rejection is not None else evidence.sole_graph
+def _write_case(folder: Path, material: Material, case: Case, result: Spooled, rejection: str | None) -> SavedCase:
+    suite, program = material.suite, None if rejection is not None else material.sole_program
+    file = material.candidate.bundle.graphs[0] if material.candidate else None
+    graph = _SoleGraph(file, program) if file and program else None
+    dropped = material.candidate.dropped_inputs if material.candidate else []
     folder.mkdir(parents=True)
     return SavedCase(
         name=case.name,
         inputs=_write_inputs(folder, case, graph),
         outputs=_write_outputs(folder, result, [output.name for output in suite.signature.outputs], graph),
         steps=case.steps,
-        limits=_limits(suite, case, result),
+        limits=_limits(suite, material.rule, case, result),
         essential=any(each.name == case.name for each in suite.essential),
         required=case.name in suite.required,
         real=case.real,
         fresh=case.fresh,
-        needs=tuple(name for name in evidence.dropped_inputs if result.steps and suite.reference.needs(case, name)),
+        needs=tuple(name for name in dropped if result.steps and suite.expected.needs(case, name)),
         rejection=rejection,
     )
 
 
-def _write_inputs(folder: Path, case: Case, graph: SoleGraph | None) -> dict[str, str]:
+def _write_inputs(folder: Path, case: Case, graph: _SoleGraph | None) -> dict[str, str]:
     """input_K is what the graph is fed. Where the original got something else, another graph will need that."""
     files = {}
     if graph:
-        feeds, order = feeds_for(graph.bound, case.inputs), [port.name for port in graph.file.inputs]
+        feeds = feeds_for(graph.program, graph.program.stages[0], Moment(case.inputs), {})
+        order = [port.name for port in graph.file.inputs]
         for name, port in graph.bound.inputs.items():
             path, fed = folder / f"input_{order.index(port.name)}.pb", feeds[port.name]
             write_tensor(path, port.name, fed)
@@ -122,7 +127,7 @@ def _write_inputs(folder: Path, case: Case, graph: SoleGraph | None) -> dict[str
 
 
 def _write_outputs(
-    folder: Path, result: Spooled, names: Sequence[str], graph: SoleGraph | None
+    folder: Path, result: Spooled, names: Sequence[str], graph: _SoleGraph | None
 ) -> tuple[dict[str, str], ...]:
     numbers, steps = count(), []
     order = [port.name for port in graph.file.outputs] if graph else []
@@ -137,13 +142,24 @@ def _write_outputs(
     return tuple(steps)
 
 
-def _limits(suite: Suite, case: Case, result: Spooled) -> dict[str, tuple[float, ...]]:
+def _least_limits(suite: Suite, rule: AnyRule) -> dict[str, float]:
+    if not isinstance(rule, NoiseRule):
+        return {}
+    floors = {each.name: suite.expected.noise_floor(each, rule.mantissa_bits) for each in suite.signature.outputs}
+    return {name: rule.multiple * floor for name, floor in floors.items()}
+
+
+def _limits(suite: Suite, rule: AnyRule, case: Case, result: Spooled) -> dict[str, tuple[float, ...]]:
     """Every estimate, also those that this graph did not need: another graph or machine rounds in another way."""
+    if not isinstance(rule, NoiseRule):
+        return {}
     return {
-        output.name: tuple(NOISE_MULTIPLE * noise for noise in suite.reference.noise_estimates(case, output))
+        output.name: tuple(
+            rule.multiple * each for each in suite.expected.noise_estimates(case, output, rule.mantissa_bits)
+        )
         for output in suite.signature.outputs
         for first in result.output(output.name)[:1]
-        if first.dtype.kind != "f" or suite.options.tolerances.for_output(output.name) is None
+        if first.dtype.kind != "f" or suite.tolerances.for_output(output.name) is None
     }
 
 

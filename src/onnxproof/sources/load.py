@@ -13,33 +13,42 @@ from onnxproof.core.errors import MissingExtraError, OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import TASKS, canonical_task
 from onnxproof.detection.pipelines import pipeline_task
-from onnxproof.sources.loaded_tasks import adapted_task, timm_task, transformers_task
+from onnxproof.detection.task import task_of_class
+from onnxproof.sources.diffusion.pipeline import PipelineSource
+from onnxproof.sources.network import ONNX, PYTORCH, TENSORFLOW, Backend, Source
 from onnxproof.sources.original import Original
 
 
 @dataclass(frozen=True)
-class _Source:
-    """`module` has `load_checkpoint(checkpoint, options, folder)`, and `adopt_model(model, checkpoint, options)`."""
+class Loader:
+    """How one library's models are loaded, and by which `source` they are split into networks.
+
+    `module` has `load_checkpoint(checkpoint, options, folder)`, and `adopt_model(model, checkpoint, options)`.
+    """
 
     module: str
     extra: str = ""
     packages: tuple[str, ...] = ()
     needs_task: bool = False
+    backend: Backend = PYTORCH
+    source: type[Source] = Source
+    users_code: bool = False
 
 
-_SOURCES: dict[tuple[str, str], _Source] = {
-    ("transformers", "pt"): _Source("hf.loading", needs_task=True),
-    ("sentence_transformers", "pt"): _Source(
+_LOADERS: dict[tuple[str, str], Loader] = {
+    ("transformers", "pt"): Loader("hf.loading", needs_task=True),
+    ("sentence_transformers", "pt"): Loader(
         "sentence.loading", "sentence-transformers", ("sentence_transformers",), needs_task=True
     ),
-    ("timm", "pt"): _Source("timm_models.loading", "timm", ("timm",)),
-    ("transformers", "tf"): _Source("hf.loading", "h5py", ("h5py",), needs_task=True),
-    ("keras", "tf"): _Source("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx", "h5py")),
-    ("tensorflow", "tf"): _Source("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx")),
-    ("diffusers", "pt"): _Source("diffusion.loading", "diffusers", ("diffusers",)),
-    ("torch", "pt"): _Source("plain.loading"),
+    ("timm", "pt"): Loader("timm_models.loading", "timm", ("timm",)),
+    ("transformers", "tf"): Loader("hf.loading", "h5py", ("h5py",), needs_task=True),
+    ("keras", "tf"): Loader("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx", "h5py"), backend=TENSORFLOW),
+    ("tensorflow", "tf"): Loader("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx"), backend=TENSORFLOW),
+    ("diffusers", "pt"): Loader("diffusion.loading", "diffusers", ("diffusers",), source=PipelineSource),
+    ("torch", "pt"): Loader("plain.loading", users_code=True),
 }
-_ADAPTERS = _Source("adapters.loading", "peft", ("peft",))
+_ONNX = Loader("onnx.original", backend=ONNX)
+_ADAPTERS = Loader("adapters.loading", "peft", ("peft",))
 
 
 @dataclass(frozen=True)
@@ -53,14 +62,31 @@ class _Loaded:
     task_of: Callable[[Any], str | None] = lambda _: None
 
 
+def _transformers_task(model: Any) -> str | None:
+    # A user's subclass has its own name, and the task of the class that it derives from.
+    known = next(base for base in type(model).__mro__ if base.__module__.startswith("transformers"))
+    name = type(model).__name__ if "PreTrainedModel" in known.__name__ else known.__name__
+    return task_of_class(name, model.config.to_dict())
+
+
+def _timm_task(model: Any) -> str:
+    return "feature-extraction" if getattr(model, "num_classes", None) == 0 else "image-classification"
+
+
+def _adapted_task(model: Any) -> str | None:
+    base = model.get_base_model()
+    is_transformers = any(kind.__module__.startswith("transformers") for kind in type(base).__mro__)
+    return _transformers_task(base) if is_transformers else None
+
+
 _ANY_CLASS = "class"
 # The first row that fits wins, so a class comes before those that it derives from.
 _LOADED = (
-    _Loaded("peft", "PeftModel", "transformers", task_of=adapted_task),
+    _Loaded("peft", "PeftModel", "transformers", task_of=_adapted_task),
     _Loaded("sentence_transformers", "CrossEncoder", "sentence_transformers", task_of=lambda _: "text-classification"),
     _Loaded("sentence_transformers", _ANY_CLASS, "sentence_transformers", task_of=lambda _: "feature-extraction"),
-    _Loaded("transformers", "PreTrainedModel", "transformers", task_of=transformers_task),
-    _Loaded("timm", _ANY_CLASS, "timm", task_of=timm_task),
+    _Loaded("transformers", "PreTrainedModel", "transformers", task_of=_transformers_task),
+    _Loaded("timm", _ANY_CLASS, "timm", task_of=_timm_task),
     _Loaded("keras", "Model", "keras", "tf"),
     _Loaded("tf_keras", "Model", "keras", "tf"),
     _Loaded(
@@ -74,42 +100,42 @@ _LOADED = (
 )
 
 
-def require_loadable(checkpoint: Checkpoint) -> None:
-    """Refuse, before any download, what cannot be loaded."""
-    if checkpoint.framework == "onnx":
-        raise OnnxproofError(
-            f"{checkpoint.source} is ONNX already. Give the checkpoint that it was made from, "
-            "or check it against another graph with `onnxproof verify`."
-        )
-    source = _SOURCES.get((checkpoint.library, checkpoint.framework))
-    if source is None:
+def loader_of(checkpoint: Checkpoint) -> Loader:
+    loader = _ONNX if checkpoint.framework == "onnx" else _LOADERS.get((checkpoint.library, checkpoint.framework))
+    if loader is None:
         raise OnnxproofError(
             f"{checkpoint.source} cannot be loaded by {checkpoint.library} from {checkpoint.framework} weights. "
             "Check --framework and --library-name; `onnxproof detect` shows what was found."
         )
-    if not all(map(find_spec, source.packages)):
-        raise MissingExtraError.of(source.extra, f"{checkpoint.source}, a {checkpoint.library} model,")
+    return loader
+
+
+def require_loadable(checkpoint: Checkpoint, *, for_export: bool = True) -> None:
+    """Refuse, before any download, what cannot be loaded."""
+    loader = loader_of(checkpoint)
+    if for_export and loader.backend.exporter is None:
+        raise OnnxproofError(
+            f"{checkpoint.source} is ONNX already. Give the checkpoint that it was made from, "
+            "or check it against another graph with `onnxproof verify`."
+        )
+    if not all(map(find_spec, loader.packages)):
+        raise MissingExtraError.of(loader.extra, f"{checkpoint.source}, a {checkpoint.library} model,")
     if checkpoint.is_adapter and not all(map(find_spec, _ADAPTERS.packages)):
         raise MissingExtraError.of(_ADAPTERS.extra, f"{checkpoint.source}, a PEFT adapter,")
-    if checkpoint.task not in (None, *TASKS) and checkpoint.library != "diffusers":
+    if checkpoint.task not in (None, *TASKS) and not loader.source.has_several_networks:
         raise OnnxproofError(
             f"{checkpoint.task} is a task of diffusion pipelines, and {checkpoint.source} is none. Leave out --task."
         )
-    if source.needs_task and checkpoint.task is None and not checkpoint.is_adapter:  # its base may yet tell
+    if loader.needs_task and checkpoint.task is None and not checkpoint.is_adapter:  # its base may yet tell
         raise OnnxproofError(
             f"The task of {checkpoint.source} cannot be inferred. Specify it with --task (task= in Python), "
             "such as --task feature-extraction."
         )
 
 
-def runs_on_tensorflow(checkpoint: Checkpoint) -> bool:
-    """transformers' TensorFlow weights do not: they are read into the PyTorch model."""
-    return checkpoint.library in ("keras", "tensorflow")
-
-
 def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> Original:
     """Runs in a child process, which is forked afterwards if it holds a PyTorch model."""
-    if not runs_on_tensorflow(checkpoint):
+    if loader_of(checkpoint).backend == PYTORCH:
         from onnxproof.sources.pytorch.cost import stay_forkable
 
         stay_forkable()
@@ -118,8 +144,8 @@ def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) ->
 
 
 def _module(checkpoint: Checkpoint, is_adapter: bool) -> ModuleType:
-    source = _ADAPTERS if is_adapter else _SOURCES[checkpoint.library, checkpoint.framework]
-    return import_module(f"{__package__}.{source.module}")
+    loader = _ADAPTERS if is_adapter else loader_of(checkpoint)
+    return import_module(f"{__package__}.{loader.module}")
 
 
 def detect_loaded(model: object, task: str | None) -> Checkpoint:

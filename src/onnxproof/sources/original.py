@@ -1,15 +1,18 @@
 """What the rest of the program may ask of an original, wherever it lives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal
 
-from onnxproof.core.case import Array, Arrays, Case, Runner
+from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.precision import FLOAT32_BITS
 from onnxproof.core.report import Untested
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Signature
+from onnxproof.core.text import some_of
 from onnxproof.processes.spool import Spooled
 
 _MOST_NAMES_SHOWN = 12
@@ -17,76 +20,86 @@ _MOST_NAMES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Description:
-    """`reference` says in words what runs; `unloaded` names weights that the checkpoint lacks and no output needs."""
+    """What an original says of itself. `reference` says in words what runs.
+
+    `unloaded` names weights that the checkpoint lacks and no output needs. `samples` are the user's cases from which
+    the signature was learnt. An original `takes_noise` if generated values are much like its real input.
+    """
 
     signature: Signature
     reference: str
     notes: tuple[str, ...] = ()
     unloaded: tuple[str, ...] = ()
-    samples: tuple[Case, ...] = ()  # from which the signature was learnt
+    samples: tuple[Case, ...] = ()
     untested: tuple[Untested, ...] = ()
+    takes_noise: bool = False
 
 
-class Original(Runner, Protocol):
+@dataclass(frozen=True)
+class Arithmetic:
+    """How an original computes a case. The gap between two ways is its rounding noise."""
+
+    kind: Literal["plain", "float64", "perturbed", "rounded"] = "plain"
+    draw: int = 0
+    bits: int = FLOAT32_BITS
+
+
+class Original(ABC):
+    """One network as its own library runs it. Each run gives the outputs of each step."""
+
+    @abstractmethod
     def describe(self) -> Description:
         """May run the model. It is the first call that does, so that the process can be forked until then."""
-        ...
 
-    def run_precisely(self, case: Case) -> Iterator[Arrays]:
-        """In float64 where the library can, and otherwise as `run_perturbed`."""
-        ...
+    @abstractmethod
+    def run(self, case: Case) -> Iterator[Arrays]: ...
 
+    @abstractmethod
     def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
         """With last bits changed at random, which shows how far rounding can move the result."""
-        ...
+
+    def run_precisely(self, case: Case) -> Iterator[Arrays]:
+        """In float64, where the library can."""
+        return self.run_perturbed(case, 0)
+
+    def run_rounded(self, case: Case, bits: int, draw: int) -> Iterator[Arrays]:
+        """Keeping only `bits` of each mantissa, where the library can."""
+        return self.run_perturbed(case, draw)
+
+    def rounding_gain(self, bits: int) -> float:
+        """The factor from the noise of `run_rounded` to that of true rounding."""
+        return 2.0 ** (FLOAT32_BITS - bits) / 2  # a changed last bit moves every later sum by more than that bit
+
+    def match_cache_mode(self, cached: bool) -> None:  # noqa: B027
+        """Keep a KV cache exactly if the graphs do. Some decoders mask padding ids only when they have none."""
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
-        """Through the model's own processor. None if it has none for this kind of sample."""
-        ...
+        """The samples through the model's own processor. None if it has none for their kind."""
+        return None
 
     def token_tables(self) -> Mapping[str, Array]:
         """The embedding tables that token ids select from."""
-        ...
+        return {}
 
-    def complete_side_files(self, folder: Path) -> None:
-        """Add what consumers need and the checkpoint lacks."""
-        ...
+    def complete_side_files(self, folder: Path) -> None:  # noqa: B027
+        """Add what clients need and the checkpoint lacks."""
 
 
 def random_weights_error(source: str, task: str | None, names: list[str]) -> OnnxproofError:
-    shown = ", ".join(names[:_MOST_NAMES_SHOWN])
-    more = f" and {len(names) - _MOST_NAMES_SHOWN} more" if len(names) > _MOST_NAMES_SHOWN else ""
     return OnnxproofError(
         f"{source} lacks weights that {task} needs, or has them in another shape, so they would be random: "
-        f"{shown}{more}. Give a checkpoint that was trained for this task, or another --task."
+        f"{some_of(names, _MOST_NAMES_SHOWN)}. Give a checkpoint that was trained for this task, or another --task."
     )
 
 
-def describe(original: Original) -> Description:
-    return original.describe()
-
-
-def stand_for(original: Original, signature: Signature) -> None:
-    """Some decoders mask padding ids only when they have no cache, so the original keeps one if the graphs do."""
-    if signature.decoding and hasattr(original, "keeps_cache"):
-        original.keeps_cache = signature.decoding.cached
-
-
-def run(runner: Runner, case: Case, spool: Path) -> Spooled:
-    return Spooled.write(runner.run(case), spool)
-
-
-def run_precisely(original: Original, case: Case, spool: Path) -> Spooled:
-    return Spooled.write(original.run_precisely(case), spool)
-
-
-def run_perturbed(original: Original, case: Case, draw: int, spool: Path) -> Spooled:
-    return Spooled.write(original.run_perturbed(case, draw), spool)
-
-
-def preprocess(original: Original, batch: RawBatch) -> Arrays | None:
-    return original.preprocess(batch)
-
-
-def complete_side_files(original: Original, folder: Path) -> None:
-    original.complete_side_files(folder)
+def run(original: Original, case: Case, arithmetic: Arithmetic, spool: Path) -> Spooled:
+    match arithmetic.kind:
+        case "plain":
+            steps = original.run(case)
+        case "float64":
+            steps = original.run_precisely(case)
+        case "perturbed":
+            steps = original.run_perturbed(case, arithmetic.draw)
+        case "rounded":
+            steps = original.run_rounded(case, arithmetic.bits, arithmetic.draw)
+    return Spooled.write(steps, spool)

@@ -3,16 +3,18 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
 from onnxproof.core.case import Case
-from onnxproof.core.signature import Decoding
-from onnxproof.graphs.pipeline import Pipeline, open_route, run_case
-from onnxproof.graphs.routes import Route
+from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.program import Program
+from onnxproof.graphs.stepper import Stepper, median_milliseconds, open_program, run_case
 from onnxproof.processes.hosts import Child
-from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.limits import Effort
+from onnxproof.processes.messages import LimitError, StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
 
@@ -30,10 +32,10 @@ class RefusedError(Exception):
 class CandidateRuns:
     """The child starts when it is first needed, and `stop` frees its memory until it is needed again."""
 
-    def __init__(self, runtime: Runtime, decoding: Decoding | None, spool: Path) -> None:
-        self.runtime, self._decoding, self._spool = runtime, decoding, spool
-        self._started: Child[Pipeline] | None = None
-        self._opening: tuple[Route, Future[None]] | None = None
+    def __init__(self, runtime: Runtime, candidate: Candidate, spool: Path) -> None:
+        self.runtime, self._candidate, self.spool = runtime, candidate, spool
+        self._started: Child[Stepper] | None = None
+        self._opening: tuple[Program, Future[None]] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -41,20 +43,21 @@ class CandidateRuns:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def run(self, route: Route, cases: Iterable[Case]) -> Iterator[tuple[Case, Spooled | WorkError]]:
+    def run(self, program: Program, cases: Iterable[Case]) -> Iterator[tuple[Case, Spooled | WorkError]]:
         """Each case with its outputs, or what stopped it. Raises RefusedError if the runtime refuses the graph."""
         upcoming = iter(cases)
         pending: deque[tuple[Case, Future[Spooled]]] = deque()
         while True:
             for case in islice(upcoming, 1 + _AHEAD - len(pending)):
-                self._ensure_open(route)
-                pending.append((case, self._child.submit(run_case, case, self._spool)))
+                self._ensure_open(program)
+                effort = Effort(self.runtime.slowness * self._candidate.signature.work_of(case))
+                pending.append((case, self._child.submit(run_case, case, self.spool, effort=effort)))
             if not pending:
                 return
             case, running = pending.popleft()
             try:
                 yield case, running.result()
-            except (ChildDiedError, OutOfMemoryError) as error:
+            except StoppedError as error:
                 self.stop()
                 upcoming = chain([each for each, _ in pending], upcoming)
                 pending.clear()
@@ -62,42 +65,50 @@ class CandidateRuns:
             except WorkError as error:
                 yield case, error
 
-    def run_one(self, route: Route, case: Case) -> Spooled | WorkError:
-        return next(self.run(route, [case]))[1]
+    def latency(self, case: Case) -> float:
+        """The milliseconds that the first program takes for a case."""
+        effort = Effort(self.runtime.slowness * self._candidate.signature.work_of(case), slow=True)
+        return self._child.call(
+            median_milliseconds, self._candidate.programs[0], replace(case, fresh=True), effort=effort
+        )
 
-    def preload(self, route: Route) -> None:
-        """Start loading a route's graphs, without waiting."""
-        if self._opening is None or self._opening[0] != route:
-            self._opening = route, self._child.submit(open_route, route)
+    def run_one(self, program: Program, case: Case) -> Spooled | WorkError:
+        return next(self.run(program, [case]))[1]
+
+    def preload(self, program: Program) -> None:
+        """Start loading a program's graphs, without waiting."""
+        if self._opening is None or self._opening[0] != program:
+            self._opening = program, self._child.submit(open_program, program, effort=Effort(slow=True))
 
     def stop(self) -> None:
         if self._started:
             self._started.close()
         self._started, self._opening = None, None
 
-    def loads_by_default(self, route: Route) -> bool:
+    def loads_by_default(self, program: Program) -> bool:
         """Whether ONNX Runtime's CPU provider takes the graphs that this runtime refused."""
         if self.runtime == DEFAULT_RUNTIME:
             return False
-        with CandidateRuns(DEFAULT_RUNTIME, self._decoding, self._spool) as default:
+        with CandidateRuns(DEFAULT_RUNTIME, self._candidate, self.spool) as default:
             try:
-                default._ensure_open(route)
+                default._ensure_open(program)
             except RefusedError:
                 return False
         return True
 
-    def _ensure_open(self, route: Route) -> None:
-        self.preload(route)
+    def _ensure_open(self, program: Program) -> None:
+        self.preload(program)
         assert self._opening
         try:
             self._opening[1].result()
-        except OutOfMemoryError:
+        except LimitError:
             raise
         except WorkError as error:
             self.stop()
             raise RefusedError(error) from error
 
     @property
-    def _child(self) -> Child[Pipeline]:
-        self._started = self._started or Child(Pipeline, self._decoding, self.runtime.open)
+    def _child(self) -> Child[Stepper]:
+        if self._started is None:
+            self._started = Child(Stepper, self.runtime.open, effort=Effort(weight_bytes=self._candidate.bundle.bytes))
         return self._started

@@ -15,7 +15,8 @@ from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.report import Untested
 from onnxproof.core.samples import ArraySample, AudioSample, RawBatch, RawSample, Sample, TextSample
 from onnxproof.core.signature import Signature
-from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.core.text import some_of
+from onnxproof.processes.messages import StoppedError, WorkError
 
 _ARRAYS_INSTEAD = "or give the model's inputs as arrays, in a .npz file."
 _MOST_NAMES_SHOWN = 5
@@ -45,7 +46,10 @@ class GivenCases:
 
     @property
     def untested(self) -> list[Untested]:
-        return [Untested(what=f"the rest of {_listed(names)}", why=why) for why, names in self._cut.items()]
+        return [
+            Untested(what=f"the rest of {some_of(names, _MOST_NAMES_SHOWN)}", why=why)
+            for why, names in self._cut.items()
+        ]
 
     def _add(self, case: Case) -> None:
         """Results are kept by name, and two folders may hold files of one name."""
@@ -88,7 +92,7 @@ class GivenCases:
     def _processed(self, batch: RawBatch, kind: str) -> Arrays:
         try:
             arrays = self._preprocess(batch)
-        except (ChildDiedError, OutOfMemoryError):
+        except StoppedError:
             raise
         except (WorkError, ValueError, IndexError) as error:
             raise _unusable(batch, error) from error
@@ -103,8 +107,11 @@ class GivenCases:
         spec = next(spec for spec in self._signature.inputs if spec.vocabulary and spec.name in arrays)
         axis = self._signature.axes.get(str(spec.shape[-1]))
         limit = spec.shape[-1] if axis is None else axis.maximum if axis.dynamic else axis.size
-        mask = arrays.get("attention_mask", np.ones_like(arrays[spec.name]))
-        for sample, length in zip(group, mask.sum(axis=-1).ravel(), strict=False):
+        assert spec.vocabulary
+        pad = spec.vocabulary.pad
+        unpadded = (arrays[spec.name] != pad).sum(axis=-1) + (pad in spec.vocabulary.suffix)
+        lengths = arrays["attention_mask"].sum(axis=-1) if "attention_mask" in arrays else unpadded
+        for sample, length in zip(group, lengths.ravel(), strict=False):
             if isinstance(limit, int) and length >= limit:
                 self._cut.setdefault(f"texts are cut at {limit} tokens", []).append(f"{sample.source}:{sample.line}")
 
@@ -124,8 +131,3 @@ class GivenCases:
 def _unusable(batch: RawBatch, error: Exception) -> OnnxproofError:
     cause = first_line(error).rstrip(".")
     return OnnxproofError(f"The model's processor cannot use {batch.name}: {cause}. Correct it, or leave it out.")
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES_SHOWN
-    return ", ".join(names[:_MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -5,29 +5,34 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from math import inf
+from operator import methodcaller
 from pathlib import Path
 from statistics import median
-
-import numpy as np
 
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.precision import FLOAT32_BITS
 from onnxproof.core.signature import Output, Signature
 from onnxproof.processes.hosts import Host
-from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.limits import Effort
+from onnxproof.processes.messages import ChildDiedError, LimitError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.sources import original
+from onnxproof.sources.original import Arithmetic
 from onnxproof.verifier.pairing import pair_up
 
-FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
+FLOAT32_EPSILON = 2.0**-FLOAT32_BITS
 # Correct exports of published models reach about 5 times the noise, and the subtlest faults start near 15.
 NOISE_MULTIPLE = 16
 LARGEST_USEFUL_NOISE = 1e-2
 CALIBRATION_CASES = 3
 _MAJORITY = CALIBRATION_CASES // 2 + 1
-_PERTURBED_DRAWS = 3
+_DRAWS = 3
+_SLOWNESS_OF_OTHER_ARITHMETIC = 5
+_FLOAT64 = Arithmetic("float64")
 
 
 class RejectedError(Exception):
@@ -44,19 +49,19 @@ class Expectations(ABC):
         """Raises RejectedError if the original does not accept the case."""
 
     @abstractmethod
-    def noise_floor(self, output: Output) -> float:
-        """The noise that any case is allowed."""
+    def noise_floor(self, output: Output, bits: int) -> float:
+        """The noise that any case is allowed, in arithmetic that keeps `bits` of each mantissa."""
 
     @abstractmethod
-    def noise_estimates(self, case: Case, output: Output) -> Iterator[float]:
-        """At least one, and each no smaller than the one before."""
+    def noise_estimates(self, case: Case, output: Output, bits: int) -> Iterator[float]:
+        """Ever more careful estimates of a case's noise: at least one, and each no smaller than the one before."""
 
     @abstractmethod
     def needs(self, case: Case, name: str) -> bool:
         """Whether the original's result is known to change without that input."""
 
-    def bound_on_floor(self, output: Output) -> float:
-        """No more than the floor, and quicker to have. 0 if none is known."""
+    def bound_on_floor(self, output: Output, bits: int) -> float:
+        """A cheap lower bound on `noise_floor`; 0 if none is known."""
         return 0.0
 
     def accepts(self, case: Case) -> bool:
@@ -79,51 +84,53 @@ class Expectations(ABC):
 
 
 class Reference(Expectations):
-    """Work is submitted early and collected late, so that the original runs beside the tracer and the runtime."""
+    """A running original. Work is submitted early and collected late, so it runs beside the tracer and the runtime."""
 
     def __init__(self, host: Host[original.Original], signature: Signature, spool: Path) -> None:
         self.host, self.signature, self.spool = host, signature, spool
         self._results: dict[str, Future[Spooled]] = {}
-        self._noise_runs: dict[tuple[str, int], Future[Spooled]] = {}
-        self._noise: dict[tuple[str, int], dict[str, float]] = {}
+        self._float64_runs: dict[str, Future[Spooled]] = {}
+        self._noise: dict[tuple[str, Arithmetic], dict[str, float]] = {}
         self._calibration: Sequence[Case] = ()
         self._calibrates_lazily = False
-        host.submit(original.stand_for, signature)
+        if signature.decoding:
+            host.submit(methodcaller("match_cache_mode", signature.decoding.cached))
 
     def start(self, cases: Sequence[Case]) -> None:
         for case in cases:
             if case.name not in self._results:
-                self._results[case.name] = self.host.submit(original.run, case, self.spool)
+                self._results[case.name] = self._submit(case, Arithmetic())
 
     def calibrate_on(self, cases: Sequence[Case], lazily: bool) -> None:
         self._calibration, self._calibrates_lazily = cases, lazily and len(cases) > _MAJORITY
         self.start(cases)
         for case in cases[:_MAJORITY] if lazily else cases:
-            self._noise_runs[case.name, 0] = self.host.submit(original.run_precisely, case, self.spool)
+            self._float64_runs[case.name] = self._submit(case, _FLOAT64)
 
     def result(self, case: Case) -> Spooled:
         self.start([case])
         with _original_running():
             return self._results[case.name].result()
 
-    def noise_floor(self, output: Output) -> float:
+    def noise_floor(self, output: Output, bits: int) -> float:
         """The median noise of a fixed set of cases, since one case's own can be small by chance."""
-        noises = [noise for case in self._calibration if (noise := self._measure(case, 0).get(output.name)) is not None]
-        return max(median(noises) if noises else 0.0, FLOAT32_EPSILON)
+        measured = (self._measure(case, _ways_to_round(bits)[0]) for case in self._calibration)
+        noises = [each[output.name] for each in measured if output.name in each]
+        return max(median(noises) if noises else 0.0, 2.0 ** -(bits + 1), FLOAT32_EPSILON)
 
-    def bound_on_floor(self, output: Output) -> float:
+    def bound_on_floor(self, output: Output, bits: int) -> float:
         """A median lies between the ends of any majority, so the costliest calibration run is often not needed."""
-        if not self._calibrates_lazily:
+        if not self._calibrates_lazily or bits != FLOAT32_BITS:
             return 0.0
-        noises = [self._measure(case, 0).get(output.name, inf) for case in self._calibration[:_MAJORITY]]
+        noises = [self._measure(case, _FLOAT64).get(output.name, inf) for case in self._calibration[:_MAJORITY]]
         return max(min(noises), FLOAT32_EPSILON) if all(noise <= LARGEST_USEFUL_NOISE for noise in noises) else 0.0
 
-    def noise_estimates(self, case: Case, output: Output) -> Iterator[float]:
-        """Ever more careful estimates, which only grow. Each costs a run, so the caller stops at one that suffices."""
-        noise = self.noise_floor(output)
+    def noise_estimates(self, case: Case, output: Output, bits: int) -> Iterator[float]:
+        """Each costs a run, so the caller stops at one that suffices."""
+        noise = self.noise_floor(output, bits)
         yield noise
-        for attempt in range(1 + _PERTURBED_DRAWS):
-            noise = max(noise, self._measure(case, attempt).get(output.name, 0.0))
+        for arithmetic in _ways_to_round(bits):
+            noise = max(noise, self._measure(case, arithmetic).get(output.name, 0.0))
             yield noise
 
     def needs(self, case: Case, name: str) -> bool:
@@ -132,36 +139,48 @@ class Reference(Expectations):
         if not self.accepts(without):
             return True
         changes = self.differences(case, self.result(without))
-        return any(
-            changes.get(each.name, 0) > NOISE_MULTIPLE * self.noise_floor(each) for each in self.signature.outputs
+        floors = {each.name: self.noise_floor(each, FLOAT32_BITS) for each in self.signature.outputs}
+        return any(change > NOISE_MULTIPLE * floors[output] for output, change in changes.items())
+
+    def _submit(self, case: Case, arithmetic: Arithmetic) -> Future[Spooled]:
+        return self.host.submit(original.run, case, arithmetic, self.spool, effort=self._effort(case, arithmetic))
+
+    def _effort(self, case: Case, arithmetic: Arithmetic) -> Effort:
+        return Effort(
+            self.signature.work_of(case) * (1 if arithmetic.kind == "plain" else _SLOWNESS_OF_OTHER_ARITHMETIC)
         )
 
-    def _noise_run(self, case: Case, attempt: int) -> Spooled:
-        if started := self._noise_runs.pop((case.name, attempt), None):
-            return started.result()
-        if attempt == 0:
-            return self.host.call(original.run_precisely, case, self.spool)
-        return self.host.call(original.run_perturbed, case, attempt, self.spool)
-
-    def _measure(self, case: Case, attempt: int) -> dict[str, float]:
-        key = case.name, attempt
+    def _measure(self, case: Case, arithmetic: Arithmetic) -> dict[str, float]:
+        """How far that arithmetic moves each output. Without a measurement, the limit only stays lower."""
+        key = case.name, arithmetic
         if key not in self._noise:
+            started = self._float64_runs.pop(case.name, None) if arithmetic == _FLOAT64 else None
             try:
                 with _original_running():
-                    other = self._noise_run(case, attempt)
-                self._noise[key] = self.differences(case, other)
+                    effort = self._effort(case, arithmetic)
+                    run = partial(self.host.call, original.run, case, arithmetic, self.spool, effort=effort)
+                    other = started.result() if started else run()
+                    is_rounded = arithmetic.kind == "rounded"
+                    gain = self.host.call(methodcaller("rounding_gain", arithmetic.bits)) if is_rounded else 1.0
+                self._noise[key] = {name: gain * each for name, each in self.differences(case, other).items()}
                 other.discard()
             except RejectedError:
                 self._noise[key] = {}
         return self._noise[key]
 
 
+def _ways_to_round(bits: int) -> list[Arithmetic]:
+    if bits == FLOAT32_BITS:
+        return [_FLOAT64, *(Arithmetic("perturbed", draw) for draw in range(1, 1 + _DRAWS))]
+    return [Arithmetic("rounded", draw, bits) for draw in range(_DRAWS)]
+
+
 @contextmanager
 def _original_running() -> Iterator[None]:
     try:
         yield
-    except OutOfMemoryError:
-        raise
+    except LimitError as error:
+        raise type(error)(f"the original was stopped, since {error}", error.details) from None
     except ChildDiedError as error:
         raise OnnxproofError(
             f"The original model crashed: {error}. Check that it runs by itself; --verbose shows its last words."

@@ -10,7 +10,7 @@ from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import PRECISIONS, AgreementLimits, Precision
 from onnxproof.core.signature import Signature
-from onnxproof.runtimes.choices import RunOptions
+from onnxproof.runtimes.registry import RunOptions
 
 
 @dataclass(frozen=True)

@@ -1,107 +1,101 @@
-"""Export: detect, load, trace beside the reference, write, verify, and publish."""
+"""Export: detect, load, build and check each network, and publish."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterable
+from contextlib import ExitStack
+from operator import methodcaller
 from pathlib import Path
 
-from onnxproof.core import graph_names as names
-from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import files_in
 from onnxproof.core.options import ExportOptions, LoadOptions
+from onnxproof.core.precision import Variant
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
-from onnxproof.detection.side_files import copy_side_files
-from onnxproof.runtimes.readiness import require_ready
-from onnxproof.saved_cases.folder import require_replaceable
-from onnxproof.sources.original import complete_side_files
-from onnxproof.sources.readable_folder import size_in_float32
+from onnxproof.processes.explaining import reported_as
+from onnxproof.processes.limits import time_limit
+from onnxproof.runtimes.readiness import require_ready, require_type_runs
+from onnxproof.saved_cases.saver import CaseSaver, saving_cases
+from onnxproof.sources.network import Network
+from onnxproof.sources.opening import is_plain, obtain, source_of_model
+from onnxproof.targets.table import target_named
+from onnxproof.targets.target import Target
 from onnxproof.verifier.settings import CheckOptions
-from onnxproof.workflows.attempts import Attempt, Attempts
-from onnxproof.workflows.originals import OpenOriginal, explained, obtain, open_original
-from onnxproof.workflows.pipelines import Pipeline, require_suited_layout
-from onnxproof.workflows.plain_modules import is_plain, with_known_inputs, with_samples_as_cases
+from onnxproof.workflows.building import Builder
 from onnxproof.workflows.publishing import Destination
-from onnxproof.workflows.reporting import file_records, make_report, recorded_options
-from onnxproof.workflows.saving import Checked, save_all, save_failing
-from onnxproof.workflows.variants import Variants, require_variants_possible
+from onnxproof.workflows.reporting import RunRecord
+
+_COPIES_IN_SPLIT_GRAPHS = 2  # the encoder is written once, and the decoder three times
+_SHARE_OF_FLOAT32 = {"fp32": 1, "approximate": 1, "fp16": 0.5, "bf16": 0.5, "int8": 0.25, "q4": 0.125}
 
 
 def export_model(
     model: object, output: Path, options: ExportOptions, load: LoadOptions, check: CheckOptions, progress: Progress
 ) -> Report:
-    """Returns whatever the verdict."""
+    """Export, verify and publish. A failure is returned, not raised."""
     _refuse_contradictions(model, options, load, check)
-    require_ready(check.run)
-    require_variants_possible(options, check)
-    check.given.read()
-    with Destination(output, options.overwrite) as destination:
-        destination.require_no_conflict(_graph_folder(options))
-        if check.save_cases:
-            require_replaceable(check.save_cases)
-        checkpoint = obtain(model, load, progress, require=partial(require_suited_layout, options))
-        destination.require_room(_weights_size(checkpoint))
-        if checkpoint.library == "diffusers":
-            return Pipeline(model, checkpoint, load, check, progress).export(destination, options)
-        if checkpoint.library == "torch":  # its graph depends on constants and code that no fingerprint sees
-            options = replace(options, cache=False)
-        load = with_known_inputs(load, checkpoint, check)
-        copy_side_files(checkpoint, destination.staging)
-        destination.require_no_conflict(_graph_folder(options))
-        progress("Loading the model")
-        with open_original(model, checkpoint, load) as original:
-            if checkpoint.library == "torch":
-                check = with_samples_as_cases(check, original.description, one_shape=not options.dynamic_axes)
-            report = _staged(original, destination, options, load, check, progress)
-        return destination.publish(report)
+    target, given = target_named(options.layout), check.given.read()
+    with ExitStack() as stack:
+        stack.enter_context(time_limit(check.timeout))
+        require_ready(check.run)
+        check.limits.require_use([each.precision for each in options.variants if options.verify])
+        for variant in options.variants:
+            require_type_runs(Variant(dtype=variant.dtype).precision, check.run)
+        all_cases = stack.enter_context(saving_cases(check.save_cases))
+        destination = stack.enter_context(Destination(output, options.overwrite))
+        destination.require_no_conflict(target.graph_folder)
+        source, staging = source_of_model(model, obtain(model, load, progress), load, given), destination.staging
+        if options.monolith and source.has_several_networks:
+            raise OnnxproofError(f"{source.checkpoint.source} has a folder for each network. Drop --monolith.")
+        run = stack.enter_context(RunRecord(source, staging, check, progress))
+        destination.require_room(sum(_room(each.weight_bytes, options, target) for each in source.networks))
+        source.write_side_files(staging)
+        for network in source.networks:
+            _require_place(network, destination, target)
+        failing_cases = CaseSaver(staging / FAILING_CASES, only_failing=True)
+        for network in source.networks:
+            _export_network(network, destination, options, run, (all_cases, failing_cases))
+        failing_cases.finish(staging / FAILING_CASES, staging, staging)
+        report = destination.publish(run.report(files_in(staging)))
+        if check.save_cases and report.folder:
+            all_cases.finish(check.save_cases, staging, Path(report.folder))
+        return report
 
 
-def _staged(
-    original: OpenOriginal,
-    destination: Destination,
-    options: ExportOptions,
-    load: LoadOptions,
-    check: CheckOptions,
-    progress: Progress,
-) -> Report:
-    """Fills the staging folder with the graphs, their variants and any failing cases."""
-    root, graph_folder = destination.staging, _graph_folder(options)
-    attempts = Attempts(original, root, root / graph_folder, options, check, progress)
-    with explained("Writing the side files"):
-        original.reference.call(complete_side_files, root)
-    destination.require_no_conflict(graph_folder)
-    attempt = attempts.best(_signature_asked(original.description.signature, load, options))
-    checker = attempts.checker
-    recorded = recorded_options(check, checker.suite)
-    # Saved cases are held to float32 limits, so they serve a variant only if it is that graph, optimised.
-    replayable = attempt.outcome.verdict == "fail" or (
-        options.layout != "hub" and all(each.precision == "fp32" for each in options.variants)
-    )
-    if options.variants:
-        float32 = checker.asked
-        attempt = Variants(checker, root, original.scratch, options, check, progress).added_to(attempt)
-        checker.asked = float32
-        destination.require_no_conflict(graph_folder)
-    moving = root, destination.folder_for(attempt.outcome.verdict)
-    checked = Checked(checker, original.checkpoint, attempt.outcome, moving)
-    if check.save_cases:
-        save_all(check.save_cases, {"": checked}, progress)
-    if attempt.outcome.verdict == "fail" and replayable:
-        attempt = _with_failing_cases(attempt, checked, root, progress)
-    fields = {"files": attempt.files, "export": attempt.record, "options": recorded}
-    return make_report(attempt.outcome, original.checkpoint, original.description.reference, **fields)
+def _export_network(
+    network: Network, destination: Destination, options: ExportOptions, run: RunRecord, savers: Iterable[CaseSaver]
+) -> None:
+    """One network is loaded at a time, and its cases are saved before it is closed."""
+    target, folder = target_named(options.layout), destination.staging / network.name
+    with run.opened(network) as (opened, check):
+        builder = Builder(opened, folder, options, check, run)
+        with reported_as("Writing the side files"):
+            opened.reference.call(methodcaller("complete_side_files", folder))
+        if not run.has_checks:  # later, a refusal would discard finished work, which publishing keeps
+            destination.require_room(_room(network.weight_bytes, options, target, opened.description.signature))
+            _require_place(network, destination, target)
+        made = list(builder.checks(target))
+        if len(made) > 1 and not target.side_by_side:
+            run.add(opened, made.pop(0)[0], has_files=False)
+        for saver in savers:
+            run.notes += saver.save(made, run.progress_of(network))
+        for checked, _ in made:
+            run.add(opened, checked, builder.suites.latest)
 
 
-def _graph_folder(options: ExportOptions) -> str:
-    return names.HUB_GRAPH_FOLDER if options.layout == "hub" else ""
+def _require_place(network: Network, destination: Destination, target: Target) -> None:
+    """Refuse, before the slow work, an OUTPUT that cannot take a network's graphs or the side files so far."""
+    target.complete(destination.staging / network.name)
+    destination.require_no_conflict(Path(network.name, target.graph_folder).as_posix())
 
 
-def _with_failing_cases(attempt: Attempt, checked: Checked, root: Path, progress: Progress) -> Attempt:
-    if trouble := save_failing(checked, root, progress):
-        return replace(attempt, outcome=replace(attempt.outcome, notes=(*attempt.outcome.notes, trouble)))
-    return replace(attempt, files=(*attempt.files, *file_records(root, files_in(root / FAILING_CASES))))
+def _room(weight_bytes: int, options: ExportOptions, target: Target, signature: Signature | None = None) -> int:
+    """About the least that the files of a network will take. The signature tells more, once it is known."""
+    is_split = signature and signature.decoding and signature.decoding.has_encoder and not options.monolith
+    float32 = weight_bytes * (_COPIES_IN_SPLIT_GRAPHS if is_split and options.dynamic_axes else 1)
+    shares = [_SHARE_OF_FLOAT32[each.precision] for each in options.variants if target.side_by_side]
+    return int(float32 * (1 + sum(shares)))
 
 
 def _refuse_contradictions(model: object, options: ExportOptions, load: LoadOptions, check: CheckOptions) -> None:
@@ -120,21 +114,3 @@ def _refuse_contradictions(model: object, options: ExportOptions, load: LoadOpti
         raise OnnxproofError(
             f"{flag} gives a graph without a cache, and the task {load.task} asks for one. Drop either."
         )
-
-
-def _weights_size(checkpoint: Checkpoint) -> int:
-    checkpoint = checkpoint.base or checkpoint
-    return sum(size_in_float32(checkpoint.folder / name) for name in checkpoint.weights) if checkpoint.folder else 0
-
-
-def _signature_asked(signature: Signature, load: LoadOptions, options: ExportOptions) -> Signature:
-    """As in Optimum, an inferred task gets a cache, and a task that was named gets one only with `-with-past`."""
-    asks_for_cache = str(load.task).endswith(WITH_PAST)
-    if signature.decoding:
-        by_default = load.task in (None, "auto") and options.dynamic_axes and not options.monolith
-        signature = replace(signature, decoding=replace(signature.decoding, cached=asks_for_cache or by_default))
-    elif asks_for_cache:
-        raise OnnxproofError(
-            f"This {signature.task} model generates nothing, so it has no cache. Use --task {signature.task}."
-        )
-    return signature if options.dynamic_axes else signature.with_fixed(signature.native_sizes)

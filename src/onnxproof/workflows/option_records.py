@@ -9,7 +9,7 @@ from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.precision import AgreementLimits, plan_variants
 from onnxproof.keywords import Names, PathLike, load_options, with_defaults
-from onnxproof.runtimes.choices import RunOptions
+from onnxproof.runtimes.registry import RunOptions
 from onnxproof.targets.table import target_named
 from onnxproof.verifier.settings import CheckOptions
 

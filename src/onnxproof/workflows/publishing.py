@@ -52,7 +52,7 @@ class Destination:
         free = shutil.disk_usage(self.staging).free
         if free < size:
             raise OnnxproofError(
-                f"The disk of {self.output} is too full: the export needs at least {size / 1e6:.0f} MB, "
+                f"The disk of {self.output} is too full: the export needs about {size / 1e6:.0f} MB, "
                 f"and {free / 1e6:.0f} MB are free. Free some space, or give an OUTPUT on another disk."
             )
 

@@ -1,98 +1,90 @@
-"""Replay: hold graphs against saved cases, by the same verification, with no original at hand."""
+"""Replay: hold graphs against saved cases, by the same check, with no original at hand."""
 
 import os
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnxproof.core.checkpoint import HubOptions
-from onnxproof.core.errors import GraphError, OnnxproofError
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
 from onnxproof.core.progress import Progress
-from onnxproof.core.report import FAILING_CASES, MANIFEST_NAME, Report
-from onnxproof.core.text import some_of
-from onnxproof.graphs.file_names import is_graph_file
-from onnxproof.graphs.graph_file import GraphFile, read_graph
-from onnxproof.graphs.layout import Layout, find_layout
+from onnxproof.core.report import Report, Untested
+from onnxproof.graphs.bundle import Bundle
+from onnxproof.processes.limits import time_limit
 from onnxproof.runtimes.readiness import require_ready
-from onnxproof.runtimes.registry import choose_runtimes
-from onnxproof.saved_cases.our_folder import OurFolder
-from onnxproof.saved_cases.plain_folder import PlainFolder, data_sets
-from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.saved_cases.reading import open_saved
+from onnxproof.saved_cases.recorded import SavedFolder
+from onnxproof.targets.discovery import bundle_of_network, find_bundle, is_graph_file
+from onnxproof.targets.download import obtain_bundle
+from onnxproof.verifier.check import check_bundle
 from onnxproof.verifier.settings import CheckOptions
-from onnxproof.verifier.tally import Outcome
-from onnxproof.verifier.verification import Verification
-from onnxproof.workflows.checking import failed_before_running, invalid
-from onnxproof.workflows.graphs import obtain_graphs
-from onnxproof.workflows.reporting import environment, file_records, recorded_options
+from onnxproof.workflows.reporting import file_records, make_report, recorded_options, relative
 
 _ABOUT_MAKING_CASES = ("seed", "budget_gflop", "thorough")
 
 
 def replay_cases(cases: Path, onnx: str | None, check: CheckOptions, progress: Progress) -> Report:
-    """Of `check`, only the tolerances and the way of running apply."""
-    require_ready(check.run)
-    progress("Reading the cases")
+    """Of `check`, only the tolerances, the time limit and the way of running apply."""
     folder = Path(os.path.expanduser(cases))  # noqa: PTH111 - Path.expanduser raises for an unknown user
-    saved = _open(folder)
+    with time_limit(check.timeout), scratch_folder() as spool:
+        require_ready(check.run)
+        progress("Reading the cases")
+        pairs, untested = _with_bundles(open_saved(folder), folder, onnx, progress)
+        networks = [saved.network if saved.folder != folder else "" for saved, _ in pairs]
+        if any(networks):
+            check.tolerances.check_networks(list(dict.fromkeys(networks)))
+        root = Path(os.path.commonpath([os.path.abspath(bundle.root) for _, bundle in pairs]))  # noqa: PTH100
+        root = pairs[0][1].root if len(pairs) == 1 else root
+        checks = []
+        for network, (saved, bundle) in zip(networks, pairs, strict=True):
+            saved.override(check.tolerances.of_network(network))
+            checked = check_bundle(bundle, saved, check.run, spool, progress)
+            checked = checked.updated(
+                network=network,
+                variant=saved.variant if len(pairs) > 1 else "",
+                files=tuple(relative(path, root) for path in bundle.files),
+                notes=(f"Replayed {saved.folder} on {', '.join(map(str, bundle.paths))}.", *checked.check.notes),
+            )
+            checks.append(checked.check)
+    options = {name: value for name, value in recorded_options(check).items() if name not in _ABOUT_MAKING_CASES}
+    files = file_records(root, [path for _, bundle in pairs for path in bundle.files])
+    options["replayed"] = str(folder)
+    return make_report(checks, pairs[0][0].model, untested, folder=str(root), files=files, options=options)
+
+
+def _with_bundles(
+    folders: Sequence[SavedFolder], top: Path, onnx: str | None, progress: Progress
+) -> tuple[list[tuple[SavedFolder, Bundle]], list[Untested]]:
+    """Each folder of cases with the graphs to run it on, and the variants that the user's graphs do not include."""
     if onnx is None:
-        layout = saved.named_graphs() or _graphs_inside(folder)
-    else:
-        layout = obtain_graphs(saved.model.source, onnx, HubOptions(), progress)
-    paths = layout.paths
-    try:
-        graphs = [read_graph(path) for path in paths]
-    except GraphError as error:
-        outcome = invalid(error)
-    else:
-        paths += [path for graph in graphs for path in graph.data_files]
-        outcome = _judge(saved, layout, graphs, check, progress)
-    note = f"Replayed {folder} on {', '.join(map(str, layout.paths))}."
-    options = {name: value for name, value in recorded_options(check, None).items() if name not in _ABOUT_MAKING_CASES}
-    return Report(
-        **vars(replace(outcome, notes=(note, *outcome.notes))),
-        model=saved.model,
-        folder=str(layout.root),
-        files=file_records(layout.root, paths),
-        options=options | {"replayed": str(folder)},
-        environment=environment(),
-    )
+        return [(saved, saved.named_bundle() or _bundle_inside(saved.folder)) for saved in folders], []
+    root = Path(os.path.expanduser(onnx))  # noqa: PTH111
+    by_network: dict[str, list[SavedFolder]] = {}
+    for saved in folders:
+        by_network.setdefault("" if folders[0].folder == top else saved.network, []).append(saved)
+    if "" not in by_network and not root.is_dir():
+        raise OnnxproofError(
+            f"{top} holds the cases of {', '.join(by_network)}, and {onnx} is no folder. Give the folder of the whole "
+            f"export, or the cases of one network, such as {folders[0].folder}."
+        )
+    pairs: list[tuple[SavedFolder, Bundle]] = []
+    for network, (first, *others) in by_network.items():
+        named = [(saved, found) for saved in (first, *others) if (found := saved.bundle_in(root / network))]
+        if root.is_dir() and any(saved is first and saved.variant for saved, _ in named):
+            pairs += named
+            continue
+        if network:
+            bundle = bundle_of_network(root / network)
+        else:
+            bundle = obtain_bundle(first.model.source, onnx, HubOptions(), progress)
+        names = {path.name for path in bundle.paths}
+        chosen = next((saved for saved in others if names <= saved.graph_names), first)
+        pairs += [(chosen, bundle), *(pair for pair in named if pair[0] not in (first, chosen))]
+    left = [saved for saved in folders if all(saved is not each for each, _ in pairs)]
+    return pairs, [Untested(what=f"the cases in {saved.folder}", why=f"{onnx} is not their graph") for saved in left]
 
 
-def _open(folder: Path) -> OurFolder | PlainFolder:
-    wanted = "Give the folder that --save-cases wrote, or one that holds test_data_set_0."
-    if not folder.is_dir():
-        raise OnnxproofError(f"{folder} {'is a file' if folder.exists() else 'does not exist'}. {wanted}")
-    if (folder / MANIFEST_NAME).exists():
-        return OurFolder(folder)
-    if data_sets(folder):
-        return PlainFolder(folder)
-    inner = [*folder.glob(f"*/{MANIFEST_NAME}"), *folder.glob(f"{FAILING_CASES}/*/{MANIFEST_NAME}")]
-    advice = (
-        f"Replay each folder inside it: {some_of(sorted(str(path.parent) for path in inner))}." if inner else wanted
-    )
-    raise OnnxproofError(f"{folder} holds no cases. {advice}")
-
-
-def _graphs_inside(folder: Path) -> Layout:
+def _bundle_inside(folder: Path) -> Bundle:
     if not any(is_graph_file(path.name) for path in folder.iterdir()):
         raise OnnxproofError(f"The graph for {folder} is not there. Name it: onnxproof replay {folder} ONNX")
-    return find_layout(folder)
-
-
-def _judge(
-    saved: OurFolder | PlainFolder, layout: Layout, graphs: list[GraphFile], check: CheckOptions, progress: Progress
-) -> Outcome:
-    candidate = saved.bind(layout, graphs, check.run.names)
-    if not candidate.runnable:
-        return replace(failed_before_running(candidate.findings), notes=tuple(candidate.notes))
-    if not candidate.signature.outputs:
-        raise OnnxproofError(f"{layout.paths[0]} gives none of the saved outputs. Bind them with --map ONNX_NAME=NAME.")
-    suite = saved.suite(candidate, check.tolerances)
-    with ExitStack() as stack:
-        spool = Path(stack.enter_context(scratch_folder()))
-        runs = [
-            stack.enter_context(CandidateRuns(runtime, candidate.signature.decoding, spool))
-            for runtime in choose_runtimes(check.run)
-        ]
-        return Verification(suite, candidate, runs, progress).run()
+    return find_bundle(folder)

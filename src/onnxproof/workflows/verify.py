@@ -1,75 +1,115 @@
 """Verify: find the graphs, load the original, and hold the one against the other."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
-from onnxproof.core.errors import GraphError, OnnxproofError
-from onnxproof.core.graph_names import TASK_KEY
+from onnxproof.core import graph_names as names
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
+from onnxproof.core.precision import Precision, is_judged_by_agreement
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Report
-from onnxproof.graphs.graph_file import read_graph
-from onnxproof.graphs.name_map import read_name_map
-from onnxproof.runtimes.readiness import require_ready
-from onnxproof.saved_cases.folder import require_replaceable
+from onnxproof.diagnosis.diagnose import diagnosed
+from onnxproof.graphs.bundle import Bundle
+from onnxproof.graphs.matching import read_name_map
+from onnxproof.graphs.stored_precision import stored_precision
+from onnxproof.processes.limits import time_limit
+from onnxproof.runtimes.readiness import require_ready, require_type_runs
+from onnxproof.saved_cases.saver import saving_cases
+from onnxproof.sources.load import loader_of
+from onnxproof.sources.network import PYTORCH, Network, Source
+from onnxproof.sources.opening import detect_model, obtain, precision_of_original, source_of_model
+from onnxproof.targets.discovery import bundle_of_network, folder_of_networks
+from onnxproof.targets.download import obtain_bundle
+from onnxproof.verifier.baseline import LiveBaseline, Suites
+from onnxproof.verifier.check import check_bundle, unreadable
 from onnxproof.verifier.settings import CheckOptions
-from onnxproof.workflows.checking import Checker, invalid
-from onnxproof.workflows.graphs import obtain_graphs
-from onnxproof.workflows.originals import detect_model, detect_unless_invalid, obtain, open_original
-from onnxproof.workflows.pipelines import Pipeline, pipeline_folder
-from onnxproof.workflows.plain_modules import with_known_inputs, with_samples_as_cases
-from onnxproof.workflows.precision import choose_rule
-from onnxproof.workflows.reporting import file_records, make_report, recorded_options
-from onnxproof.workflows.saving import Checked, save_all
+from onnxproof.workflows.reporting import RunRecord
 
 
 def verify_model(
     model: object, onnx: str | os.PathLike[str], load: LoadOptions, check: CheckOptions, progress: Progress
 ) -> Report:
     check.given.read()
-    require_ready(check.run)
-    if check.save_cases:
-        require_replaceable(check.save_cases)
-    if (root := pipeline_folder(onnx)) and detect_model(model, load).library == "diffusers":
-        if check.precision not in (None, "fp32") or check.limits.given:
-            raise OnnxproofError(f"{root} is a pipeline, which is held to float32 only. Use --atol and --rtol.")
-        return Pipeline(model, obtain(model, load, progress), load, check, progress).verify(root)
-    layout = obtain_graphs(model, onnx, load.hub, progress)
-    try:
-        graphs = [read_graph(path) for path in layout.paths]
-    except GraphError as error:
-        files = file_records(layout.root, layout.paths)
-        unsaved = ["No cases were saved, since the graph cannot be read."] if check.save_cases else []
-        outcome = replace(invalid(error), notes=(*layout.notes, *unsaved))
-        return make_report(outcome, detect_unless_invalid(model, load), None, files=files, folder=str(layout.root))
-    read_name_map(check.run.names, graphs)  # a mistyped name should not cost the loading of the model
+    with time_limit(check.timeout), saving_cases(check.save_cases) as saver:
+        require_ready(check.run)
+        source, root, bundles = _find(model, onnx, load, check, progress)
+        rules = {name: _precision(each, source.checkpoint, check) for name, each in bundles.items() if not each.fault}
+        if rules:
+            check.limits.require_use([precision for precision, _ in rules.values()])
+        with RunRecord(source, root, check, progress) as run:
+            for network in source.networks:
+                bundle = bundles[network.name]
+                run.start_hashing(bundle)
+                if bundle.fault:
+                    unsaved = ["No cases were saved, since the graph cannot be read."] if check.save_cases else []
+                    run.add(network, unreadable(bundle).noted(*unsaved))
+                    continue
+                with run.opened(network) as (opened, options):
+                    (precision, notes), suites, tell = (
+                        rules[network.name],
+                        Suites(opened, options),
+                        run.progress_of(network),
+                    )
+                    baseline = LiveBaseline(suites, opened.description.signature, precision)
+                    checked = check_bundle(bundle, baseline, options.run, opened.scratch, tell)
+                    checked = checked.updated(precision=precision, notes=(*notes, *checked.check.notes))
+                    checked = diagnosed(checked, suites, tell)
+                    run.notes += saver.save([(checked, baseline)], tell)
+                    run.add(opened, checked, suite=suites.latest)
+            if check.save_cases:
+                saver.finish(check.save_cases, root, root)
+            run.notes += source.remarks_on(root)
+            return run.report([path for bundle in bundles.values() for path in bundle.files], folder=str(root))
+
+
+def _find(
+    model: object, onnx: str | os.PathLike[str], load: LoadOptions, check: CheckOptions, progress: Progress
+) -> tuple[Source, Path, Mapping[str, Bundle]]:
+    """The original, the folder of the graphs, and each network's bundle. What is cheap to refuse comes first."""
+    given = check.given.read()
+    if (root := folder_of_networks(onnx)) and loader_of(detect_model(model, load)).source.has_several_networks:
+        source = source_of_model(model, obtain(model, load, progress), load, given)
+        return source, root, {each.name: bundle_of_network(root / each.name) for each in source.networks}
+    bundle = obtain_bundle(model, onnx, load.hub, progress)
+    if bundle.fault:
+        checkpoint = detect_model(model, load)
+        precision_of_original(checkpoint)
+        return Source(Network(model, checkpoint, load, PYTORCH)), bundle.root, {"": bundle}
+    meanings = read_name_map(check.run.names, bundle.graphs)
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
-        load = replace(load, task=graphs[0].metadata.get(TASK_KEY))
-    checkpoint = obtain(model, load, progress, onnx_too=True)
-    if checkpoint.library == "diffusers":
+        load = replace(load, task=bundle.graphs[0].metadata.get(names.TASK_KEY))
+    checkpoint = obtain(model, load, progress, for_export=False)
+    if loader_of(checkpoint).source.has_several_networks:
         raise OnnxproofError(
             f"{checkpoint.source} is a pipeline of several networks, and {os.fspath(onnx)} is not. Give the folder "
             "of the whole export, on this machine: the one that holds model_index.json."
         )
-    rule = choose_rule(graphs, checkpoint, check)
-    load = with_known_inputs(load, checkpoint, check, graphs)
-    progress("Loading the model")
-    shapes = check.given.read().shapes
-    with open_original(model, checkpoint, load, shapes) as original, ThreadPoolExecutor(1) as background:
-        hashed = background.submit(
-            file_records, layout.root, [path for g in graphs for path in (g.path, *g.data_files)]
+    ports = (port for graph in bundle.graphs for port in graph.inputs)
+    shapes = {meanings.get(port.name, port.name): port.shape or () for port in ports}
+    return source_of_model(model, checkpoint, load, given, shapes), bundle.root, {"": bundle}
+
+
+def _precision(bundle: Bundle, original: Checkpoint, check: CheckOptions) -> tuple[Precision, tuple[str, ...]]:
+    """The precision that someone else's graphs are held to, and a note on why. Refuses what cannot be run."""
+    stored = stored_precision(bundle.graphs)
+    # Against an original that is stored alike, the compression has been paid for already.
+    alike = stored.precision != "fp32" and precision_of_original(original) == stored.precision
+    precision = check.precision or ("fp32" if alike else stored.precision)
+    require_type_runs(stored.precision, check.run)
+    rule = "limits on task agreement" if is_judged_by_agreement(precision) else f"the original's noise in {precision}"
+    if alike and precision == "fp32":
+        note = f"Both are stored as {stored.precision}, so the graph is held to the original's own noise."
+    elif precision != stored.precision:
+        note = f"The weights are stored as {stored.precision}. --precision {precision} holds the graph to {rule}."
+    elif precision != "fp32":
+        note = (
+            f"{stored.share:.0%} of the layers' weights are stored as {precision}, so the graph is held to {rule}. "
+            "--precision chooses another rule."
         )
-        check = with_samples_as_cases(check, original.description)
-        checker = Checker(original, check, progress)
-        outcome = rule.check(checker, layout, original.description.signature, progress)
-        if check.save_cases:
-            save_all(check.save_cases, {"": Checked(checker, checkpoint, outcome)}, progress)
-        return make_report(
-            outcome,
-            checkpoint,
-            original.description.reference,
-            files=hashed.result(),
-            folder=str(layout.root),
-            options=recorded_options(check, checker.suite),
-        )
+    else:
+        return precision, ()
+    return precision, (note,)

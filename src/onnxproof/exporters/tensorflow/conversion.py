@@ -20,7 +20,7 @@ from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_walk import all_graphs, all_nodes
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import LARGEST_FILE
-from onnxproof.exporters.request import Request
+from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.stamp import stamp
 from onnxproof.exporters.traced import Traced
 from onnxproof.sources.tensorflow.original import TensorFlowOriginal
@@ -29,15 +29,15 @@ from onnxproof.sources.tensorflow.sizes import output_axes
 _NEWEST_OPSET = 18
 
 
-def convert(original: TensorFlowOriginal, request: Request) -> Traced:
-    _require_within_limits(original, request.opset)
-    signature = request.signature
+def convert(original: TensorFlowOriginal, recipe: Recipe) -> Traced:
+    _require_within_limits(original, recipe.opset)
+    signature = recipe.signature
     sizes = {name: None if axis.dynamic else axis.size for name, axis in signature.axes.items()}
     shapes = [[sizes[axis] if isinstance(axis, str) else axis for axis in spec.shape] for spec in signature.inputs]
     try:
         function = original.network.traced(shapes)
         with _collected_errors() as errors:
-            model = _converted(function, signature, request.opset)
+            model = _converted(function, signature, recipe.opset)
     except MemoryError:
         raise
     except Exception as error:
@@ -45,7 +45,7 @@ def convert(original: TensorFlowOriginal, request: Request) -> Traced:
             f"tf2onnx cannot convert {original.source}: {first_line(error).rstrip('.')}. "
             "--verbose shows the whole error."
         ) from error
-    _require_converted(model, errors, original.source, request.opset)
+    _require_converted(model, errors, original.source, recipe.opset)
     _name_axes(model.graph, signature, output_axes(signature, original.results))
     stamp(model, signature, bounds=[])
     return Traced((model.SerializeToString(),))

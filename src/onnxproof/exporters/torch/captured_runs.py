@@ -6,20 +6,24 @@ from pathlib import Path
 import torch
 
 from onnxproof.core.case import Array, Arrays, Case
-from onnxproof.core.signature import Decoding
+from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.torch.capture import Captured
-from onnxproof.graphs.pipeline import Pipeline
-from onnxproof.graphs.routes import Route
+from onnxproof.exporters.torch.tracing import capture_part
+from onnxproof.graphs.program import Program
+from onnxproof.graphs.stepper import Stepper
 from onnxproof.processes.spool import Spooled
-from onnxproof.sources.pytorch.original import as_tensors
+from onnxproof.sources.pytorch.original import TorchOriginal, as_tensors
 
 
-def run_captured(captured: object, route: Route, decoding: Decoding | None, case: Case, spool: Path) -> Spooled | None:
-    if not isinstance(captured, Captured) or set(captured.inputs) != set(route.first.inputs):
+def run_captured(original: TorchOriginal, recipe: Recipe, program: Program, case: Case, spool: Path) -> Spooled | None:
+    """None if the model cannot be captured again, or the graph has other inputs."""
+    try:
+        captured = capture_part(original, recipe.signature, "model", [])
+    except Exception:  # an error here must not be taken for the captured program's refusal of the case
         return None
-    pipeline = Pipeline(decoding, lambda path: _ProgramSession(captured))
-    pipeline.open(route)
-    return Spooled.write(pipeline.run(case), spool)
+    if set(captured.inputs) != set(program.graphs[0].inputs):
+        return None
+    return Spooled.write(Stepper(lambda path: _ProgramSession(captured)).open(program).run(case), spool)
 
 
 class _ProgramSession:

@@ -10,7 +10,7 @@ import onnx
 
 from onnxproof.core import graph_names as names
 from onnxproof.core import wire
-from onnxproof.exporters.request import Part
+from onnxproof.exporters.recipe import TracedPart
 from onnxproof.exporters.traced import TRANSPOSED, Gap, Piece, Traced
 
 _ALIGNMENT = 4096  # lets a runtime map a weight instead of reading it
@@ -21,7 +21,7 @@ _FILES = {
 }
 
 
-def files_of(traced: Traced, part: Part) -> dict[str, list[Piece]]:
+def files_of(traced: Traced, part: TracedPart) -> dict[str, list[Piece]]:
     """By name, the pieces of each graph's file, and of its data file if it needs one."""
     files = {}
     for name, graph in zip(_FILES[part], traced.graphs, strict=False):

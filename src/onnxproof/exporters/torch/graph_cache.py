@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxproof.exporters.request import Part, Request
+from onnxproof.exporters.recipe import Recipe, TracedPart
 from onnxproof.exporters.traced import Traced
 
 _LARGEST_TOTAL = 256 << 20
@@ -33,8 +33,8 @@ class GraphCache:
     def knows(self, fingerprint: str) -> bool:
         return any(self.folder.glob(f"{fingerprint}-*.graph"))
 
-    def get(self, fingerprint: str, request: Request, part: Part) -> Traced | None:
-        path = self._path(fingerprint, request, part)
+    def get(self, fingerprint: str, recipe: Recipe, part: TracedPart) -> Traced | None:
+        path = self._path(fingerprint, recipe, part)
         try:
             content = path.read_bytes()
             if hashlib.sha256(content[_DIGEST_BYTES:]).digest() != content[:_DIGEST_BYTES]:
@@ -48,14 +48,14 @@ class GraphCache:
             os.utime(path)
         return traced
 
-    def put(self, fingerprint: str, request: Request, part: Part, traced: Traced) -> None:
+    def put(self, fingerprint: str, recipe: Recipe, part: TracedPart, traced: Traced) -> None:
         content = json.dumps({"repeated": traced.repeated, "sizes": list(map(len, traced.graphs))}).encode()
         content += b"".join([b"\n", *traced.graphs])
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self.folder, suffix=".part", delete=False) as file:
                 file.write(hashlib.sha256(content).digest() + content)
-            Path(file.name).replace(self._path(fingerprint, request, part))
+            Path(file.name).replace(self._path(fingerprint, recipe, part))
             self._evict()
 
     def _evict(self) -> None:
@@ -70,8 +70,8 @@ class GraphCache:
             if total > self.limit:
                 path.unlink(missing_ok=True)
 
-    def _path(self, fingerprint: str, request: Request, part: Part) -> Path:
-        signature = request.signature
+    def _path(self, fingerprint: str, recipe: Recipe, part: TracedPart) -> Path:
+        signature = recipe.signature
         # Token ids and value ranges only fill the example inputs.
         inputs = [replace(spec, vocabulary=None, low=0, high=1) for spec in signature.inputs]
         axes = [(name, axis.size, axis.dynamic) for name, axis in signature.axes.items()]
@@ -81,8 +81,8 @@ class GraphCache:
             signature.outputs,
             axes,
             signature.decoding,
-            request.opset,
-            request.parts,
+            recipe.opset,
+            recipe.parts,
             part,
         )
         return self.folder / f"{fingerprint}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:32]}.graph"

@@ -12,9 +12,9 @@ from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import PAST
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.request import Part, Request
+from onnxproof.exporters.recipe import Recipe, TracedPart
 from onnxproof.exporters.stamp import stamp
-from onnxproof.exporters.torch.capture import capture
+from onnxproof.exporters.torch.capture import Captured, capture
 from onnxproof.exporters.torch.decoder_forms import decoder_forms
 from onnxproof.exporters.torch.patches.table import allows_repeating, traceable
 from onnxproof.exporters.torch.repeat import Stack, repeat_stack
@@ -26,19 +26,19 @@ from onnxproof.exporters.traced import Traced
 from onnxproof.sources.pytorch.original import TorchOriginal
 
 
-def trace(original: TorchOriginal, request: Request, part: Part) -> Traced:
+def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
     """One part of the original as weightless graphs. Where its layers cannot be repeated, all of them are traced."""
-    stacks = [] if request.full_trace or not allows_repeating(original.module) else list(find_stacks(original.module))
+    stacks = [] if recipe.full_trace or not allows_repeating(original.module) else list(find_stacks(original.module))
     note = None
     if stacks:
         try:
-            return _trace(original, request, part, stacks)
+            return _trace(original, recipe, part, stacks)
         except (OnnxproofError, MemoryError):
             raise
         except Exception as error:
             note = f"All layers were traced, since they could not be repeated: {first_line(_root_cause(error), 160)}"
     try:
-        return _trace(original, request, part, [], note)
+        return _trace(original, recipe, part, [], note)
     except (OnnxproofError, MemoryError):
         raise
     except Exception as error:
@@ -46,19 +46,17 @@ def trace(original: TorchOriginal, request: Request, part: Part) -> Traced:
 
 
 def _trace(
-    original: TorchOriginal, request: Request, part: Part, stacks: list[Stack], note: str | None = None
+    original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: list[Stack], note: str | None = None
 ) -> Traced:
     root = original.module
-    with shortened(root, stacks), traceable(root), torch.no_grad():
-        captured = capture(root, _unit(original, request.signature, part))
-    original.latest_capture = captured if part == "model" and not stacks else None
-    model = translate(captured, root, request.opset)
+    captured = capture_part(original, recipe.signature, part, stacks)
+    model = translate(captured, root, recipe.opset)
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     merge_tied(model.graph, root)
     lay_out_weights(model.graph)
     has_past = any(str(value.name).startswith(PAST) for value in model.graph.inputs)
     forms = decoder_forms(model) if part == "decoder" and has_past else [model]
-    graphs = tuple(_serialised(form, request.signature, captured.bounds) for form in forms)
+    graphs = tuple(_serialised(form, recipe.signature, captured.bounds) for form in forms)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
     return Traced(graphs, layers, note, captured.loops)
 
@@ -76,7 +74,14 @@ def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> byt
     return bytes(proto.SerializeToString())
 
 
-def _unit(original: Any, signature: Signature, part: Part) -> Unit:
+def capture_part(original: TorchOriginal, signature: Signature, part: TracedPart, stacks: list[Stack]) -> Captured:
+    """With only the first layers of each of `stacks`."""
+    root = original.module
+    with shortened(root, stacks), traceable(root), torch.no_grad():
+        return capture(root, _unit(original, signature, part))
+
+
+def _unit(original: Any, signature: Signature, part: TracedPart) -> Unit:
     if part == "model" and not (signature.decoding and signature.decoding.cached):
         return whole_model(original, signature)
     from onnxproof.exporters.torch import generation_units as units

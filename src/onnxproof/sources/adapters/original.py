@@ -11,8 +11,7 @@ import peft
 import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 
-from onnxproof.core.case import Array, Arrays, Case
-from onnxproof.core.encoder_memo import EncoderMemo
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.errors import explained
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.samples import RawBatch
@@ -44,6 +43,9 @@ class AdaptedOriginal(TorchOriginal):
         reference = f"{description.reference}, with the {kind} adapter unmerged, by peft {peft.__version__}"
         notes = (*description.notes, f"The adapter's base is {self._base_name}.")
         return replace(description, reference=reference, notes=notes)
+
+    def match_cache_mode(self, cached: bool) -> None:
+        self._unmerged.match_cache_mode(cached)
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         return self._unmerged.preprocess(batch)

@@ -13,7 +13,7 @@ from onnxproof.core.json_files import read_json_object
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import some_of
 from onnxproof.detection.listing import standard_name
-from onnxproof.detection.pipelines import INDEX_FILE, Network, components, networks_of
+from onnxproof.detection.pipelines import INDEX_FILE, PipelinePart, components, parts_of
 from onnxproof.sources.diffusion.denoisers import TransformerOriginal, UnetOriginal
 from onnxproof.sources.diffusion.encoders import TextEncoderOriginal, VaeDecoderOriginal, VaeEncoderOriginal
 from onnxproof.sources.diffusion.network import NetworkOriginal, Setting
@@ -55,15 +55,15 @@ def adopt_model(pipeline: Any, checkpoint: Checkpoint, options: LoadOptions) -> 
 def _setting(
     index: Mapping[str, Any], configs: Mapping[str, Mapping[str, Any]], checkpoint: Checkpoint, options: LoadOptions
 ) -> Setting:
-    network = next(each for each in networks_of(index, checkpoint.source) if each.name == options.part)
+    network = next(each for each in parts_of(index, checkpoint.source) if each.name == options.part)
     return Setting(network, checkpoint.source, checkpoint.task, options.shapes, configs)
 
 
-def _tokenizer_name(network: Network) -> str:
+def _tokenizer_name(network: PipelinePart) -> str:
     return network.component.replace("text_encoder", "tokenizer")
 
 
-def _load(network: Network, checkpoint: Checkpoint, folder: Path) -> Any:
+def _load(network: PipelinePart, checkpoint: Checkpoint, folder: Path) -> Any:
     named = standard_name(Path(checkpoint.weights[0]).name)
     assert named
     where = f"the {network.component} of {checkpoint.source}"

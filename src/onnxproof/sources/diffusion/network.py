@@ -12,7 +12,7 @@ from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
 from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
-from onnxproof.detection.pipelines import Network
+from onnxproof.detection.pipelines import PipelinePart
 from onnxproof.sources.original import Description
 from onnxproof.sources.pytorch.cost import call_work
 from onnxproof.sources.pytorch.original import TorchOriginal
@@ -24,7 +24,7 @@ LATENT_REACH = 4.0  # latents are about normal
 class Setting:
     """A network's place in its pipeline. `configs` are those of all components, by name."""
 
-    network: Network
+    network: PipelinePart
     source: str
     task: str | None
     shapes: Mapping[str, int]
@@ -98,4 +98,6 @@ class NetworkOriginal(TorchOriginal):
             results = self.try_inputs(build_case(signature, Probe("trial"), seed=0).inputs)
         outputs, work = tuple(map(Output, results)), counter.get_total_flops()
         signature = replace(signature, outputs=outputs, work=work, call_work=call_work(self.module))
-        return Description(signature, f"{network.class_name} of {network.library} {version(network.library)}")
+        reference = f"{network.class_name} of {network.library} {version(network.library)}, in float32"
+        # Latents are noise, or close to it.
+        return Description(signature, reference, takes_noise=all(spec.role == "values" for spec in inputs))

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
-from onnxproof.core.case import Arrays, Case
-from onnxproof.core.encoder_memo import EncoderMemo
+from onnxproof.core.case import Arrays, Case, EncoderMemo
 from onnxproof.core.graph_names import DECODER_TOKENS, ENCODER_RESULT
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
@@ -57,7 +56,7 @@ class DecoderOriginal(TransformersOriginal):
 
 class EncoderDecoderOriginal(TransformersOriginal):
     decoding = Decoding(DECODER_TOKENS, cached=True, has_encoder=True)
-    keeps_cache = False
+    _keeps_cache = False
 
     def interfaces(self, maker: InputMaker) -> Iterator[Interface]:
         return maker.for_encoder_decoder()
@@ -65,6 +64,9 @@ class EncoderDecoderOriginal(TransformersOriginal):
     def outputs(self, signature: Signature, results: Tensors) -> tuple[Output, ...]:
         mask = next((spec.name for spec in signature.inputs if spec.role == "mask"), None)
         return Output("logits"), Output(ENCODER_RESULT, mask, optional=True)
+
+    def match_cache_mode(self, cached: bool) -> None:
+        self._keeps_cache = cached
 
     def encode(self, inputs: Tensors) -> torch.Tensor:
         hidden: torch.Tensor = self.model.get_encoder()(**inputs, return_dict=True)[0]
@@ -89,7 +91,7 @@ class EncoderDecoderOriginal(TransformersOriginal):
         hidden = memo.recall(case, source, lambda: self.encode(source))
         assert isinstance(hidden, torch.Tensor)
         cache, first = None, {ENCODER_RESULT: hidden}
-        cached = self.keeps_cache or bool(case.steps)
+        cached = self._keeps_cache or bool(case.steps)
         for span in case.spans(DECODER_TOKENS):
             result = self.decode(inputs[DECODER_TOKENS][:, span], hidden, inputs.get("attention_mask"), cache, cached)
             yield {"logits": result.logits, **first}

@@ -8,7 +8,7 @@ import numpy as np
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import DECODER_TOKENS
 from onnxproof.core.signature import Input
-from onnxproof.graphs.routes import Port
+from onnxproof.graphs.program import Port
 from onnxproof.sources.onnx.side_files import SideFiles
 from onnxproof.sources.onnx.usage import Usage
 

@@ -13,13 +13,13 @@ from onnxproof.cases.input_search import InputSearch, with_axes
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.errors import GraphError, OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.options import LoadOptions
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output
+from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import bind_candidate
-from onnxproof.graphs.graph_file import GraphFile, read_graph
-from onnxproof.graphs.layout import Layout, layout_among, layout_around
-from onnxproof.graphs.pipeline import Pipeline
+from onnxproof.graphs.stepper import Stepper
 from onnxproof.graphs.suspects import lookup_tables
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.sources.onnx.interface import declared_signature
@@ -27,48 +27,53 @@ from onnxproof.sources.onnx.perturbation import open_perturbed
 from onnxproof.sources.onnx.side_files import SideFiles
 from onnxproof.sources.onnx.sizes import guesses, kind_of, with_limits, with_work
 from onnxproof.sources.onnx.usage import Usage
-from onnxproof.sources.original import Description
+from onnxproof.sources.original import Description, Original
+from onnxproof.targets.discovery import bundle_among, bundle_around
 
 
-def read_original(checkpoint: Checkpoint) -> tuple[Layout, list[GraphFile]]:
-    """One way through the graphs. A fault in them is no verdict on the candidate, so it is never a GraphError."""
+def read_original(checkpoint: Checkpoint) -> Bundle:
+    """One set of its graphs. A fault in them is no verdict on the candidate, so it is never a GraphError."""
     folder, files = checkpoint.folder, checkpoint.weights
     assert folder
-    layout = layout_around(folder, (), files[0]) if len(files) == 1 else layout_among(folder, files, checkpoint.source)
-    layout = Layout(layout.root, (max(layout.chains, key=lambda each: len(each.paths)),))
-    try:
-        return layout, [read_graph(path) for path in layout.paths]
-    except GraphError as error:
-        raise OnnxproofError(f"The original is unusable: {error}") from error
+    found = bundle_around(folder, (), files[0]) if len(files) == 1 else bundle_among(folder, files, checkpoint.source)
+    bundle = Bundle(found.root, (max(found.sets, key=lambda each: len(each.paths)),))
+    if bundle.fault:
+        raise OnnxproofError(f"The original is unusable: {bundle.fault}") from bundle.fault
+    return bundle
 
 
-class OnnxOriginal:
+def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> "OnnxOriginal":
+    return OnnxOriginal(checkpoint, options.shapes, options.input_shapes)
+
+
+class OnnxOriginal(Original):
     """`flags` are sizes by flag, such as `sequence_length`, and `given` the shapes of --input-shapes."""
 
     def __init__(self, checkpoint: Checkpoint, flags: Mapping[str, int], given: Mapping[str, Sequence[int]]) -> None:
-        layout, self._graphs = read_original(checkpoint)
+        bundle = read_original(checkpoint)
+        self._graphs = bundle.graphs
         self._source, self._flags, self._given = checkpoint.source, flags, given
         self._usages = {graph.path: Usage(graph) for graph in self._graphs}
-        way = layout.chains[0]
-        self._side, self._main = SideFiles(way.first), self._usages[way.encoder or way.first]
-        encoder = self._usages[way.encoder] if way.encoder else None
-        declared = declared_signature(self._usages[way.first], encoder, checkpoint.task, self._side, given)
-        bound = bind_candidate(layout, self._graphs, declared)
+        files = bundle.sets[0].files
+        first, encoder = self._usages[files["first"]], self._usages.get(files.get("encoder", Path()))
+        self._side, self._main = SideFiles(files["first"]), encoder or first
+        declared = declared_signature(first, encoder, checkpoint.task, self._side, given)
+        bound = bind_candidate(bundle, declared)
         if not bound.runnable:
             raise OnnxproofError(f"The original is unusable: {bound.findings[0].message} Give a complete export.")
-        self._declared, self.route = bound.signature, bound.routes[0]
+        self._declared, self.program = bound.signature, bound.programs[0]
         if declared.decoding:  # a candidate may have a cache where the original runs the whole sequence again
             self._declared = replace(self._declared, decoding=declared.decoding)
 
     def describe(self) -> Description:
-        declared, pipeline = self._declared, self._plain
-        trials = InputSearch(declared, lambda case: next(pipeline.run(case)))
+        declared, stepper = self._declared, self._plain
+        trials = InputSearch(declared, lambda case: next(stepper.run(case)))
         open_axes = list(declared.dynamic_axes)
         usual = self._accepted_sizes(trials, open_axes)
         signature = replace(
             with_axes(trials, usual, open_axes, kind_of), outputs=self._outputs(trials.result(usual) or {}, usual)
         )
-        usages = [self._usages[graph.path] for graph in (self.route.encoder, self.route.first) if graph]
+        usages = [self._usages[stage.graph.path] for stage in self.program.opening_stages]
         tables = {size for usage in usages for size in usage.position_tables()}
         signature = with_limits(with_work(signature, usages, self._side), trials, tables, self._side)
         notes = [
@@ -76,14 +81,11 @@ class OnnxOriginal:
             for name, axis in signature.axes.items()
             if name in open_axes and not axis.dynamic
         ]
-        reference = f"{self.route.name} on ONNX Runtime's CPU provider, with optimisation off"
+        reference = f"{self.program.name} on ONNX Runtime's CPU provider, with optimisation off"
         return Description(signature, reference, tuple(notes))
 
     def run(self, case: Case) -> Iterator[Arrays]:
         return self._plain.run(case)
-
-    def run_precisely(self, case: Case) -> Iterator[Arrays]:
-        return self.run_perturbed(case, 0)
 
     def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
         return self._perturbed.run(replace(case, fresh=True))
@@ -99,32 +101,29 @@ class OnnxOriginal:
     def token_tables(self) -> Mapping[str, Array]:
         return {f"{table.path}@{table.offset}": table.mapped() for table in lookup_tables(self._graphs)}
 
-    def complete_side_files(self, folder: Path) -> None:
-        raise OnnxproofError(f"{self._source} is ONNX already, so there is nothing to export.")
-
     @cached_property
-    def _plain(self) -> Pipeline:
-        pipeline = Pipeline(self._declared.decoding, partial(OnnxRuntimeSession, optimised=False))
+    def _plain(self) -> Stepper:
+        stepper = Stepper(partial(OnnxRuntimeSession, optimised=False))
         try:
-            pipeline.open(self.route)
+            stepper.open(self.program)
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise OnnxproofError(
                 f"ONNX Runtime cannot load the original, {self._source}: {first_line(error).rstrip('.')}. "
                 "Give a graph that it runs on the CPU."
             ) from error
-        return pipeline
+        return stepper
 
     @cached_property
-    def _perturbed(self) -> Pipeline:
-        pipeline = Pipeline(self._declared.decoding, open_perturbed)
+    def _perturbed(self) -> Stepper:
+        stepper = Stepper(open_perturbed)
         try:
-            pipeline.open(self.route)
+            stepper.open(self.program)
         except Exception as error:  # without noise, every limit would be too tight
             raise OnnxproofError(
                 f"The rounding noise of {self._source} cannot be measured: {first_line(error).rstrip('.')}. "
                 "Set the limit yourself, with --atol or --rtol."
             ) from error
-        return pipeline
+        return stepper
 
     def _accepted_sizes(self, trials: InputSearch, open_axes: list[str]) -> dict[str, int]:
         declared = self._declared

@@ -1,19 +1,16 @@
 """An original that is a PyTorch module."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from onnxproof.core.case import Array, Arrays, Case
-from onnxproof.core.encoder_memo import EncoderMemo
-from onnxproof.core.samples import RawBatch
-from onnxproof.sources.original import Description
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
+from onnxproof.sources.original import Description, Original
 from onnxproof.sources.pytorch.arithmetic import in_float64, perturbed, rounded
 from onnxproof.sources.pytorch.cost import in_blocks, use_all_threads
 from onnxproof.sources.pytorch.module_state import restored_afterwards
@@ -21,12 +18,11 @@ from onnxproof.sources.pytorch.module_state import restored_afterwards
 Tensors = dict[str, torch.Tensor]
 
 
-class TorchOriginal(ABC):
+class TorchOriginal(Original):
     """`module` is the root of all module and weight names. A subclass says how it is called."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
-        self.latest_capture: object = None  # the exporter keeps its program here, for a diagnosis
         self._memos: dict[str, EncoderMemo[object]] = defaultdict(EncoderMemo)
 
     @abstractmethod
@@ -43,15 +39,6 @@ class TorchOriginal(ABC):
 
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
         yield self.forward(inputs)
-
-    def preprocess(self, batch: RawBatch) -> Arrays | None:
-        return None
-
-    def token_tables(self) -> Mapping[str, Array]:
-        return {}
-
-    def complete_side_files(self, folder: Path) -> None:  # noqa: B027
-        """A bare module has none."""
 
     def describe(self) -> Description:
         return self._description
@@ -79,6 +66,9 @@ class TorchOriginal(ABC):
 
     def run_rounded(self, case: Case, bits: int, draw: int) -> Iterator[Arrays]:
         return self._run(case, rounded(self.module, bits, draw), EncoderMemo())
+
+    def rounding_gain(self, bits: int) -> float:
+        return 1.0
 
     def run_apart(self, case: Case, arithmetic: AbstractContextManager[object], precise: bool) -> None:
         """For the sake of hooks, which may change what is computed: no result of it is remembered."""

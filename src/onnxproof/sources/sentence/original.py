@@ -12,8 +12,7 @@ from typing import Any
 import sentence_transformers
 import torch
 
-from onnxproof.core.case import Array, Arrays, Case
-from onnxproof.core.encoder_memo import EncoderMemo
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output, Signature
 from onnxproof.detection.listing import Listing

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
@@ -11,13 +10,12 @@ import tensorflow as tf
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.samples import RawBatch
-from onnxproof.sources.original import Description
+from onnxproof.sources.original import Description, Original
 from onnxproof.sources.tensorflow.network import TensorFlowModel, TensorFunction, jittered
 from onnxproof.sources.tensorflow.sizes import find_signature
 
 
-class TensorFlowOriginal:
+class TensorFlowOriginal(Original):
     """`flags` are sizes by flag, such as `sequence_length`."""
 
     def __init__(self, network: TensorFlowModel, checkpoint: Checkpoint, flags: Mapping[str, int]) -> None:
@@ -56,9 +54,6 @@ class TensorFlowOriginal:
     def run(self, case: Case) -> Iterator[Arrays]:
         yield self.results(case)
 
-    def run_precisely(self, case: Case) -> Iterator[Arrays]:
-        return self.run_perturbed(case, 0)
-
     def run_perturbed(self, case: Case, draw: int) -> Iterator[Arrays]:
         jitter = partial(jittered, epsilon=self.network.epsilon, generator=np.random.default_rng(draw))
         inputs = {name: jitter(array) for name, array in case.inputs.items()}
@@ -66,14 +61,7 @@ class TensorFlowOriginal:
             results = self.results(replace(case, inputs=inputs), call)
         yield results
 
-    def preprocess(self, batch: RawBatch) -> Arrays | None:
-        """A Keras model comes without a tokenizer or processor."""
-        return None
-
     def token_tables(self) -> Mapping[str, Array]:
         sizes = {spec.vocabulary.size for spec in self.describe().signature.inputs if spec.vocabulary}
         tables = [each for each in self.network.weights if len(each.shape) == 2 and each.shape[0] in sizes]
         return {f"table {index}": table.numpy() for index, table in enumerate(tables)}
-
-    def complete_side_files(self, folder: Path) -> None:
-        """The graph is all that its consumers need."""

@@ -1,0 +1,93 @@
+"""The inspectors, which look for a fault's place inside an original. Their methods run in the original's process."""
+
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxproof.core.case import Case
+from onnxproof.core.graph_walk import all_graphs
+from onnxproof.diagnosis.by_node import locate_node
+from onnxproof.diagnosis.place import Place, first_not_finite, node_names
+from onnxproof.diagnosis.scopes import owners, scope_of
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.recording import Call, Recorder, Recording, all_values
+
+
+class Inspector:
+    """For an original whose inside cannot be seen. Nodes are still named, with the scope that the graph gives them."""
+
+    def module_names(self, original: Any) -> set[str] | None:
+        return None
+
+    def locate_difference(self, original: Any, case: Case, recording: Recording, spool: Path, floor: float) -> Place:
+        """`floor` is the error that the graph's precision explains in any one module."""
+        return Place("The original has no modules that the graph's nodes can be aligned with, so none is named.")
+
+    def changed_weight(self, original: Any, module: str, call: Call, node: onnx.NodeProto) -> str | None:
+        return None
+
+    def locate_not_finite(self, original: Any, recording: Recording) -> Place:
+        found = first_not_finite(recording)
+        if found is None:
+            return Place("No node makes NaN or infinity when its value is exposed.")
+        call, node, what = found
+        module, cause = (
+            self._module_of(original, call.graph, node),
+            f"This {node.op_type} is the first node that makes {what}.",
+        )
+        change = self.changed_weight(original, module, call, node) if module else None
+        return Place(f"{cause} {change}" if change else cause, module, node_names([node]))
+
+    def locate_crash(self, original: Any, paths: Sequence[Path], runtime_error: str) -> Place:
+        """ONNX Runtime's error names the node."""
+        named = re.search(r"Name:'([^']+)'|Node \(([^)]+)\)", runtime_error)
+        place = (
+            self.locate_node(original, paths, set(filter(None, named.groups())), "The runtime stops at this {}.")
+            if named
+            else None
+        )
+        return place or Place("The runtime's message names no node of the graph.")
+
+    def locate_node(self, original: Any, paths: Sequence[Path], names: Collection[str], cause: str) -> Place | None:
+        """The node that has one of `names`, or makes a value of one. `cause` has a gap for its operator."""
+        for graph in (graph for path in paths for graph in all_graphs(read_graph(path).model.graph)):
+            for node in graph.node:
+                if any(name in names for name in (node.name, *node.output)):
+                    return Place(cause.format(node.op_type), self._module_of(original, graph, node), node_names([node]))
+        return None
+
+    def _module_of(self, original: Any, graph: onnx.GraphProto, node: onnx.NodeProto) -> str | None:
+        modules = self.module_names(original)
+        return (
+            scope_of(node) if modules is None else owners(graph.node, modules)[list(graph.node).index(node)]
+        ) or None
+
+
+class _ByModule(Inspector):
+    """For PyTorch, which only that process may import."""
+
+    def module_names(self, original: Any) -> set[str]:
+        return {name for name, _ in original.module.named_modules()}
+
+    def locate_difference(self, original: Any, case: Case, recording: Recording, spool: Path, floor: float) -> Place:
+        from onnxproof.diagnosis.by_module import locate_module
+
+        return locate_module(original, case, recording, floor)
+
+    def changed_weight(self, original: Any, module: str, call: Call, node: onnx.NodeProto) -> str | None:
+        from onnxproof.diagnosis.by_module import changed_weight
+
+        return changed_weight(original, module, call, [node])
+
+
+class _ByNode(Inspector):
+    """For an ONNX original."""
+
+    def locate_difference(self, original: Any, case: Case, recording: Recording, spool: Path, floor: float) -> Place:
+        return locate_node(Recorder(original.program, spool).record(case, all_values), recording, floor)
+
+
+INSPECTORS = {"modules": _ByModule(), "nodes": _ByNode(), "none": Inspector()}

@@ -1,0 +1,51 @@
+"""What every exporter offers the export workflow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from onnxproof.core.case import Case
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.progress import Progress
+from onnxproof.core.report import ExportRecord
+from onnxproof.exporters.recipe import Recipe
+from onnxproof.graphs.program import Program
+from onnxproof.processes.limits import Effort
+from onnxproof.processes.spool import Spooled
+from onnxproof.sources.opening import OpenNetwork
+
+
+class TraceError(OnnxproofError):
+    """The model's code cannot be captured or translated as the recipe asks."""
+
+
+@dataclass(frozen=True)
+class Build:
+    """How the graphs were made. `loops` says, by axis, where the model's code loops over its size."""
+
+    record: ExportRecord
+    notes: tuple[str, ...] = ()
+    loops: Mapping[str, str] = field(default_factory=dict)
+    from_graph_cache: bool = False
+
+
+class Exporter(ABC):
+    """Makes the float32 graphs of one network. It works in a process of its own, where the reference cannot see it."""
+
+    def __init__(self, network: OpenNetwork, progress: Progress, graph_cache: bool) -> None:
+        """Made before the signature is known, so that it can prepare meanwhile."""
+        self._network, self._progress = network, progress
+        self._hosts = [network.new_host()]
+        self._effort = Effort(weight_bytes=network.network.weight_bytes, slow=True)
+
+    @abstractmethod
+    def build(self, recipe: Recipe, folder: Path) -> Build:
+        """Write the graphs into `folder`. Raises TraceError where another recipe may succeed."""
+
+    def remember(self) -> None:  # noqa: B027
+        """The latest build has passed, and may spare a later export its tracing."""
+
+    def run_captured(self, recipe: Recipe, program: Program, case: Case) -> Spooled | None:
+        """Run a case through the model as it was captured, before its translation. None if that cannot be done."""
+        return None

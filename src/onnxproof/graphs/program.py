@@ -1,0 +1,175 @@
+"""A program: which graph runs when, what feeds it, and which tensors are carried from step to step.
+
+A runtime's process imports this, so it needs neither onnx nor pydantic.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+import numpy as np
+
+from onnxproof.core.case import Array
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. A dimension is a size, a name, or None where the graph does not say."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class BoundGraph:
+    """A graph's ports, under the names that the original and the programs use.
+
+    The inputs in `channels_last` have the original's order of axes here, and must be transposed when they are fed.
+    """
+
+    path: Path
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    is_ours: bool = False
+    channels_last: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Moment:
+    """What one call of a graph can be fed from: the case, the results of earlier stages, and the tokens in turn."""
+
+    inputs: Mapping[str, Array]
+    results: Mapping[str, Array] = field(default_factory=dict)
+    tokens: slice = field(default_factory=lambda: slice(0, 0))
+
+
+class Feed(Protocol):
+    """Where one input of a graph comes from."""
+
+    def value(self, moment: Moment) -> Array | None:
+        """None leaves the input to be filled in with a neutral value."""
+        ...
+
+
+@dataclass(frozen=True)
+class CaseInput:
+    """An input of the case: all of it, its columns for the new tokens, or those for all tokens so far."""
+
+    name: str
+    part: Literal["whole", "new", "so_far"] = "whole"
+    otherwise: Feed | None = None
+
+    def value(self, moment: Moment) -> Array | None:
+        if self.name not in moment.inputs:
+            return self.otherwise.value(moment) if self.otherwise else None
+        array = moment.inputs[self.name]
+        if self.part == "whole":
+            return array
+        return array[..., moment.tokens] if self.part == "new" else array[..., : moment.tokens.stop]
+
+
+@dataclass(frozen=True)
+class OutputOf:
+    """A result of an earlier stage."""
+
+    name: str
+
+    def value(self, moment: Moment) -> Array:
+        return moment.results[self.name]
+
+
+@dataclass(frozen=True)
+class FullMask:
+    """A mask that keeps every row and position of another feed."""
+
+    of: Feed
+
+    def value(self, moment: Moment) -> Array:
+        return np.ones(np.shape(self.of.value(moment))[:2], np.int64)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Positions:
+    """The positions of the new tokens: once, or for each row of the case's input `rows_of`."""
+
+    rows_of: str | None = None
+
+    def value(self, moment: Moment) -> Array:
+        positions = np.arange(moment.tokens.start, moment.tokens.stop)
+        return positions if self.rows_of is None else np.tile(positions, (len(moment.inputs[self.rows_of]), 1))
+
+
+@dataclass(frozen=True)
+class AfterPrompt:
+    """Whether earlier tokens are in the state, which picks the branch of a merged decoder."""
+
+    def value(self, moment: Moment) -> Array:
+        return np.array([moment.tokens.start > 0])
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor that one call gives as `output` and the next takes as `input`. It starts as zeros.
+
+    Each call `append`s to a KV cache, and may `replace` any other state. A cross-attention cache is `keep`: the first
+    call computes it, and later ones give only placeholders.
+    """
+
+    input: str
+    output: str
+    update: Literal["append", "replace", "keep"]
+    first_row_shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One graph, and when it runs.
+
+    `once` runs before all else. `prompt` takes the first tokens, and `step` the later ones, on the state. `every` takes
+    the whole input each time. `outputs` maps the graph's outputs to the program's.
+    """
+
+    graph: BoundGraph
+    when: Literal["once", "prompt", "step", "every"]
+    feeds: Mapping[str, Feed]
+    outputs: Mapping[str, str]
+    one_token_a_call: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    """One way through a bundle's graphs. A folder with split and merged decoders has two.
+
+    A generative program takes the case's input `tokens` in steps, and its `per_token` outputs have a column for each.
+    """
+
+    name: str
+    stages: tuple[Stage, ...]
+    states: tuple[State, ...] = ()
+    tokens: str | None = None
+    per_token: tuple[str, ...] = ()
+
+    @property
+    def graphs(self) -> list[BoundGraph]:
+        return list({stage.graph.path: stage.graph for stage in self.stages}.values())
+
+    def stage(self, when: str) -> Stage | None:
+        return next((stage for stage in self.stages if stage.when == when), None)
+
+    @property
+    def opening_stages(self) -> list[Stage]:
+        """The stages that a case's first step runs."""
+        return [stage for stage in self.stages if stage.when != "step"]
+
+    def port_for(self, name: str) -> Port | None:
+        """Where one of the original's inputs goes first."""
+        for stage in self.stages:
+            for port, feed in stage.feeds.items():
+                if isinstance(feed, CaseInput) and feed.name == name:
+                    return stage.graph.inputs.get(port)
+        return None
+
+    def gives(self, output: str) -> bool:
+        return any(output in stage.outputs.values() for stage in self.opening_stages)

@@ -1,0 +1,113 @@
+"""Runs a program on a case, as a client would run its graphs."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
+from onnxproof.graphs.fillers import filled_in, main_input
+from onnxproof.graphs.program import CaseInput, Moment, Program, Stage
+from onnxproof.processes.spool import Spooled
+from onnxproof.runtimes.session import Opener, Session
+
+_FEWEST_TIMED_RUNS, _MOST_TIMED_RUNS = 3, 15
+_ENOUGH_SECONDS = 1.0
+
+
+class Stepper:
+    """The one runner of graphs. It holds the sessions of one program at a time."""
+
+    def __init__(self, open_session: Opener) -> None:
+        self._open_session = open_session
+        self._sessions: dict[Path, Session] = {}
+        self._memos: dict[Path, EncoderMemo[Arrays]] = defaultdict(EncoderMemo)
+
+    def open(self, program: Program) -> "Stepper":
+        self._program = program
+        paths = [graph.path for graph in program.graphs]
+        self._sessions = {path: session for path, session in self._sessions.items() if path in paths}
+        for path in paths:
+            if path not in self._sessions:
+                self._sessions[path] = self._open_session(path)
+        return self
+
+    def run(self, case: Case) -> Iterator[Arrays]:
+        """The outputs of each step. Those of the stages that run once come with the first."""
+        program, results = self._program, Arrays()
+        for stage in program.stages:
+            if stage.when == "once":
+                results |= self._once(stage, case, results)
+        state, early = Arrays(), results
+        for span in case.spans(program.tokens) if program.tokens else [slice(0, 0)]:
+            yield early | self._step(case, span, results, state)
+            early = {}
+
+    def _once(self, stage: Stage, case: Case, results: Arrays) -> Arrays:
+        read = [feed.name for feed in stage.feeds.values() if isinstance(feed, CaseInput) and feed.name in case.inputs]
+        moment = Moment(case.inputs, results)
+        return self._memos[stage.graph.path].recall(case, read, lambda: self._call(stage, moment, {}))
+
+    def _step(self, case: Case, span: slice, results: Arrays, state: Arrays) -> Arrays:
+        program = self._program
+        if whole := program.stage("every"):
+            outputs = self._call(whole, Moment(case.inputs, results, slice(0, span.stop)), {})
+            return outputs | {name: outputs[name][:, span.start :] for name in program.per_token}
+        pieces, start = [], span.start
+        while start < span.stop:
+            stage = program.stage("step" if start else "prompt")
+            assert stage
+            stop = start + 1 if stage.one_token_a_call else span.stop
+            pieces.append(self._call(stage, Moment(case.inputs, results, slice(start, stop)), state))
+            start = stop
+        if len(pieces) == 1:
+            return pieces[0]
+        return pieces[0] | {name: np.concatenate([each[name] for each in pieces], axis=1) for name in program.per_token}
+
+    def _call(self, stage: Stage, moment: Moment, state: Arrays) -> Arrays:
+        """Run one graph, and bring `state` up to date."""
+        graph = stage.graph
+        feeds = feeds_for(self._program, stage, moment, state)
+        values = self._sessions[graph.path].run([port.name for port in graph.outputs.values()], feeds)
+        outputs = dict(zip(graph.outputs, values, strict=True))
+        for each in self._program.states:
+            if each.output in outputs and not (each.update == "keep" and each.input in state):
+                state[each.input] = outputs[each.output]
+        return {result: outputs[name] for name, result in stage.outputs.items()}
+
+
+def feeds_for(program: Program, stage: Stage, moment: Moment, state: Mapping[str, Array]) -> Arrays:
+    """The inputs of one call, under the graph's own names and in its own types."""
+    graph, feeds = stage.graph, {}
+    given = {name: value for name, feed in stage.feeds.items() if (value := feed.value(moment)) is not None}
+    first_shapes = {each.input: each.first_row_shape for each in program.states}
+    for name, port in graph.inputs.items():
+        if name in first_shapes:
+            array = state[name] if name in state else np.zeros((len(main_input(given)), *first_shapes[name]))
+        else:
+            array = given[name] if name in given else filled_in(name, graph.inputs, given)
+        array = np.moveaxis(array, 1, -1) if name in graph.channels_last else array
+        feeds[port.name] = np.asarray(array, port.dtype, order="C")
+    return feeds
+
+
+def open_program(stepper: Stepper, program: Program) -> None:
+    stepper.open(program)
+
+
+def run_case(stepper: Stepper, case: Case, spool: Path) -> Spooled:
+    return Spooled.write(stepper.run(case), spool)
+
+
+def median_milliseconds(stepper: Stepper, program: Program, case: Case) -> float:
+    """The latency of a case, after a run that warms up. It must be fresh, or an encoder's result would be recalled."""
+    list(stepper.open(program).run(case))
+    seconds: list[float] = []
+    while len(seconds) < (_MOST_TIMED_RUNS if sum(seconds) < _ENOUGH_SECONDS else _FEWEST_TIMED_RUNS):
+        start = perf_counter()
+        list(stepper.run(case))
+        seconds.append(perf_counter() - start)
+    return round(1000 * median(seconds), 3)

@@ -1,0 +1,78 @@
+"""A model as the workflows see it: a source of networks, each of which declares how it is exported and inspected."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.options import LoadOptions
+from onnxproof.core.report import Untested
+from onnxproof.core.samples import Sample
+from onnxproof.detection.side_files import copy_side_files
+from onnxproof.sources.readable_folder import size_in_float32
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The framework that runs an original. `exporter` and `inspector` are rows of those two tables.
+
+    With `forks`, one process loads the original and is forked for each job. Otherwise the jobs take turns in it.
+    """
+
+    exporter: str | None
+    inspector: Literal["modules", "nodes", "none"]
+    forks: bool
+
+
+PYTORCH = Backend("torch", "modules", forks=True)
+TENSORFLOW = Backend("tensorflow", "none", forks=False)  # its threads do not survive a fork
+ONNX = Backend(None, "nodes", forks=True)
+
+
+@dataclass(frozen=True)
+class Network:
+    """One original that is exported and checked by itself: a BERT, or the UNet of a pipeline.
+
+    `name` is its folder in the export, and empty for a model's only network. `model` is as the user gave it.
+    The graph of `users_code` depends on constants and code that no fingerprint sees, and its faults are theirs to fix.
+    """
+
+    model: object
+    checkpoint: Checkpoint
+    options: LoadOptions
+    backend: Backend
+    name: str = ""
+    users_code: bool = False
+    layers_may_repeat: bool = True
+
+    def takes(self, sample: Sample) -> bool:
+        """Whether one of the user's samples is meant for this network."""
+        return True
+
+    @property
+    def weight_bytes(self) -> int:
+        """The size of its weights in float32, as far as files tell it."""
+        checkpoint = self.checkpoint.base or self.checkpoint
+        if checkpoint.folder is None:
+            return 0
+        return sum(size_in_float32(checkpoint.folder / name) for name in checkpoint.weights)
+
+
+class Source:
+    """A model of one network. A library whose models have several derives its own source from this."""
+
+    has_several_networks = False
+
+    def __init__(self, whole: Network) -> None:
+        self.checkpoint = whole.checkpoint
+        self.networks: Sequence[Network] = (whole,)
+        self.untested: Sequence[Untested] = ()
+
+    def write_side_files(self, folder: Path) -> None:
+        """Write the configs, tokenizers and processors that go beside the graphs."""
+        copy_side_files(self.checkpoint, folder)
+
+    def remarks_on(self, folder: Path) -> list[str]:
+        """Notes on the side files of an export that is being verified."""
+        return []

@@ -1,0 +1,154 @@
+"""Finds the bundle in a file or folder of any exporter, from the names of the files."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxproof.core import graph_names as names
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.text import some_of
+from onnxproof.detection.local import entry_names, suggest_path
+from onnxproof.detection.pipelines import INDEX_FILE
+from onnxproof.graphs.bundle import Bundle, GraphSet
+
+_MOST_NAMED = 12
+
+
+def find_bundle(path: Path, *, with_companions: bool = False) -> Bundle:
+    """The graphs of a folder, or one file: `with_companions` adds those of its set without which it cannot run."""
+    if path.is_file():
+        siblings = entry_names(path.parent) if with_companions else []
+        return bundle_around(path.parent, siblings, path.name)
+    if not path.is_dir():
+        advice = suggest_path(path) or "Give an ONNX file or its folder, or hf://owner/name/file for one on the Hub."
+        raise OnnxproofError(f"{path} does not exist. {advice}")
+    inner = [f"{names.HUB_GRAPH_FOLDER}/{name}" for name in entry_names(path / names.HUB_GRAPH_FOLDER)]
+    return bundle_among(path, [file for file in (*entry_names(path), *inner) if not (path / file).is_dir()], str(path))
+
+
+def folder_of_networks(onnx: str | os.PathLike[str]) -> Path | None:
+    """The folder, if it looks like an export with a folder for each network."""
+    root = Path(os.path.expanduser(onnx))  # noqa: PTH111 - Path.expanduser raises for an unknown user
+    is_one = os.fspath(onnx) and any(os.path.lexists(root / name) for name in (INDEX_FILE, "unet", "transformer"))
+    return root if is_one else None
+
+
+def bundle_of_network(folder: Path) -> Bundle:
+    """Where the folder holds no graph, the bundle names the missing one."""
+    entries = (*entry_names(folder), *entry_names(folder / names.HUB_GRAPH_FOLDER))
+    if any(map(is_graph_file, entries)):
+        return find_bundle(folder)
+    return Bundle(folder, (GraphSet.of(folder / names.MODEL_FILE),))
+
+
+def bundle_among(root: Path, files: Iterable[str], source: str) -> Bundle:
+    """Chooses by name alone, so that nothing has to be downloaded first. `files` are relative to `root`."""
+    graphs = _graph_paths(root, files)
+    near = [path for path in graphs if path.parent in (root, root / names.HUB_GRAPH_FOLDER)]
+    if not graphs:
+        raise OnnxproofError(f"{source} holds no {names.MODEL_FILE} or other ONNX file. Give the file itself.")
+    sets = _float32_sets(root, near) or _only_sets(near)
+    if not sets:
+        raise OnnxproofError(
+            f"{source} holds {_listed(root, graphs)}, and the names do not say which is the whole model in float32. "
+            "Give the file to check."
+        )
+    taken = Bundle(root, sets).paths
+    left = [path for path in graphs if path not in taken]
+    note = f"Took {_listed(root, taken)}. Not checked: {_listed(root, left)}. To check another, give its file."
+    return Bundle(root, sets, (note,) if left else ())
+
+
+def bundle_around(root: Path, files: Iterable[str], chosen: str) -> Bundle:
+    """The file `chosen`, and the rest of its set: of the same variant, or else in float32."""
+    path = root / chosen
+    name = graph_name(path.name)
+    siblings = [each for each in _graph_paths(root, files) if each.parent == path.parent]
+    same_variant = _by_part(each for each in siblings if graph_name(each.name).variant == name.variant)
+    parts = _by_part(each for each in siblings if graph_name(each.name).is_float32) | same_variant | {name.part: path}
+    sets = tuple(graph_set for graph_set in _sets(parts) if path in graph_set.paths) or (GraphSet.of(path),)
+    others = [each for each in Bundle(root, sets).paths if each != path]
+    note = f"{path.name} is one graph of a set, so it was checked together with {_listed(root, others)}."
+    return Bundle(root, sets, (note,) if others else ())
+
+
+def _graph_paths(root: Path, files: Iterable[str]) -> list[Path]:
+    return [root / file for file in files if is_graph_file(Path(file).name)]
+
+
+def _float32_sets(root: Path, graphs: list[Path]) -> tuple[GraphSet, ...]:
+    for folder in (root, root / names.HUB_GRAPH_FOLDER):
+        parts = _by_part(path for path in graphs if path.parent == folder and graph_name(path.name).is_float32)
+        if sets := _sets(parts):
+            return sets
+    return ()
+
+
+def _only_sets(graphs: list[Path]) -> tuple[GraphSet, ...]:
+    """Without a standard float32 set: one graph under a name of its own, or the only variant that there is."""
+    parsed = {path: graph_name(path.name) for path in graphs}
+    if len({name.part for name in parsed.values()}) == 1:
+        plain = [path for path, name in parsed.items() if name.is_float32] or graphs
+        return (GraphSet.of(plain[0]),) if len(plain) == 1 else ()
+    if len({(path.parent, name.variant) for path, name in parsed.items()}) == 1:
+        return _sets(_by_part(graphs))
+    return ()
+
+
+def _by_part(graphs: Iterable[Path]) -> dict[str, Path]:
+    """Of `model.onnx` and `model_fp32.onnx`, the plain name wins."""
+    return {graph_name(path.name).part: path for path in sorted(graphs, key=lambda path: -len(path.name))}
+
+
+def _sets(parts: Mapping[str, Path]) -> tuple[GraphSet, ...]:
+    encoder, sets = parts.get(names.ENCODER_FILE), []
+    if whole := parts.get(names.MODEL_FILE):
+        sets.append(GraphSet.of(whole))
+    if decoder := parts.get(names.DECODER_FILE):
+        sets.append(GraphSet.of(decoder, parts.get(names.DECODER_WITH_PAST_FILE), encoder))
+    if merged := parts.get(names.MERGED_DECODER_FILE):
+        sets.append(GraphSet.of(merged, encoder=encoder))
+    if prefill := parts.get(PREFILL_FILE):
+        sets.append(GraphSet.of(prefill, parts.get(DECODE_FILE), encoder))
+    return tuple(sets)
+
+
+def _listed(root: Path, paths: Iterable[Path]) -> str:
+    return some_of((path.relative_to(root).as_posix() for path in paths), _MOST_NAMED)
+
+
+# As transformers.exporters names the graphs for the prompt and for the steps.
+PREFILL_FILE = "prefill.onnx"
+DECODE_FILE = "decode.onnx"
+
+_EXTENSION = ".onnx"
+_LONGEST_FIRST = sorted((*names.GRAPH_FILES, PREFILL_FILE, DECODE_FILE), key=len, reverse=True)
+_VARIANT_ENDING = re.compile(r"([._-](b?fp?(16|32)|q?u?int\d+|q\d\w*|bnb4|quant(ized)?|opt(imized)?|O\d))+$")
+_FLOAT32 = ("", "fp32", "f32")
+
+
+@dataclass(frozen=True)
+class GraphName:
+    """`decoder_model_merged_q4.onnx` is the variant `q4` of the part `decoder_model_merged.onnx`."""
+
+    part: str
+    variant: str
+
+    @property
+    def is_float32(self) -> bool:
+        return self.variant in _FLOAT32
+
+
+def is_graph_file(name: str) -> bool:
+    return name.lower().endswith(_EXTENSION) and not name.startswith(".")
+
+
+def graph_name(file: str) -> GraphName:
+    stem = file[: -len(_EXTENSION)] if is_graph_file(file) else file
+    for part in _LONGEST_FIRST:
+        if match := re.fullmatch(rf"{part.removesuffix(_EXTENSION)}(?:[._-](.+))?", stem):
+            return GraphName(part, match[1] or "")
+    bare = _VARIANT_ENDING.sub("", stem)
+    return GraphName(bare + _EXTENSION, stem[len(bare) + 1 :])

@@ -1,0 +1,170 @@
+"""The export of one network: build a recipe, check it, and on trouble ask the remedies for the next."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.options import ExportOptions
+from onnxproof.core.precision import Precision
+from onnxproof.core.signature import Signature
+from onnxproof.core.tasks import WITH_PAST
+from onnxproof.diagnosis.diagnose import diagnosed
+from onnxproof.exporters.exporter import TraceError
+from onnxproof.exporters.recipe import Recipe
+from onnxproof.exporters.table import EXPORTERS
+from onnxproof.graphs.bundle import Bundle
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.stored_precision import stored_precision
+from onnxproof.passes.rewriting import rewrite
+from onnxproof.passes.table import PASSES
+from onnxproof.processes.explaining import LimitReachedError, reported_as
+from onnxproof.processes.hosts import Child
+from onnxproof.processes.limits import Effort
+from onnxproof.runtimes.registry import choose_runtimes
+from onnxproof.sources.opening import OpenNetwork
+from onnxproof.targets.discovery import find_bundle
+from onnxproof.targets.target import Target
+from onnxproof.verifier.baseline import LiveBaseline, Suites
+from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.check import Checked, check_bundle
+from onnxproof.verifier.overflows import peaks_on_cases
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.verifier.verdict import UNVERIFIED, stopped
+from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_unrolled
+from onnxproof.workflows.reporting import RunRecord
+
+
+class Builder:
+    """Fills a network's folder with its float32 graphs and their variants."""
+
+    def __init__(
+        self, network: OpenNetwork, folder: Path, options: ExportOptions, check: CheckOptions, run: RunRecord
+    ) -> None:
+        self._network, self._folder, self._options, self._run = network, folder, options, run
+        self._progress = run.progress_of(network.network)
+        # Only a verification can show that a shortcut was sound.
+        self._full_trace = options.full_trace or not options.verify or not network.network.layers_may_repeat
+        self._graph_cache = options.cache and not self._full_trace and not network.network.users_code
+        self._exporter = EXPORTERS[network.network.backend.exporter](network, self._progress, self._graph_cache)
+        self.suites = Suites(network, check)
+        self._float32: Bundle | None = None
+
+    def checks(self, target: Target) -> Iterator[tuple[Checked, LiveBaseline]]:
+        """The float32 graphs first. Unless the target puts them side by side, a variant then replaces their files."""
+        options = self._options
+        asked = Recipe(self._signature(), options.opset, options.monolith, self._full_trace, self._graph_cache, target)
+        recipe, checked = self._best(asked)
+        self._float32 = checked.bundle
+        if options.variants and checked.check.verdict not in ("pass", "unverified"):
+            yield checked.noted("No variant was made, since the float32 graph did not pass."), self._baseline(recipe)
+            return
+        yield checked, self._baseline(recipe)
+        for variant in options.variants:
+            made = replace(recipe, variant=variant, notes=())
+            try:
+                made, checked = self._best(made)
+            except LimitReachedError as error:
+                checked = Checked(stopped(error), Bundle(self._folder, ())).updated(variant=variant.name)
+            yield checked, self._baseline(made)
+
+    def _signature(self) -> Signature:
+        """As in Optimum, an inferred task gets a KV cache, and a named one gets it only with `-with-past`."""
+        description, options, task = self._network.description, self._options, self._network.network.options.task
+        signature, asks_for_cache = description.signature, str(task).endswith(WITH_PAST)
+        if signature.decoding:
+            by_default = task in (None, "auto") and options.dynamic_axes and not options.monolith
+            signature = replace(signature, decoding=replace(signature.decoding, cached=asks_for_cache or by_default))
+        elif asks_for_cache:
+            raise OnnxproofError(
+                f"This {signature.task} model generates nothing, so it has no cache. Use --task {signature.task}."
+            )
+        if options.dynamic_axes:
+            return signature
+        if any(case.shapes != description.samples[0].shapes for case in description.samples):
+            raise OnnxproofError(
+                "The samples differ in shape, and a graph without dynamic axes takes one. Drop either."
+            )
+        return signature.with_fixed(signature.native_sizes)
+
+    def _baseline(self, recipe: Recipe) -> LiveBaseline:
+        return LiveBaseline(self.suites, recipe.signature, recipe.variant.precision)
+
+    def _best(self, asked: Recipe) -> tuple[Recipe, Checked]:
+        attempt = self._attempt(asked, asked)
+        while recipe := next_recipe(attempt):
+            attempt = self._attempt(asked, recipe)
+        if attempt.error:
+            raise attempt.error
+        recipe, checked = attempt.recipe, attempt.checked
+        assert checked
+        if not self._network.network.users_code:  # its author gets the failure, with its diagnosis
+            refuse_if_unrolled(attempt, self._network.source)
+        if checked.check.verdict == "pass" and attempt.build:
+            self._exporter.remember()
+        if checked.check.verdict == "pass" and self._options.variants:
+            checked = checked.updated(latency_ms=self._latency(checked))
+        run_captured = partial(self._exporter.run_captured, recipe) if attempt.build else None
+        return recipe, diagnosed(checked, self.suites, self._progress, run_captured)
+
+    def _attempt(self, asked: Recipe, recipe: Recipe) -> Attempt:
+        # The original works beside the tracers. In this process it must finish first: tracing sets global flags.
+        if self._options.verify:
+            self.suites.start(recipe.signature)
+        build = None
+        if recipe.variant.passes:
+            bundle = self._apply_passes(recipe)
+        else:
+            try:
+                build = self._exporter.build(recipe, self._folder / recipe.target.graph_folder)
+            except TraceError as error:
+                return Attempt(asked, recipe, error=error)
+            bundle = find_bundle(self._folder)
+        recipe.target.complete(self._folder)
+        self._run.start_hashing(bundle)
+        if self._options.verify:
+            options = self.suites.options.run
+            checked = check_bundle(bundle, self._baseline(recipe), options, self._network.scratch, self._progress)
+        else:
+            checked = Checked(UNVERIFIED, bundle).updated(bytes=bundle.bytes)
+        checked = checked.updated(
+            variant=recipe.variant.name, precision=recipe.variant.precision, export=build.record if build else None
+        )
+        notes = build.notes if build else _remarks_on_precision(bundle, recipe.variant.precision)
+        return Attempt(asked, recipe, build, checked.noted(*notes, *recipe.notes))
+
+    def _apply_passes(self, recipe: Recipe) -> Bundle:
+        source, name, scratch = self._float32, recipe.variant.name, self._network.scratch
+        assert source
+        self._progress(f"Making the {name} graph")
+        effort = Effort(weight_bytes=source.bytes, slow=True)
+        paths = {path: recipe.target.variant_path(path, name) for path in source.paths}
+        with reported_as(f"Making the {name} graph"), Child(Path, scratch) as child:
+            for step in recipe.variant.passes:
+                peaks = {}
+                if PASSES[step].measures_ranges:
+                    candidate = bind_candidate(source, recipe.signature)
+                    peaks = peaks_on_cases(self.suites.start(candidate.signature), candidate, scratch)
+                for before, after in zip(source.paths, paths.values(), strict=True):
+                    child.call(rewrite, step, before, after, peaks.get(before, {}), effort=effort)
+                source = source.renamed(lambda path: paths.get(path, path))
+        return source
+
+    def _latency(self, checked: Checked) -> float:
+        """That of the usual shape on the first runtime, while nothing else of ours runs."""
+        assert checked.ran
+        self._progress("Timing")
+        suite, runtime = checked.ran.suite, choose_runtimes(self.suites.options.run)[0]
+        with (
+            reported_as("Timing the graph"),
+            CandidateRuns(runtime, checked.ran.candidate, self._network.scratch) as runs,
+        ):
+            return runs.latency(next(filter(suite.expected.accepts, suite.essential)))
+
+
+def _remarks_on_precision(bundle: Bundle, precision: Precision) -> tuple[str, ...]:
+    stored = precision if bundle.fault else stored_precision(bundle.graphs).precision
+    if precision in ("fp32", "approximate", stored):
+        return ()
+    return (f"Most weights are still {stored}, so onnxproof verify needs --precision {precision}.",)

@@ -1,0 +1,91 @@
+"""The remedies: each looks at an attempt that went wrong, and may give the recipe to try next."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from onnxproof.exporters.exporter import Build, TraceError
+from onnxproof.exporters.recipe import Recipe
+from onnxproof.verifier.check import Checked
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One recipe, and what came of it: a build and its check, or the `error` that stopped the tracer.
+
+    `asked` is the first recipe. A variant has no `build` of its own.
+    """
+
+    asked: Recipe
+    recipe: Recipe
+    build: Build | None = None
+    checked: Checked | None = None
+    error: TraceError | None = None
+
+    @property
+    def failure(self) -> str | None:
+        """Why it went wrong, if it did."""
+        if self.checked:
+            return self.checked.check.reason if self.checked.check.verdict == "fail" else None
+        return str(self.error)
+
+
+def trace_anew(attempt: Attempt) -> Recipe | None:
+    """The graph cache held a graph that does not suit these weights."""
+    return replace(attempt.recipe, graph_cache=False) if attempt.build and attempt.build.from_graph_cache else None
+
+
+def trace_every_layer(attempt: Attempt) -> Recipe | None:
+    """Layers that looked alike may differ, so only a full trace is ever reported as a failure."""
+    if not (attempt.build and attempt.build.record.repeated):
+        return None
+    note = f"All layers were traced, since the graph with repeated layers failed: {attempt.failure}"
+    return replace(attempt.recipe, full_trace=True, graph_cache=False, notes=(*attempt.recipe.notes, note))
+
+
+def fix_image_size(attempt: Attempt) -> Recipe | None:
+    """The model's code may branch on height and width, which then cannot be dynamic."""
+    signature = attempt.recipe.signature
+    sizes = {name: signature.native_sizes[name] for name, axis in signature.dynamic_axes.items() if axis.kind == "side"}
+    if not sizes or not (attempt.error or (attempt.build and attempt.checked and _depends_on_size(attempt.checked))):
+        return None
+    size = " x ".join(map(str, sizes.values()))
+    note = f"The image size is fixed at {size}, since the model cannot be exported for free sizes. {attempt.failure}"
+    return replace(attempt.asked, signature=signature.with_fixed(sizes), notes=(note,))
+
+
+# Cheapest first. A remedy must not apply again to the recipe that it gives.
+REMEDIES: tuple[Callable[[Attempt], Recipe | None], ...] = (trace_anew, trace_every_layer, fix_image_size)
+
+
+def next_recipe(attempt: Attempt) -> Recipe | None:
+    """None if the attempt did not go wrong, or no remedy is left."""
+    return next(filter(None, (remedy(attempt) for remedy in REMEDIES)), None) if attempt.failure else None
+
+
+def refuse_if_unrolled(attempt: Attempt, source: str) -> None:
+    """Raise if the graph fails only because the trace unrolled a Python loop over a dynamic size."""
+    loops = attempt.build.loops if attempt.build else {}
+    if loops and attempt.failure and attempt.checked and _fails_only_along(attempt.checked, attempt.recipe, loops):
+        axis, place = next(iter(loops.items()))
+        raise TraceError(
+            f"{source} loops in Python over {axis} (at {place}), so its graph is right only near "
+            "the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
+        )
+
+
+def _depends_on_size(checked: Checked) -> bool:
+    """Whether a failed graph is wrong at other sizes, and not at the traced one."""
+    traced = checked.ran and checked.ran.suite.essential[0].name
+    return checked.check.findings[0].kind == "frozen_axis" or any(
+        case.name == traced and case.status in ("agreed", "no_evidence") for case in checked.check.cases
+    )
+
+
+def _fails_only_along(checked: Checked, recipe: Recipe, axes: Collection[str]) -> bool:
+    check, signature, usual = checked.check, recipe.signature, recipe.signature.usual_sizes
+    failed = [signature.sizes_of(case.shapes) for case in check.cases if case.status in ("differed", "crashed")]
+    return (
+        _depends_on_size(checked)
+        and all(each.axis in axes for each in check.findings if each.kind == "frozen_axis")
+        and all(any(sizes.get(axis) != usual.get(axis) for axis in axes) for sizes in failed)
+    )
