@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxproof.batch.job import Job, is_usable
 from onnxproof.batch.options import Option, key_of, keywords_of
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.errors import OnnxproofError, SeveralMistakesError
 from onnxproof.workflows.option_records import option_records
 
 SOURCE_KEYS = {"export": ("model",), "verify": ("model", "onnx")}
@@ -31,13 +31,8 @@ class Mistakes:
         self._messages[message] = None
 
     def raise_any(self) -> None:
-        """The first is the error's message, and the others are its notes."""
         if self._messages:
-            first, *others = self._messages
-            error = OnnxproofError(first)
-            for message in others:
-                error.add_note(message)
-            raise error
+            raise SeveralMistakesError(*self._messages)
 
 
 def checked(

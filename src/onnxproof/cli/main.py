@@ -15,7 +15,7 @@ import typer
 
 from onnxproof.cli.commands import batch, compare, detect, export, replay, verify
 from onnxproof.cli.flags import spread_values
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line
 from onnxproof.core.streams import protect_streams
 from onnxproof.core.text import printable
 
@@ -61,7 +61,7 @@ def main() -> None:
     except Exception as error:
         if verbose:
             traceback.print_exc()
-        further = getattr(error, "__notes__", []) if isinstance(error, OnnxproofError) else []
+        further = error.messages[1:] if isinstance(error, SeveralMistakesError) else ()
         for message in (_message(error), *further):
             print(f"error: {printable(message)}", file=sys.stderr)
         sys.exit(_NOTHING_JUDGED)

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from onnxproof.core.report import Report
+from typing import Any
 
 
 class OnnxproofError(ValueError):
     """Base of all errors. Raised as itself, it means that nothing was judged (exit code 2).
 
-    `report` is the report behind the error, where a verification was reached.
+    `report` is the Report behind the error, where a verification was reached, and else None.
     """
 
-    report: Report | None = None
+    report: Any = None
 
 
 class GraphError(OnnxproofError):
@@ -49,6 +46,14 @@ class MinimumVersionError(OnnxproofError):
 
 class InconclusiveError(OnnxproofError):
     """The evidence does not show whether the graph is right."""
+
+
+class SeveralMistakesError(OnnxproofError):
+    """Input with more than one mistake. Its text is the first of the `messages`."""
+
+    def __init__(self, *messages: str) -> None:
+        super().__init__(messages[0])
+        self.messages = messages
 
 
 class MissingExtraError(OnnxproofError):

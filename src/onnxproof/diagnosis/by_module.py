@@ -9,7 +9,7 @@ import onnx
 from onnxproof.core.case import Case
 from onnxproof.core.graph_walk import names_read
 from onnxproof.core.report import ModuleError
-from onnxproof.diagnosis.forced_runs import ForcedRuns, Misfit, Point
+from onnxproof.diagnosis.forced_runs import BorderValue, ForcedRuns, Misfit
 from onnxproof.diagnosis.place import Place, describe_change, node_names, weights_read
 from onnxproof.diagnosis.scopes import find_borders, owners
 from onnxproof.graphs.graph_file import read_graph
@@ -62,7 +62,7 @@ def changed_weight(original: TorchOriginal, module: str, call: Call, nodes: list
 
 
 def _first_lasting_misfit(
-    misfits: dict[int, Misfit], points: dict[int, Point], culprit: Point | None, floor: float
+    misfits: dict[int, Misfit], points: dict[int, BorderValue], culprit: BorderValue | None, floor: float
 ) -> Misfit | None:
     """The first wrong shape after the last value that agrees. One that agreement follows was only another layout."""
     end = next((number for number, point in points.items() if point is culprit), float("inf"))
@@ -74,7 +74,7 @@ def _first_lasting_misfit(
     return next((misfit for number, misfit in misfits.items() if max(agreeing, default=0) < number < end), None)
 
 
-def _culprit(points: list[Point], floor: float) -> Point | None:
+def _culprit(points: list[BorderValue], floor: float) -> BorderValue | None:
     """The first module that is clearly beyond its limit. In reduced precision all of them err, so it is the worst."""
     if floor:
         return max(points, key=lambda point: point.own_error if isfinite(point.own_error) else inf)
@@ -82,7 +82,7 @@ def _culprit(points: list[Point], floor: float) -> Point | None:
     return next((each for each in beyond if each.own_error > _CLEARLY_BEYOND * each.limit), next(iter(beyond), None))
 
 
-def _without_mispairings(points: dict[int, Point], floor: float) -> dict[int, Point]:
+def _without_mispairings(points: dict[int, BorderValue], floor: float) -> dict[int, BorderValue]:
     """An exporter may move work across a module's border, as when it folds a batch norm into a convolution.
 
     The value there is then far from the original's, and yet all that is computed from it agrees.
@@ -92,7 +92,7 @@ def _without_mispairings(points: dict[int, Point], floor: float) -> dict[int, Po
     for number, point in points.items():
         errors[id(point.call), point.value].append((number, point.error))
 
-    def is_mispaired(number: int, point: Point) -> bool:
+    def is_mispaired(number: int, point: BorderValue) -> bool:
         if any(later > number and error < negligible for later, error in errors[id(point.call), point.value]):
             return True
         reached, following = {point.value}, []
@@ -113,9 +113,9 @@ def _without_mispairings(points: dict[int, Point], floor: float) -> dict[int, Po
     return kept
 
 
-def _depth(points: dict[int, Point]) -> Iterator[ModuleError]:
+def _depth(points: dict[int, BorderValue]) -> Iterator[ModuleError]:
     """Each module's worst point, in the order in which the modules finish."""
-    worst: dict[str, Point] = {}
+    worst: dict[str, BorderValue] = {}
     for point in points.values():
         earlier = worst.pop(point.module, point)
         worst[point.module] = max(point, earlier, key=lambda each: each.own_error / each.limit)

@@ -25,7 +25,7 @@ _Visitor = Callable[[int, str, bool, str, torch.Tensor], None]
 
 
 @dataclass
-class Point:
+class BorderValue:
     """A tensor of the original and the graph's value for it. A module answers for its children's inputs."""
 
     module: str
@@ -55,7 +55,7 @@ class ForcedRuns:
         self._masks = _masks(original, case)
         self.misfits: dict[int, Misfit] = {}
 
-    def pair(self, recording: Recording, borders: list[Borders]) -> dict[int, Point]:
+    def pair(self, recording: Recording, borders: list[Borders]) -> dict[int, BorderValue]:
         candidates: dict[tuple[str, bool], list[tuple[Call, str]]] = defaultdict(list)
         for call, border in zip(recording.calls, borders, strict=True):
             for is_output, side in ((False, border.taken), (True, border.given)):
@@ -74,7 +74,7 @@ class ForcedRuns:
             if fitting:
                 error, call, name = min(fitting, key=lambda entry: entry[0])
                 self._note_regrouped_output(number, module, call, name, own)
-                points[number] = Point(responsible, is_output, call, name, error)
+                points[number] = BorderValue(responsible, is_output, call, name, error)
             elif is_output and len(candidates[module, True]) == 1:
                 call, name = candidates[module, True][0]
                 if (value := call.value(name)) is not None:
@@ -89,7 +89,7 @@ class ForcedRuns:
         if value is not None and value.shape != own.shape and any(name == each.name for each in call.graph.output):
             self.misfits[number] = Misfit(module, call, name, value.shape, own.shape)
 
-    def measure_own_errors(self, points: Mapping[int, Point]) -> None:
+    def measure_own_errors(self, points: Mapping[int, BorderValue]) -> None:
         module = self._original.module
         weights = {tensor.untyped_storage().data_ptr() for tensor in (*module.parameters(), *module.buffers())}
         computed: dict[int, Array] = {}

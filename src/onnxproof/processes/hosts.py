@@ -19,7 +19,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, Generic, Self, TypeVar
 
-import onnxproof
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.processes.limits import Allowance, Effort, user_time_limit, watchdog
 from onnxproof.processes.messages import (
@@ -205,7 +204,7 @@ class Child(_Piped[Held]):
         self._dock, far_dock = socket.socketpair()
         self._far_dock = far_dock.fileno()
         self._lifeline, far_lifeline = socket.socketpair()
-        package_parent = str(Path(onnxproof.__file__).parent.parent)
+        package_parent = str(Path(__file__).parents[2])
         start = f"import sys; sys.path.append({package_parent!r}); from {__package__}.child import main; main()"
         with far_dock, far_lifeline:
             self._process = subprocess.Popen(

@@ -92,7 +92,7 @@ def _material(checked: Checked, baseline: LiveBaseline) -> Material:
         signature = replace(signature, axes=asked.axes, work=asked.work)
     suite, network = baseline.suite(signature), baseline.suites.network.network
     rule = baseline.rule(suite)
-    cases = {case.name: case for case in (*suite.cases_for(rule), *(ran.cases if ran else ()))}
+    cases = {case.name: case for case in (*suite.cases_for(rule), *(ran.cases if ran and ran.suite is suite else ()))}
     model = original_record(network.checkpoint, "saved cases")
     if not model.commit:  # cases travel, so a local checkpoint is known by its last name alone
         model = model.model_copy(update={"source": Path(model.source).name or model.source})

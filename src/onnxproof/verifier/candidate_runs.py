@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from onnxproof.core.case import Case
+from onnxproof.core.graph_walk import all_nodes
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.program import Program
 from onnxproof.graphs.stepper import Stepper, median_milliseconds, open_program, run_case
@@ -18,6 +19,7 @@ from onnxproof.processes.messages import LimitError, StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
 
+_FEW_NODES = 1000
 _AHEAD = 12  # cases submitted beyond the one that is being measured
 
 
@@ -78,7 +80,10 @@ class CandidateRuns:
     def preload(self, program: Program) -> None:
         """Start loading a program's graphs, without waiting."""
         if self._opening is None or self._opening[0] != program:
-            self._opening = program, self._child.submit(open_program, program, effort=Effort(slow=True))
+            # A runtime may run an endless loop while it folds constants, so a small graph gets no long wait.
+            nodes = sum(1 for graph in self._candidate.bundle.graphs for _ in all_nodes(graph.model.graph))
+            effort = Effort(slow=nodes > _FEW_NODES or self.runtime != DEFAULT_RUNTIME)
+            self._opening = program, self._child.submit(open_program, program, effort=effort)
 
     def stop(self) -> None:
         if self._started:

@@ -31,7 +31,6 @@ LARGEST_USEFUL_NOISE = 1e-2
 CALIBRATION_CASES = 3
 _MAJORITY = CALIBRATION_CASES // 2 + 1
 _DRAWS = 3
-_SLOWNESS_OF_OTHER_ARITHMETIC = 5
 _FLOAT64 = Arithmetic("float64")
 
 
@@ -146,9 +145,8 @@ class Reference(Expectations):
         return self.host.submit(original.run, case, arithmetic, self.spool, effort=self._effort(case, arithmetic))
 
     def _effort(self, case: Case, arithmetic: Arithmetic) -> Effort:
-        return Effort(
-            self.signature.work_of(case) * (1 if arithmetic.kind == "plain" else _SLOWNESS_OF_OTHER_ARITHMETIC)
-        )
+        """An original may have to build another form of itself for its first run in another arithmetic."""
+        return Effort(self.signature.work_of(case), slow=arithmetic.kind != "plain")
 
     def _measure(self, case: Case, arithmetic: Arithmetic) -> dict[str, float]:
         """How far that arithmetic moves each output. Without a measurement, the limit only stays lower."""

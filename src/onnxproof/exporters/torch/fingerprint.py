@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-import onnxproof
 from onnxproof.sources.pytorch.private_api import attributes_of, hook_counts
 
 _LIBRARIES = ("torch", "transformers", "onnx", "onnxscript", "onnx-ir")
@@ -55,7 +54,7 @@ def _facts(root: torch.nn.Module) -> Iterator[object]:
         yield path, type(module).__qualname__, _plain(attributes_of(module), described)
         for name, weight in module.named_parameters(path, recurse=False):
             yield first_names.setdefault(weight.data_ptr(), name)  # which weights are tied
-    own = Path(onnxproof.__file__).parent
+    own = Path(__file__).parents[2]
     sources = {_source_file(each) for each in classes if each.__module__.partition(".")[0] not in ("torch", "builtins")}
     sources.update(path for package in ("exporters", "sources") for path in (own / package).rglob("*.py"))
     yield sorted(hashlib.sha256(path.read_bytes()).hexdigest() for path in sources)
