@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from onnxproof.comparison.allclose import assert_allclose
     from onnxproof.comparison.compare import Comparison, compare
     from onnxproof.compat.configs import ExporterConfig, OnnxConfig
-    from onnxproof.compat.dummy_inputs import DummyInputGenerator
-    from onnxproof.compat.normalized_config import NormalizedConfig
+    from onnxproof.compat.dummy_inputs import DummyInputGenerator, NormalizedConfig
     from onnxproof.compat.tasks_manager import TasksManager
     from onnxproof.compat.validation import validate_model_outputs
     from onnxproof.core.checkpoint import Checkpoint
@@ -62,8 +61,7 @@ _MODULES = {
     "comparison.allclose": ("assert_allclose",),
     "comparison.compare": ("Comparison", "compare"),
     "compat.configs": ("ExporterConfig", "OnnxConfig"),
-    "compat.dummy_inputs": ("DummyInputGenerator",),
-    "compat.normalized_config": ("NormalizedConfig",),
+    "compat.dummy_inputs": ("DummyInputGenerator", "NormalizedConfig"),
     "compat.tasks_manager": ("TasksManager",),
     "compat.validation": ("validate_model_outputs",),
     "core.checkpoint": ("Checkpoint",),

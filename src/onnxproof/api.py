@@ -10,8 +10,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints
 
-from onnxproof.compat.additions import Additions
-from onnxproof.compat.arguments import Samples
+from onnxproof.compat.additions import Additions, Samples
 from onnxproof.compat.configs import ExporterConfig
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError

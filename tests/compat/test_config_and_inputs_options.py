@@ -5,7 +5,7 @@ import torch
 import onnxproof
 from onnxproof import DummyInputGenerator, OnnxConfig, OnnxproofError
 from onnxproof.cases.fit import sample_case
-from onnxproof.compat.arguments import read_arrays
+from onnxproof.compat.additions import read_arrays
 from onnxproof.core.signature import Axis, Input, Signature, Vocabulary
 
 IDS = [[5, 6, 7]]

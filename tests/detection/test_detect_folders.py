@@ -53,7 +53,7 @@ def test_a_given_framework_bypasses_detection():
 
 @pytest.mark.parametrize(("installed", "framework"), [({"tensorflow"}, "tf"), ({"torch", "tensorflow"}, "pt")])
 def test_what_is_installed_only_breaks_ties(tmp_path, monkeypatch, installed, framework):
-    monkeypatch.setattr("onnxproof.detection.framework.find_spec", lambda name: name if name in installed else None)
+    monkeypatch.setattr("onnxproof.detection.library.find_spec", lambda name: name if name in installed else None)
     assert detect_framework(write(tmp_path / "a", stubs("tf_model.h5", "pytorch_model.bin")), HUB) == framework
     assert detect_framework(write(tmp_path / "b", stubs("pytorch_model.bin")), HUB) == "pt"
 

@@ -22,7 +22,7 @@ from onnxproof.batch.options import Option, options_of
 from onnxproof.cases.readers.intake import Intake
 from onnxproof.cases.readers.texts import read_text
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.detection.local import suggest_path
+from onnxproof.detection.listing import suggest_path
 
 Commands = Mapping[str, type]
 _FORMS = "Give a text file with one model a line, or a .toml file."

@@ -16,11 +16,9 @@ from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import sha256
 from onnxproof.core.report import Record
-from onnxproof.detection.detect import detect_checkpoint
+from onnxproof.detection.detect import detect_checkpoint, list_hub_graphs
 from onnxproof.detection.fetch import base_of
-from onnxproof.detection.listing import joined
-from onnxproof.detection.local import MAX_DEPTH, list_local, walk
-from onnxproof.detection.locate import list_hub_graphs
+from onnxproof.detection.listing import MAX_DEPTH, joined, list_local, walk
 from onnxproof.detection.side_files import side_file_names
 from onnxproof.targets.discovery import find_bundle
 

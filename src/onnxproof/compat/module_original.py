@@ -9,8 +9,8 @@ from onnxproof.core.case import Arrays
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Input, Output, Signature
 from onnxproof.sources.original import Description
-from onnxproof.sources.plain.call import CalledModule, ModuleCall, Slot, takes_keywords
-from onnxproof.sources.pytorch.module_state import private_copy
+from onnxproof.sources.plain.samples import CalledModule, ModuleCall, Slot, takes_keywords
+from onnxproof.sources.pytorch.original import private_copy
 
 
 class ModuleOriginal(CalledModule):

@@ -5,8 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxproof.compat.dummy_inputs import DEFAULT_SHAPES, DummyInputGenerator, in_framework
-from onnxproof.compat.normalized_config import NormalizedConfig, first_setting
+from onnxproof.compat.dummy_inputs import (
+    DEFAULT_SHAPES,
+    DummyInputGenerator,
+    NormalizedConfig,
+    first_setting,
+    in_framework,
+)
 from onnxproof.core.case import Array
 from onnxproof.core.errors import OnnxproofError
 

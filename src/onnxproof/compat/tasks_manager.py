@@ -10,11 +10,9 @@ from onnxproof.core.checkpoint import Checkpoint, Framework, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.progress import silent
-from onnxproof.detection.detect import detect_checkpoint, detect_framework, detect_library
+from onnxproof.detection.detect import detect_checkpoint, detect_framework, detect_library, locate
 from onnxproof.detection.fetch import fetch
-from onnxproof.detection.framework import canonical_framework
-from onnxproof.detection.library import canonical_library
-from onnxproof.detection.locate import locate
+from onnxproof.detection.library import canonical_framework, canonical_library
 from onnxproof.detection.task import task_of, task_of_class
 from onnxproof.sources.load import require_loadable
 from onnxproof.sources.readable_folder import readable_folder
@@ -127,14 +125,14 @@ def _load(checkpoint: Checkpoint, hub: HubOptions, dtype: Any, model_kwargs: dic
     if checkpoint.is_adapter:
         return _cast(_with_adapter(checkpoint, hub, model_kwargs), dtype)
     if checkpoint.library == "sentence_transformers":
-        from onnxproof.sources.sentence import loading as sentence
+        from onnxproof.sources import sentence
 
         settings = {"dtype": dtype or "float32"} | model_kwargs
         return sentence.load_model(checkpoint, checkpoint.folder, hub.trust_remote_code, **settings)
     if checkpoint.library == "timm":
-        from onnxproof.sources.timm_models import loading as timm
+        from onnxproof.sources import timm_models
 
-        return _cast(timm.load_model(checkpoint, checkpoint.folder, **model_kwargs), dtype)
+        return _cast(timm_models.load_model(checkpoint, checkpoint.folder, **model_kwargs), dtype)
     if (checkpoint.library, checkpoint.framework) != ("transformers", "pt"):
         raise OnnxproofError(
             f"get_model_from_task does not load {checkpoint.library} models from {checkpoint.framework} weights. "
@@ -155,7 +153,7 @@ def _from_transformers(checkpoint: Checkpoint, trust: bool, dtype: Any, model_kw
 
 
 def _with_adapter(checkpoint: Checkpoint, hub: HubOptions, model_kwargs: dict[str, Any]) -> Any:
-    from onnxproof.sources.adapters.loading import load_checkpoint
+    from onnxproof.sources.adapters import load_checkpoint
 
     if model_kwargs:
         raise OnnxproofError(f"{checkpoint.source} is an adapter, which takes no {', '.join(model_kwargs)}. Drop that.")

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.compat.additions import DUMMY_CASE
-from onnxproof.compat.arguments import (
+from onnxproof.compat.additions import (
+    DUMMY_CASE,
     atol_for_task,
     dummy_inputs,
     read_arrays,

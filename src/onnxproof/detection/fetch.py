@@ -11,8 +11,7 @@ from onnxproof.core.json_files import read_json_object
 from onnxproof.core.progress import Progress, silent
 from onnxproof.core.text import some_of
 from onnxproof.detection.detect import detect_checkpoint, plain_file
-from onnxproof.detection.framework import no_weights_error
-from onnxproof.detection.library import part_folders, sentence_modules
+from onnxproof.detection.library import no_weights_error, part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, is_shard, joined, names_in, standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, parts_of
 from onnxproof.detection.side_files import required_code, required_stage, side_file_names

@@ -17,8 +17,7 @@ from onnxproof.core.checkpoint import Evidence, HubLocation, HubOptions
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.progress import Progress, silent
 from onnxproof.core.text import some_of
-from onnxproof.detection.listing import Listing, files_under, is_hidden, joined, subfolders
-from onnxproof.detection.local import cached_snapshot, walk
+from onnxproof.detection.listing import Listing, cached_snapshot, files_under, is_hidden, joined, subfolders, walk
 
 LISTING_TIMEOUT_SECONDS = 10
 _LOG_IN = "pass --token, set HF_TOKEN or run `hf auth login`"

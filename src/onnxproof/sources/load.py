@@ -38,17 +38,17 @@ class Loader:
 _LOADERS: dict[tuple[str, str], Loader] = {
     ("transformers", "pt"): Loader("hf.loading", needs_task=True),
     ("sentence_transformers", "pt"): Loader(
-        "sentence.loading", "sentence-transformers", ("sentence_transformers",), needs_task=True
+        "sentence", "sentence-transformers", ("sentence_transformers",), needs_task=True
     ),
-    ("timm", "pt"): Loader("timm_models.loading", "timm", ("timm",)),
+    ("timm", "pt"): Loader("timm_models", "timm", ("timm",)),
     ("transformers", "tf"): Loader("hf.loading", "h5py", ("h5py",), needs_task=True),
     ("keras", "tf"): Loader("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx", "h5py"), backend=TENSORFLOW),
     ("tensorflow", "tf"): Loader("tensorflow.loading", "tensorflow", ("tensorflow", "tf2onnx"), backend=TENSORFLOW),
     ("diffusers", "pt"): Loader("diffusion.loading", "diffusers", ("diffusers",), source=PipelineSource),
-    ("torch", "pt"): Loader("plain.loading", users_code=True),
+    ("torch", "pt"): Loader("plain.original", users_code=True),
 }
 _ONNX = Loader("onnx.original", backend=ONNX)
-_ADAPTERS = Loader("adapters.loading", "peft", ("peft",))
+_ADAPTERS = Loader("adapters", "peft", ("peft",))
 
 
 @dataclass(frozen=True)

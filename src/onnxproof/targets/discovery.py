@@ -9,7 +9,7 @@ from pathlib import Path
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.text import some_of
-from onnxproof.detection.local import entry_names, suggest_path
+from onnxproof.detection.listing import entry_names, suggest_path
 from onnxproof.detection.pipelines import INDEX_FILE
 from onnxproof.graphs.bundle import Bundle, GraphSet
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import GraphError
 from onnxproof.core.progress import Progress
+from onnxproof.detection.detect import list_hub_graphs
 from onnxproof.detection.listing import Listing
-from onnxproof.detection.locate import list_hub_graphs
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.graph_file import external_locations
 from onnxproof.targets.discovery import bundle_among, bundle_around, find_bundle

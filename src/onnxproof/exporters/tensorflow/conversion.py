@@ -23,8 +23,7 @@ from onnxproof.core.wire import LARGEST_FILE
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.stamp import stamp
 from onnxproof.exporters.traced import Traced
-from onnxproof.sources.tensorflow.original import TensorFlowOriginal
-from onnxproof.sources.tensorflow.sizes import output_axes
+from onnxproof.sources.tensorflow.original import TensorFlowOriginal, output_axes
 
 _NEWEST_OPSET = 18
 

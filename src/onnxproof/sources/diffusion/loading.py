@@ -14,11 +14,17 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import some_of
 from onnxproof.detection.listing import standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, PipelinePart, components, parts_of
-from onnxproof.sources.diffusion.denoisers import TransformerOriginal, UnetOriginal
-from onnxproof.sources.diffusion.encoders import TextEncoderOriginal, VaeDecoderOriginal, VaeEncoderOriginal
-from onnxproof.sources.diffusion.network import NetworkOriginal, Setting
+from onnxproof.sources.diffusion.network import (
+    NetworkOriginal,
+    Setting,
+    TextEncoderOriginal,
+    TransformerOriginal,
+    UnetOriginal,
+    VaeDecoderOriginal,
+    VaeEncoderOriginal,
+)
 from onnxproof.sources.hf.processors import Processors
-from onnxproof.sources.pytorch.module_state import private_copy
+from onnxproof.sources.pytorch.original import private_copy
 
 _ORIGINALS: dict[str, type[NetworkOriginal]] = {
     "unet": UnetOriginal,

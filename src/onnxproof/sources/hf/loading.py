@@ -12,10 +12,9 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import TASKS
-from onnxproof.sources.hf.generation import DecoderOriginal, EncoderDecoderOriginal
-from onnxproof.sources.hf.original import Loaded, TransformersOriginal
+from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
-from onnxproof.sources.pytorch.module_state import private_copy
+from onnxproof.sources.pytorch.original import private_copy
 
 
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> TransformersOriginal:

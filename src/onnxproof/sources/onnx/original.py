@@ -1,4 +1,7 @@
-"""An ONNX model as the original: on ONNX Runtime's CPU provider, with optimisation off."""
+"""An ONNX model as the original: on ONNX Runtime's CPU provider, with optimisation off.
+
+Its noise comes from a copy in which inputs and results change in their last bits at random, as rounding changes them.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +10,8 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx.helper import make_node
 
 from onnxproof.cases.build import shape_of
 from onnxproof.cases.input_search import InputSearch, with_axes
@@ -14,21 +19,37 @@ from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.stepper import Stepper
 from onnxproof.graphs.suspects import lookup_tables
+from onnxproof.runtimes.linked_model import load_linked
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.sources.onnx.interface import declared_signature
-from onnxproof.sources.onnx.perturbation import open_perturbed
-from onnxproof.sources.onnx.side_files import SideFiles
 from onnxproof.sources.onnx.sizes import guesses, kind_of, with_limits, with_work
-from onnxproof.sources.onnx.usage import Usage
+from onnxproof.sources.onnx.usage import SideFiles, Usage
 from onnxproof.sources.original import Description, Original
 from onnxproof.targets.discovery import bundle_among, bundle_around
+
+_FLOAT, _FLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
+# float64 is left alone: its rounding is far below the least noise that any output is granted.
+_EPSILON: dict[int, float] = {_FLOAT: float(np.finfo(np.float32).eps), _FLOAT16: float(np.finfo(np.float16).eps) / 2}
+_RUNTIME_TYPES = {"tensor(float)": _FLOAT, "tensor(float16)": _FLOAT16}
+_EXACT = frozenset(
+    "Abs Ceil Clip Compress Concat Constant ConstantOfShape DepthToSpace Dropout Expand Flatten Floor Gather "  # noqa: SIM905
+    "GatherElements GatherND GlobalMaxPool Identity If Loop Max MaxPool Min Neg Pad ReduceMax ReduceMin Relu Reshape "
+    "Round Scan ScatterElements ScatterND Sign Slice SpaceToDepth Split Squeeze Tile TopK Transpose Trilu Unsqueeze "
+    "Where".split()
+)
+# A long sum rounds at every term, and each runtime adds in an order of its own.
+_SUMMING = ("MatMul", "Gemm", "Conv", "Einsum", "Reduce", "Pool", "CumSum", "Attention", "LSTM", "GRU", "RNN", "FT")
+_SUMMING_ULPS = 3
+_FIRST_OPSET_WITH_WHERE = 9
 
 
 def read_original(checkpoint: Checkpoint) -> Bundle:
@@ -170,3 +191,74 @@ class OnnxOriginal(Original):
 
 def _with_blanks(shape: Sequence[int | str], open_axes: Sequence[str], sizes: Mapping[str, int]) -> str:
     return ",".join("N" if axis in open_axes else str(sizes.get(str(axis), axis)) for axis in shape)
+
+
+def open_perturbed(path: Path) -> OnnxRuntimeSession:
+    """A session of the perturbed copy. Each run draws new noise."""
+    content, real_path = _perturbed_model(path)  # apart, so that its protos are freed before the session is made
+    return OnnxRuntimeSession(real_path, optimised=False, content=content)
+
+
+def _perturbed_model(path: Path) -> tuple[bytes, Path]:
+    model, real_path = load_linked(path)
+    inferred = onnx.shape_inference.infer_shapes(read_graph(path).model)
+    graphs = list(zip(all_graphs(model.graph), all_graphs(inferred.graph), strict=True))
+    types = [{v.name: v.type.tensor_type.elem_type for v in (*g.input, *g.value_info, *g.output)} for _, g in graphs]
+    types[0] |= _types_by_runtime(model, real_path, types[0])
+    opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+    seeds = np.random.default_rng(0)
+    # Inner graphs first, since rebuilding a graph copies the graphs in its nodes.
+    for (graph, _), known in reversed(list(zip(graphs, types, strict=True))) if opset else ():
+        rebuilt = onnx.GraphProto()
+        rebuilt.node.extend(_perturbed_nodes(graph, known, seeds, guarded=opset >= _FIRST_OPSET_WITH_WHERE))
+        del graph.node[:]
+        graph.node.extend(rebuilt.node)
+    return model.SerializeToString(), real_path
+
+
+def _types_by_runtime(model: onnx.ModelProto, path: Path, known: dict[str, int]) -> dict[str, int]:
+    """The float types that ONNX cannot infer, behind ONNX Runtime's own operators. It tells those of any output."""
+    unknown = [name for node in model.graph.node for name in node.output if name and name not in known]
+    if not unknown:
+        return {}
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in unknown)
+    found = OnnxRuntimeSession(path, optimised=False, content=model.SerializeToString()).output_types
+    del model.graph.output[-len(unknown) :]
+    return {name: _RUNTIME_TYPES[found[name]] for name in unknown if found[name] in _RUNTIME_TYPES}
+
+
+def _perturbed_nodes(
+    graph: onnx.GraphProto, types: dict[str, int], seeds: np.random.Generator, guarded: bool
+) -> Iterator[onnx.NodeProto]:
+    weights = {tensor.name for tensor in graph.initializer}
+    moved = {v.name: f"{v.name}/moved" for v in graph.input if types[v.name] in _EPSILON and v.name not in weights}
+    for name, result in moved.items():
+        yield from _jitter(name, result, types[name], 1, seeds, guarded)
+    for node in graph.node:
+        node.input[:] = [moved.get(name, name) for name in node.input]
+        rounded = [] if node.op_type in _EXACT else [name for name in node.output if types.get(name) in _EPSILON]
+        node.output[:] = [f"{name}/unmoved" if name in rounded else name for name in node.output]
+        yield node
+        for name in rounded:
+            sums = types[name] == _FLOAT and any(word in node.op_type for word in _SUMMING)
+            yield from _jitter(f"{name}/unmoved", name, types[name], _SUMMING_ULPS if sums else 1, seeds, guarded)
+
+
+def _jitter(
+    source: str, result: str, dtype: int, ulps: int, seeds: np.random.Generator, guarded: bool
+) -> Iterator[onnx.NodeProto]:
+    """The nodes that move `source` by a few ulps. Whole numbers stay, since sizes and masks must remain exact."""
+    wide, factor, product, floor, rounded, chosen = (f"{result}/jitter{index}" for index in range(6))
+    reach, seed = ulps * _EPSILON[dtype], float(seeds.integers(1, 1 << 24))
+    if dtype == _FLOAT:  # every node costs ONNX Runtime about 10 kB, so there are no needless casts
+        wide, chosen = source, result
+    else:
+        yield make_node("Cast", [source], [wide], to=_FLOAT)
+    yield make_node("RandomUniformLike", [wide], [factor], low=1 - reach, high=1 + reach, seed=seed)
+    yield make_node("Mul", [wide, factor], [product if guarded else chosen])
+    if guarded:
+        yield make_node("Floor", [wide], [floor])
+        yield make_node("Less", [floor, wide], [rounded])
+        yield make_node("Where", [rounded, product, wide], [chosen])
+    if dtype != _FLOAT:
+        yield make_node("Cast", [chosen], [result], to=dtype)

@@ -9,8 +9,7 @@ from onnxproof.cases.build import require_runnable_size, shape_of
 from onnxproof.cases.input_search import InputSearch
 from onnxproof.cases.probes import one_row
 from onnxproof.core.signature import Axis, AxisKind, Input, Landmark, Signature
-from onnxproof.sources.onnx.side_files import SideFiles
-from onnxproof.sources.onnx.usage import Usage
+from onnxproof.sources.onnx.usage import SideFiles, Usage
 
 _MOST_GUESSES = 150
 _USUAL = {

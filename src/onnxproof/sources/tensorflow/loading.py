@@ -27,11 +27,11 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
 
         file = read_keras_file(folder / checkpoint.weights[0])
         _refuse_unless_trusted(source, file.own_code(), trusted)
-        from onnxproof.sources.tensorflow.keras_model import load_keras
+        from onnxproof.sources.tensorflow.network import load_keras
 
         network = load_keras(file, source, trusted)
     else:
-        from onnxproof.sources.tensorflow.saved_model import load_saved_model, operator_reaching_outside
+        from onnxproof.sources.tensorflow.network import load_saved_model, operator_reaching_outside
 
         _refuse_unless_trusted(source, operator_reaching_outside(folder), trusted)
         network = load_saved_model(folder, source)
@@ -41,7 +41,7 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
 
 
 def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> Original:
-    from onnxproof.sources.tensorflow.keras_model import keras_network
+    from onnxproof.sources.tensorflow.network import keras_network
     from onnxproof.sources.tensorflow.original import TensorFlowOriginal
 
     return TensorFlowOriginal(keras_network(model, checkpoint.source), checkpoint, options.shapes)

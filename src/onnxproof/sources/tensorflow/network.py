@@ -1,16 +1,23 @@
-"""A TensorFlow model of any format as a function of named tensors, and the means to perturb its weights."""
+"""A Keras model or a SavedModel as a function of named tensors, and the means to perturb its weights."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from google.protobuf.message import DecodeError
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from onnxproof.core.case import Array
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.errors import MissingExtraError, OnnxproofError, explained
+from onnxproof.sources.tensorflow.keras_file import KerasFile
 
 FLOAT32_EPSILON = float(np.finfo(np.float32).eps)
 
@@ -18,6 +25,9 @@ TensorFunction = Callable[[Sequence[Any]], dict[str, Any]]
 Change = Callable[[Array], Array]
 # A weight's error stands in for that of the long sum which it is part of.
 _LAST_PLACES = 2
+_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
+_SERVING_TAG, _SERVING_SIGNATURE = "serve", "serving_default"
+_REACHING_OUTSIDE = ("PyFunc", "PyFuncStateless", "EagerPyFunc", "ReadFile", "WriteFile", "MatchingFiles")
 
 
 @dataclass(frozen=True)
@@ -135,3 +145,109 @@ def with_changed_constants(function: Any, change: Change) -> Any:
 def weight_constants(nodes: Iterable[Any]) -> list[Any]:
     tensors = (node.attr["value"].tensor for node in nodes if node.op == "Const")
     return [tensor for tensor in tensors if tensor.tensor_shape.dim and tf.as_dtype(tensor.dtype).is_floating]
+
+
+def load_keras(file: KerasFile, source: str, trust_remote_code: bool) -> TensorFlowModel:
+    """Keras 3 cannot read many of Keras 2's layers, so each file goes to the Keras that wrote it."""
+    if file.is_keras_2 and not find_spec("tf_keras"):
+        raise MissingExtraError.of("tensorflow", f"{source}, a Keras 2 model,")
+    keras = import_module("tf_keras" if file.is_keras_2 else "keras")
+    advice = "If it has layers of its own, load it in Python and give the model to onnxproof.export()."
+    with explained(f"Keras {keras.__version__} cannot load {source}", advice, 200):
+        model = keras.models.load_model(str(file.path), compile=False, safe_mode=not trust_remote_code)
+    return keras_network(model, source)
+
+
+def keras_network(model: Any, source: str) -> TensorFlowModel:
+    package = next(base.__module__ for base in type(model).__mro__ if base.__name__ == "Model").partition(".")[0]
+    keras = import_module(package)
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise OnnxproofError(f"{source} runs on Keras's {backend} backend. Save it as a .keras file, and give that.")
+    structure = _input_structure(model, source)
+    declared = tf.nest.flatten(structure)
+    is_flat_dictionary = isinstance(structure, Mapping) and len(structure) == len(declared)
+    names = sorted(structure) if is_flat_dictionary else [each.name for each in declared]
+    ports = tuple(read_port(source, name, each.dtype, each.shape) for name, each in zip(names, declared, strict=True))
+    output_names = getattr(model, "output_names", None) or ()
+
+    def call(tensors: Sequence[Any]) -> dict[str, Any]:
+        result = model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
+        return named_results(source, result, output_names, ports)
+
+    layers = list(model._flatten_layers())
+    types = {layer.compute_dtype for layer in layers}
+    return TensorFlowModel(
+        f"{type(model).__name__} of Keras {keras.__version__} on TensorFlow {tf.__version__}, run eagerly",
+        ports,
+        call,
+        model.weights,
+        partial(changed_variables, call, model.weights),
+        has_one_batch_axis=True,
+        epsilon=max(_EPSILONS.get(name, FLOAT32_EPSILON) for name in types),
+        eager_loops=sum(isinstance(layer, keras.layers.RNN) for layer in layers),
+    )
+
+
+def _input_structure(model: Any, source: str) -> Any:
+    """The model's symbolic inputs, nested as it wants to be called."""
+    inputs = getattr(model, "inputs", None)
+    if not inputs:
+        raise OnnxproofError(
+            f"{source} does not declare its inputs. Wrap it, as in x = keras.Input(shape); keras.Model(x, model(x)), "
+            "and give that model."
+        )
+    return getattr(model, "input", inputs[0])
+
+
+def operator_reaching_outside(folder: Path) -> str | None:
+    """An operator that calls Python or touches files, which loading alone could run."""
+    path = folder / "saved_model.pb"
+    try:
+        saved = SavedModel.FromString(path.read_bytes())
+    except DecodeError as error:
+        raise OnnxproofError(f"{path} is damaged, or is not a SavedModel. Copy or download it again.") from error
+    nodes = (node for each in saved.meta_graphs for node in all_nodes(each.graph_def))
+    return next((f"the operator {node.op}" for node in nodes if node.op in _REACHING_OUTSIDE), None)
+
+
+def all_nodes(graph_def: Any) -> list[Any]:
+    return [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
+
+
+def load_saved_model(folder: Path, source: str) -> TensorFlowModel:
+    advice = "Check that saved_model.pb and its variables folder are complete."
+    with explained(f"TensorFlow {tf.__version__} cannot load {source}", advice, 200):
+        loaded = tf.saved_model.load(str(folder), tags=[_SERVING_TAG])
+    key = _signature_key(list(loaded.signatures), source)
+    signature = loaded.signatures[key]
+    specs = sorted(signature.structured_input_signature[1].items())
+    ports = tuple(read_port(source, name, spec.dtype, spec.shape) for name, spec in specs)
+
+    def call(tensors: Sequence[Any]) -> dict[str, Any]:
+        # Through `loaded`, which must stay alive: a signature holds its variables only weakly.
+        result = loaded.signatures[key](**{name: tensor for (name, _), tensor in zip(specs, tensors, strict=True)})
+        return named_results(source, dict(sorted(result.items())), (), ports)
+
+    @contextmanager
+    def changed_constants(change: Change) -> Iterator[TensorFunction]:
+        changed, names = with_changed_constants(network.traced(), change), sorted(signature.structured_outputs)
+        yield lambda tensors: named_results(source, dict(zip(names, changed(*tensors), strict=True)), (), ports)
+
+    description = f"the signature {key} on TensorFlow {tf.__version__}"
+    weights = list(signature.variables)
+    changing: Callable[[Change], AbstractContextManager[TensorFunction]] = partial(changed_variables, call, weights)
+    if not weights:
+        constants = weight_constants(all_nodes(signature.graph.as_graph_def()))
+        captured = [tensor for tensor in signature.captured_inputs if tensor.dtype.is_floating]
+        weights, changing = [*captured, *(tf.constant(tf.make_ndarray(each)) for each in constants)], changed_constants
+    network = TensorFlowModel(description, ports, call, weights, changing, has_one_batch_axis=False)
+    return network
+
+
+def _signature_key(keys: list[str], source: str) -> str:
+    if _SERVING_SIGNATURE in keys:
+        return _SERVING_SIGNATURE
+    if len(keys) == 1:
+        return keys[0]
+    found = f"several signatures ({', '.join(keys)}) and no {_SERVING_SIGNATURE}" if keys else "no signature"
+    raise OnnxproofError(f"{source} has {found}. Save it again with tf.saved_model.save(..., signatures=function).")

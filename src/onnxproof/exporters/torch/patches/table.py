@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from onnxproof.exporters.torch.patches import experts, pooling, recurrences, rotary
-from onnxproof.sources.pytorch.module_state import restored_afterwards
+from onnxproof.sources.pytorch.original import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
 

@@ -1,9 +1,13 @@
-"""Loads an adapter's base like any checkpoint, and puts the adapter on it unmerged, with every weight accounted for."""
+"""A model with a PEFT adapter. The reference keeps the two apart, and only what is exported is merged.
+
+The base is loaded like any checkpoint, and the adapter is put on it with every weight accounted for.
+"""
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,22 +15,86 @@ from typing import Any
 import peft
 import torch
 import transformers
+from peft.tuners.tuners_utils import BaseTunerLayer
 
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, explained, first_line
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.options import LoadOptions
+from onnxproof.core.samples import RawBatch
 from onnxproof.core.text import some_of
 from onnxproof.detection.fetch import require_mergeable
-from onnxproof.sources.adapters.original import AdaptedOriginal
 from onnxproof.sources.hf import loading as hf_loading
 from onnxproof.sources.hf.original import TransformersOriginal
-from onnxproof.sources.pytorch.module_state import private_copy
+from onnxproof.sources.original import Description
+from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, private_copy
 from onnxproof.sources.readable_folder import ADAPTER_FOLDER
 
+_CHANGED_BY_ADAPTERS = ("id2label", "label2id", "vocab_size", "num_hidden_layers", "pad_token_id")
 _NAME = "default"
 _PREFIX = "base_model.model."
 _HEAD = re.compile(r"\.(classifier|score|qa_outputs|classification_head)(\.out_proj)?\.weight$")
+
+
+class AdaptedOriginal(TorchOriginal):
+    """`adapted` is the PeftModel around the network of `unmerged`."""
+
+    def __init__(self, unmerged: TransformersOriginal, adapted: Any, source: str, base_name: str) -> None:
+        super().__init__(unmerged.module)
+        self.adapted = adapted
+        self._unmerged, self._source, self._base_name = unmerged, source, base_name
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        return self._unmerged.forward(inputs)
+
+    def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
+        return self._unmerged.forward_steps(case, inputs, memo)
+
+    def inspect(self) -> Description:
+        description = self._unmerged.describe()
+        kind = self.adapted.peft_config[self.adapted.active_adapters[0]].peft_type.value
+        reference = f"{description.reference}, with the {kind} adapter unmerged, by peft {peft.__version__}"
+        notes = (*description.notes, f"The adapter's base is {self._base_name}.")
+        return replace(description, reference=reference, notes=notes)
+
+    def match_cache_mode(self, cached: bool) -> None:
+        self._unmerged.match_cache_mode(cached)
+
+    def preprocess(self, batch: RawBatch) -> Arrays | None:
+        return self._unmerged.preprocess(batch)
+
+    def token_tables(self) -> Mapping[str, Array]:
+        return self._unmerged.token_tables()
+
+    def complete_side_files(self, folder: Path) -> None:
+        """The base's config.json would describe another head or vocabulary than the graph has."""
+        self._unmerged.complete_side_files(folder)
+        network, path = self._unmerged.model, folder / "config.json"
+        saved, actual = read_json_object(path), json.loads(network.config.to_json_string())
+        config = saved | {key: actual[key] for key in _CHANGED_BY_ADAPTERS if actual.get(key) is not None}
+        config["architectures"] = [type(network).__name__]
+        if "id2label" in actual or len(saved.get("id2label", "01")) != network.config.num_labels:
+            config |= {"id2label": network.config.id2label, "label2id": network.config.label2id}
+            config.pop("num_labels", None)
+        if json.loads(json.dumps(config)) != saved:
+            path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+    def for_export(self) -> TorchOriginal:
+        return self._merged
+
+    @cached_property
+    def _merged(self) -> TorchOriginal:
+        root, adapted = private_copy(torch.nn.ModuleList([self.module, self.adapted]))
+        # A merge writes in place, into weights that the copy shares with the reference, and perhaps with a tied layer.
+        for layer in (module.get_base_layer() for module in root.modules() if isinstance(module, BaseTunerLayer)):
+            for name, weight in list(layer.named_parameters(recurse=False)):
+                setattr(layer, name, torch.nn.Parameter(weight.clone(), requires_grad=False))
+        advice = "Export the base alone, or train a plain LoRA adapter."
+        with explained(f"peft cannot merge the adapter {self._source} into its base", advice):
+            peft_model: Any = adapted
+            peft_model.merge_and_unload()
+        return self._unmerged.remade(root.eval().requires_grad_(False), frozenset()).for_export()
 
 
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> AdaptedOriginal:
@@ -36,7 +104,7 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
     _set_labels(folder, _label_count(weights))
     as_base = replace(checkpoint, weights=checkpoint.base.weights, variant=checkpoint.base.variant, base=None)
     staged = checkpoint.library == "sentence_transformers"
-    loading = import_module("onnxproof.sources.sentence.loading") if staged else hf_loading
+    loading = import_module("onnxproof.sources.sentence") if staged else hf_loading
     base: TransformersOriginal = loading.load_checkpoint(as_base, options, folder)
     # What the base lacks is NaN until the adapter supplies it, whatever names peft gives it meanwhile.
     for name, weight in base.module.named_parameters():

@@ -1,1 +1,0 @@
-"""PEFT adapters, on a transformers or sentence-transformers base."""

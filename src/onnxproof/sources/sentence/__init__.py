@@ -1,1 +1,0 @@
-"""sentence-transformers models: embedders and cross-encoders."""

@@ -1,1 +1,0 @@
-"""timm models."""
