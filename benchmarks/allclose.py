@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from onnxproof.comparison.allclose import assert_allclose
+from onnxproof.comparison.closeness import assert_allclose
 
 MIB = 2**20
 COLUMNS = 4096

@@ -19,8 +19,8 @@ from onnxproof.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from onnxproof.cli.commands import detect, export, verify
-    from onnxproof.comparison.allclose import assert_allclose
+    from onnxproof.api import detect, export, verify
+    from onnxproof.comparison.closeness import assert_allclose
     from onnxproof.comparison.compare import Comparison, compare
     from onnxproof.compat.configs import ExporterConfig, OnnxConfig
     from onnxproof.compat.dummy_inputs import DummyInputGenerator, NormalizedConfig
@@ -58,7 +58,7 @@ __all__ = [
 # Imported on first use, so that `--help` and `detect` do not wait for NumPy.
 _MODULES = {
     "api": ("detect", "export", "verify"),
-    "comparison.allclose": ("assert_allclose",),
+    "comparison.closeness": ("assert_allclose",),
     "comparison.compare": ("Comparison", "compare"),
     "compat.configs": ("ExporterConfig", "OnnxConfig"),
     "compat.dummy_inputs": ("DummyInputGenerator", "NormalizedConfig"),

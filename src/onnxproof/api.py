@@ -12,12 +12,12 @@ from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints
 
 from onnxproof.compat.additions import Additions, Samples
 from onnxproof.compat.configs import ExporterConfig
+from onnxproof.core.case import ArraySample
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, LoadOptions, ModuleOptions, declared_in
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
-from onnxproof.core.samples import ArraySample
 from onnxproof.keywords import DetectKeywords, ExportKeywords, PathLike, VerifyKeywords, load_options
 from onnxproof.sources.opening import detect_model, is_plain
 from onnxproof.verifier.settings import CheckOptions

@@ -13,7 +13,7 @@ from support.onnx_graphs import save_graph
 from onnxproof.batch.manifest import read_manifest
 from onnxproof.batch.output_folder import in_their_folders
 from onnxproof.batch.run import BatchOptions, run_batch
-from onnxproof.cli.commands import COMMANDS
+from onnxproof.cli.main import COMMANDS
 from onnxproof.core.progress import silent
 
 _PATIENCE_SECONDS = 300

@@ -11,7 +11,7 @@ from onnxproof.batch.job import Job
 from onnxproof.batch.manifest import read_manifest
 from onnxproof.batch.output_folder import JobFolder, claimed, in_their_folders
 from onnxproof.batch.survey import Survey
-from onnxproof.cli.commands import COMMANDS
+from onnxproof.cli.main import COMMANDS
 from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import sha256

@@ -10,9 +10,8 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from support.command_line import run_onnxproof
 
-from onnxproof.batch.manifest import read_manifest
-from onnxproof.batch.options import options_of
-from onnxproof.cli.commands import COMMANDS
+from onnxproof.batch.manifest import options_of, read_manifest
+from onnxproof.cli.main import COMMANDS
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import Keyword
 

@@ -7,16 +7,13 @@ from transformers import WhisperFeatureExtractor
 import onnxproof
 from onnxproof import OnnxproofError
 from onnxproof.cases.build import build_case
-from onnxproof.cases.built_in import vowels
-from onnxproof.cases.fit import shapes_case
+from onnxproof.cases.fit import ValueRanges, shapes_case
 from onnxproof.cases.given import parse_ranges, parse_shapes
 from onnxproof.cases.probes import essential_probes
-from onnxproof.cases.ranges import ValueRanges
+from onnxproof.cases.samples import vowels
 from onnxproof.cli.flags import spread_values
-from onnxproof.comparison.agreement import matched_boxes
-from onnxproof.comparison.distance import Pair
-from onnxproof.core.case import Case
-from onnxproof.core.samples import ArraySample, Audio, AudioSample, ImageSample, TextSample
+from onnxproof.comparison.distance import Pair, matched_boxes
+from onnxproof.core.case import ArraySample, Audio, AudioSample, Case, ImageSample, TextSample
 from onnxproof.core.signature import Axis, Decoding, Input, Output, Signature, Vocabulary
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.verifier.given_cases import GivenCases

@@ -9,7 +9,7 @@ from batch.batch_zoo import jobs_of, pair, write_manifest
 from typer.testing import CliRunner
 
 import onnxproof
-from onnxproof.batch.options import keywords_of, options_of
+from onnxproof.batch.manifest import keywords_of, options_of
 from onnxproof.cli.flags import with_flags
 from onnxproof.cli.main import app
 from onnxproof.core.options import ExportOptions, LoadOptions, flags_of

@@ -12,7 +12,7 @@ import pytest
 import torch
 from onnx.reference import ReferenceEvaluator
 
-from onnxproof.comparison.allclose import assert_allclose
+from onnxproof.comparison.closeness import assert_allclose
 
 
 def failure(*arguments, **options):
@@ -99,7 +99,7 @@ def test_masked_bfloat16_skips_the_mask():
 
 
 def test_torch_is_not_imported():
-    code = "import sys, onnxproof.comparison.allclose as m; m.assert_allclose(1, 1); print('torch' in sys.modules)"
+    code = "import sys, onnxproof.comparison.closeness as m; m.assert_allclose(1, 1); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from onnxproof.comparison import arrays as array_tools
-from onnxproof.comparison.allclose import assert_allclose
-from onnxproof.comparison.closeness import measure_closeness
+from onnxproof.comparison.closeness import assert_allclose, measure_closeness
 
 SEEDED = settings(max_examples=500, derandomize=True, deadline=None, database=None)
 

@@ -6,7 +6,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from onnxproof.cli.commands import compare
+from onnxproof.cli.main import compare
 from onnxproof.core.errors import OnnxproofError
 
 
@@ -70,5 +70,5 @@ def test_errors_are_left_to_the_caller(run):
 
 
 def test_importing_the_command_does_not_import_numpy():
-    code = "import sys, onnxproof.cli.commands; print('numpy' in sys.modules)"
+    code = "import sys, onnxproof.cli.main; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

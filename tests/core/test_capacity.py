@@ -1,7 +1,7 @@
 import pytest
 
-from onnxproof.batch.pool import fitting
-from onnxproof.processes.capacity import available_cores, available_memory, total_memory, unclaimed_memory
+from onnxproof.batch.run import fitting
+from onnxproof.processes.limits import available_cores, available_memory, total_memory, unclaimed_memory
 
 VERSION_2 = {
     "proc/self/cgroup": "0::/pod/job\n",

@@ -9,9 +9,8 @@ import pytest
 from support.child_work import die, print_and_append, process_id, wait_for_file
 
 from onnxproof import OnnxproofError
-from onnxproof.processes.explaining import reported_as
 from onnxproof.processes.hosts import Child
-from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError
+from onnxproof.processes.messages import ChildDiedError, OutOfMemoryError, WorkError, reported_as
 
 
 def test_a_child_keeps_its_object_through_errors_and_prints_nothing(capfd):

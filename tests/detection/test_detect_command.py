@@ -6,7 +6,7 @@ import typer
 from detection.checkpoint_folders import PLAIN, write
 from typer.testing import CliRunner
 
-from onnxproof.cli.commands import detect
+from onnxproof.cli.main import detect
 
 
 def run(*arguments):
@@ -32,7 +32,7 @@ def test_text_from_a_config_stays_text(tmp_path):
 
 def test_a_folder_needs_no_heavy_import(tmp_path):
     script = (
-        "import sys; from onnxproof.cli.commands import detect; detect(sys.argv[1]);"
+        "import sys; from onnxproof.cli.main import detect; detect(sys.argv[1]);"
         "print({'torch', 'transformers', 'huggingface_hub', 'onnx'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", script, write(tmp_path, PLAIN)], text=True)

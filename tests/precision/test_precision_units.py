@@ -7,8 +7,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from onnxproof.comparison.agreement import sums_of
-from onnxproof.comparison.distance import Pair
+from onnxproof.comparison.distance import Pair, sums_of
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.stored_precision import stored_precision
 from onnxproof.passes.halving import in_bfloat16, in_float16

@@ -8,7 +8,7 @@ from support.library_models import edit_weights, opened, saved_bert, statuses
 import onnxproof
 from onnxproof import OnnxproofError, TasksManager
 from onnxproof.cases.fit import fit_sample
-from onnxproof.core.samples import RawBatch
+from onnxproof.core.case import RawBatch
 
 TEXTS = ["a short one", "and a rather longer text, to pad the other"]
 OUTPUTS = ["last_hidden_state", "token_embeddings", "sentence_embedding"]

@@ -6,8 +6,8 @@ from support.library_models import edit_weights, opened, statuses
 
 import onnxproof
 from onnxproof import OnnxproofError, TasksManager
-from onnxproof.cases.built_in import landscape
-from onnxproof.core.samples import RawBatch
+from onnxproof.cases.samples import landscape
+from onnxproof.core.case import RawBatch
 
 VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 24, "depth": 1, "num_heads": 2}
 

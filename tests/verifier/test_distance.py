@@ -4,8 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from onnxproof.comparison.agreement import least_cosine, top_choices, unexplained
-from onnxproof.comparison.distance import Pair, distance, worst_excess
+from onnxproof.comparison.distance import Pair, distance, least_cosine, top_choices, unexplained, worst_excess
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)

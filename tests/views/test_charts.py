@@ -3,7 +3,7 @@ import math
 import pytest
 from support.sample_reports import CULPRIT, case, check, diagnosed_failure, measurement, quantised
 
-from onnxproof.views.charts import LogScale, case_chart, depth_chart
+from onnxproof.views.html_report import LogScale, case_chart, depth_chart
 
 
 @pytest.mark.parametrize("values", [[0.1, 10], [1e-9, 0.5, 3e4], [5e-324, 1e308], [1, 0, math.inf]])

@@ -1,29 +1,28 @@
-"""Reads a manifest into jobs. All its mistakes are found here, before any work."""
+"""Reads a manifest into jobs. An entry's keys are its command's flags, and all mistakes are found before any work."""
 
+import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from onnxproof.batch.entries import (
-    SHARED_KEYS,
-    SOURCE_KEYS,
-    Mistakes,
-    canonical_key,
-    checked,
-    make_job,
-    refused_values,
-    unknown_key,
-)
-from onnxproof.batch.job import FolderNames, Job, without_hub_tokens
-from onnxproof.batch.options import Option, options_of
+from onnxproof.batch.job import FolderNames, Job, is_usable, without_hub_tokens
+from onnxproof.batch.manifest import Mistakes
 from onnxproof.cases.readers.intake import Intake
 from onnxproof.cases.readers.texts import read_text
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line
+from onnxproof.core.options import Flag, flags_of, keywords_from
 from onnxproof.detection.listing import suggest_path
+from onnxproof.workflows.option_records import option_records
 
+# The batch decides where files go, and a token must not appear on a command line.
+_NOT_KEYS = ("overwrite", "report", "save_cases", "token")
+_RENAMED = {"timeout": "step_timeout"}  # an entry's `timeout` limits the whole job
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path in quotes"}
 Commands = Mapping[str, type]
 _FORMS = "Give a text file with one model a line, or a .toml file."
 # Word processors curl quotes, and web pages add spaces of no width.
@@ -34,6 +33,80 @@ _MISTAKES = {
     r"\s--?[a-z]{2}": "has options. They need a TOML manifest; if this is a path, put it in quotes",
     r"[\t,;]": "has several columns. Give one model a line; if this is one path, put it in quotes",
 }
+SOURCE_KEYS = {"export": ("model",), "verify": ("model", "onnx")}
+SHARED_KEYS = ("token", "timeout", "memory_gb")
+_OPTIMUM_KEYS = {"model_name_or_path": "model", "do_validation": "verify", "use_auth_token": "token"}
+_DECIDED = ("output", "overwrite", "report", "save_cases", "verbose")
+
+
+@dataclass(frozen=True)
+class Option:
+    """A flag as a key of a manifest. `negated` is for a key such as `verify`, whose flag is `--no-verify`."""
+
+    parameter: str
+    flag: Flag
+    negated: bool = False
+
+    def flags(self, value: object) -> list[str]:
+        """The command's arguments for a value. Raises with the end of a sentence that starts with the key."""
+        spelling = self.flag.spellings[0]
+        if self.flag.kind is bool and isinstance(value, bool):
+            return [spelling] if value != self.negated else []
+        return [f"{spelling}={word}" for word in self.words(value)]
+
+    def words(self, value: object) -> list[str]:
+        if self.flag.separator and isinstance(value, dict):
+            value = [f"{name}{self.flag.separator}{_cell(each)}" for name, each in value.items()]
+        return [self._word(each) for each in (value if self.flag.repeatable and isinstance(value, list) else [value])]
+
+    def parsed(self, value: object) -> object:
+        """The value as the command has it once it has read `flags(value)`."""
+        if self.flag.kind is bool:
+            return value != self.negated
+        values = [self.flag.kind(word) for word in self.words(value)]
+        return values if self.flag.repeatable else values[0]
+
+    def _word(self, value: object) -> str:
+        declared = self.flag.declared
+        if declared.choices and value not in declared.choices:
+            raise OnnxproofError(f"must be one of {', '.join(declared.choices)}")
+        # A tolerance is text to the command, since it may name an output.
+        kind = float if declared.metavar.endswith("]VALUE") and not isinstance(value, str) else self.flag.kind
+        accepted: dict[type, tuple[type, ...]] = {bool: (), int: (int,), float: (int, float)}
+        if type(value) not in accepted.get(kind, (str,)) or "\0" in str(value):
+            raise OnnxproofError(f"must be {_WANTED.get(kind, 'text in quotes')}")
+        return str(value)
+
+
+def options_of(keywords: type) -> dict[str, Option]:
+    """A command's options by key: the keyword and every spelling of its flag, with underscores."""
+    options: dict[str, Option] = {}
+    for flag in flags_of(keywords):
+        if flag.name in _NOT_KEYS:
+            continue
+        parameter = f"no_{flag.name}" if flag.turns_off else flag.name
+        keys = [_RENAMED.get(key, key) for key in (parameter, *map(key_of, flag.spellings))]
+        options |= dict.fromkeys(keys, Option(keys[0], flag))
+        if flag.turns_off:
+            options[flag.name] = replace(options[parameter], negated=True)
+    return options
+
+
+def keywords_of(chosen: Iterable[tuple[Option, object]]) -> dict[str, Any]:
+    """An entry's options and their values as keyword arguments, which `option_records` checks."""
+    return keywords_from((option.flag, option.parsed(value)) for option, value in chosen)
+
+
+def key_of(spelling: str) -> str:
+    return spelling.lstrip("-").replace("-", "_")
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_cell, value))}]"
+    if type(value) not in (str, int, float):
+        raise OnnxproofError("must map names to numbers, lists or text")
+    return str(value)
 
 
 def read_manifest(path: Path, commands: Commands) -> list[Job]:
@@ -138,3 +211,111 @@ def _model(line: str, base: Path, place: str) -> str:
             if re.search(pattern, model):
                 raise OnnxproofError(f"{place} {mistake}.")
     return model
+
+
+class Mistakes:
+    """All that is wrong with a manifest, so that its author need not find out one run at a time."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, None] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._messages)
+
+    def add(self, message: str) -> None:
+        self._messages[message] = None
+
+    def raise_any(self) -> None:
+        if self._messages:
+            raise SeveralMistakesError(*self._messages)
+
+
+def checked(
+    table: Mapping[str, Any], options: Mapping[str, Option], own: Collection[str], place: str, mistakes: Mistakes
+) -> dict[str, Any]:
+    """The table's known keys, in one spelling, whose values have the right type. `own` are allowed besides options."""
+    settings: dict[str, Any] = {}
+    spellings: dict[str, str] = {}
+    for spelling, value in table.items():
+        key = canonical_key(spelling)
+        if key in _DECIDED:
+            mistakes.add(
+                f"{place}: '{spelling}' is for single commands. Remove it: a batch writes each job's files and "
+                "reports to a folder in OUTPUT, which 'name' chooses."
+            )
+        elif key not in own and key not in options:
+            mistakes.add(f"{place}: {unknown_key(spelling, [*own, *options])}")
+        elif (earlier := spellings.setdefault(key if key in own else options[key].parameter, spelling)) != spelling:
+            mistakes.add(f"{place}: '{earlier}' and '{spelling}' are the same option. Keep one.")
+        else:
+            try:
+                if key in own:
+                    _check_own(key, value)
+                else:
+                    options[key].flags(value)
+                settings[key] = value
+            except OnnxproofError as error:
+                mistakes.add(f"{place}: '{spelling}' {error}. Correct it.")
+    return settings
+
+
+def canonical_key(spelling: str) -> str:
+    return _OPTIMUM_KEYS.get(key_of(spelling), key_of(spelling))
+
+
+def unknown_key(spelling: str, known: Collection[str]) -> str:
+    nearest = get_close_matches(key_of(spelling).lower(), known, n=1, cutoff=0)[0]
+    return f"unknown key '{spelling}'. The nearest that is allowed here is '{nearest}'."
+
+
+def refused_values(settings: Mapping[str, Any], options: Mapping[str, Option]) -> dict[str, OnnxproofError]:
+    """The options that the command would refuse, each with its error."""
+    keys = list({options[key].parameter: key for key in settings if key in options}.values())
+
+    def error_of(chosen: Iterable[str]) -> OnnxproofError | None:
+        try:
+            option_records(keywords_of((options[key], settings[key]) for key in chosen))
+        except OnnxproofError as error:
+            return error
+        return None
+
+    if not error_of(keys):
+        return {}
+    accepted: list[str] = []
+    for key in keys * 2:  # twice, since a value may be valid only with a later one
+        if key not in accepted and not error_of([*accepted, key]):
+            accepted.append(key)
+    return {key: error for key in keys if key not in accepted and (error := error_of([*accepted, key]))}
+
+
+def make_job(command: str, settings: Mapping[str, Any], options: Mapping[str, Option], base: Path) -> Job:
+    """The job of checked settings. Of two settings for one option, the later holds."""
+    given = {options[key].parameter: (options[key], value) for key, value in settings.items() if key in options}
+    chosen = [given[parameter] for parameter in sorted(given)]
+    read = [(option, value) for option, value in chosen if option.flag.kind is Path and option.parameter != "cache_dir"]
+    return Job(
+        settings.get("name", ""),
+        command,
+        tuple(_native(settings[key], base) for key in SOURCE_KEYS[command]),
+        base,
+        flags=tuple(flag for option, value in chosen for flag in option.flags(value)),
+        values={option.parameter: value for option, value in chosen if not (option.flag.repeatable or option.negated)},
+        paths=tuple(word for option, value in read for word in option.words(value)),
+        **{key: settings[key] for key in SHARED_KEYS if key in settings},
+    )
+
+
+def _check_own(key: str, value: Any) -> None:
+    if key in ("timeout", "memory_gb"):
+        if type(value) not in (int, float) or not 0 < value < math.inf:
+            raise OnnxproofError("must be a number above 0")
+    elif not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise OnnxproofError("must be text in quotes, and not empty")
+    elif key == "name" and not is_usable(value):
+        raise OnnxproofError("must be a short, plain folder name: letters and digits, with '.', '-' or '_' inside")
+
+
+def _native(source: str, base: Path) -> str:
+    """A manifest from Windows separates folders with backslashes."""
+    forward = source.replace("\\", "/")
+    return forward if not os.path.lexists(base / source) and os.path.lexists(base / forward) else source

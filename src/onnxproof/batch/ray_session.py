@@ -11,7 +11,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
-from onnxproof.processes.capacity import available_cores, available_memory
+from onnxproof.processes.limits import available_cores, available_memory
 
 _CONNECT_SECONDS = 10
 _OBJECT_STORE_BYTES = 80 * 2**20  # near Ray's minimum: models travel as files, and only short records as objects

@@ -1,20 +1,23 @@
 """A batch from start to end: survey the jobs, reuse what holds, run the rest, and keep the summary current."""
 
 import os
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Protocol
 
 from onnxproof.batch.job import Job
 from onnxproof.batch.output_folder import JobFolder, claimed, in_their_folders, write_summary
-from onnxproof.batch.pool import LocalPool, Pool
 from onnxproof.batch.ray_session import ray_session, require_ray
-from onnxproof.batch.survey import survey
-from onnxproof.batch.task import JobTask
+from onnxproof.batch.survey import library_versions, survey
+from onnxproof.batch.task import JobTask, run_task
 from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
+from onnxproof.processes.limits import available_cores, available_memory
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ class BatchOptions:
                 raise OnnxproofError(f"{flag} is {value:g}. Give a number above 0.")
         if self.ray is not None:
             require_ray()
+
+
+class Pool(Protocol):
+    """Where tasks run."""
+
+    def versions(self) -> dict[str, str]:
+        """Of the libraries that the jobs will use."""
+
+    def run(self, tasks: Sequence[JobTask], finished: Callable[[JobResult], None]) -> None:
+        """Report each result as it comes. If this is interrupted, the running jobs are stopped first."""
 
 
 def run_batch(manifest: Path, jobs: Sequence[Job], output: Path, options: BatchOptions, progress: Progress) -> Summary:
@@ -79,3 +92,44 @@ def _pool(options: BatchOptions, shared: Sequence[Path], progress: Progress) -> 
         from onnxproof.batch.ray_pool import RayPool
 
         yield RayPool(options.jobs, shared)
+
+
+class LocalPool:
+    """Runs as many tasks at once as fit on this machine."""
+
+    def __init__(self, jobs: int | None) -> None:
+        self._jobs = jobs
+
+    def versions(self) -> dict[str, str]:
+        return library_versions()
+
+    def run(self, tasks: Sequence[JobTask], finished: Callable[[JobResult], None]) -> None:
+        cores, memory, stop = available_cores(), available_memory(), threading.Event()
+        slots = self._jobs or cores
+        # The largest go first, so that none is left to run alone at the end.
+        waiting = sorted(tasks, key=lambda task: -task.survey.memory)
+        running: dict[Future[JobResult], int] = {}
+        with ThreadPoolExecutor(slots) as supervisors:
+            try:
+                while waiting or running:
+                    needs = [task.survey.memory for task in waiting]
+                    starting = [waiting[index] for index in fitting(needs, list(running.values()), slots, memory)]
+                    threads = max(1, cores // (len(running) + len(starting)))
+                    for task in starting:
+                        waiting.remove(task)
+                        running[supervisors.submit(run_task, task, threads, stop)] = task.survey.memory
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        del running[future]
+                        finished(future.result())
+            finally:
+                stop.set()
+
+
+def fitting(waiting: Sequence[int], running: Sequence[int], slots: int, memory: int) -> list[int]:
+    """Which of the waiting memory needs can start now. One that exceeds the whole memory is tried alone."""
+    chosen, needs = [], list(running)
+    for index, need in enumerate(waiting):
+        if len(needs) < slots and (not needs or sum(needs) + need <= memory):
+            chosen.append(index)
+            needs.append(need)
+    return chosen

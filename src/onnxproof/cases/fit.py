@@ -1,23 +1,25 @@
-"""Makes cases that suit a signature from a processor's results, the user's arrays or the user's shapes."""
+"""Makes cases that suit a signature from a processor's results, or from the user's arrays, shapes and ranges."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 
 import numpy as np
 
 from onnxproof.cases.build import build_case, positions_from, require_runnable_size, resolve_sizes, shape_of
-from onnxproof.cases.conformance import axis_sizes, require_known
-from onnxproof.cases.given import Shapes
+from onnxproof.cases.given import EVERY_INPUT, Range, Shapes
 from onnxproof.cases.probes import DECODE_STEPS, Probe
 from onnxproof.comparison.arrays import arithmetic_dtype
-from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.case import Array, Arrays, ArraySample, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import DECODER_TOKENS
-from onnxproof.core.samples import ArraySample
+from onnxproof.core.report import Untested
 from onnxproof.core.signature import Input, Signature
 
 FILLED_ROLES = ("mask", "segments", "positions")
-_FLAG = "--input-shapes"
+_SHAPES_FLAG = "--input-shapes"
+_RANGE_FLAG = "--val-range"
 
 
 def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Case:
@@ -127,17 +129,116 @@ def _check_values(name: str, spec: Input, array: Array) -> None:
 
 def shapes_case(signature: Signature, shapes: Shapes, seed: int) -> Case:
     """The case that `--input-shapes` asks for."""
-    sizes = axis_sizes(signature, _FLAG, shapes)
+    sizes = axis_sizes(signature, _SHAPES_FLAG, shapes)
     resolved = resolve_sizes(signature, sizes)
     for name, size in sizes.items():
         axis = signature.axes[name]
         # An axis's minimum and step are only what was seen to work, so the original gets to decide on those.
         if not axis.dynamic and size != axis.size:
-            raise OnnxproofError(f"{_FLAG} makes {name} {size}, and it is fixed at {axis.size}. Give that size.")
+            raise OnnxproofError(f"{_SHAPES_FLAG} makes {name} {size}, and it is fixed at {axis.size}. Give that size.")
         if axis.maximum is not None and size > axis.maximum:
-            raise OnnxproofError(f"{_FLAG} makes {name} {size}, and the model takes at most {axis.maximum}.")
+            raise OnnxproofError(f"{_SHAPES_FLAG} makes {name} {size}, and the model takes at most {axis.maximum}.")
         if resolved[name] != size:
-            raise OnnxproofError(f"{_FLAG} makes {name} {size}, and it must be a multiple of {axis.per}.")
-    require_runnable_size(signature, _FLAG, sizes)
+            raise OnnxproofError(f"{_SHAPES_FLAG} makes {name} {size}, and it must be a multiple of {axis.per}.")
+    require_runnable_size(signature, _SHAPES_FLAG, sizes)
     case = build_case(signature, Probe("input_shapes", sizes), seed)
     return replace(case, steps=decode_steps(signature, case.inputs))
+
+
+def require_known(signature: Signature, source: str, names: Iterable[str]) -> None:
+    known = [spec.name for spec in signature.inputs]
+    for name in names:
+        if name not in known:
+            hint = "".join(f" Did you mean {each}?" for each in get_close_matches(str(name).lower(), known, 1, 0.4))
+            raise OnnxproofError(
+                f"{source} has {name}, which is not an input. The inputs are: {', '.join(known)}.{hint}"
+            )
+
+
+def axis_sizes(signature: Signature, source: str, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
+    """The size of each named axis, on which all the shapes must agree."""
+    require_known(signature, source, shapes)
+    sizes: dict[str, int] = {}
+    for spec in (spec for spec in signature.inputs if spec.name in shapes):
+        shape = shapes[spec.name]
+        problem = f"{spec.name} in {source} has the shape {list(shape)}, and the model takes"
+        wanted = f"[{', '.join(map(str, spec.shape))}]"
+        if len(shape) != len(spec.shape):
+            raise OnnxproofError(f"{problem} {len(spec.shape)} axes: {wanted}.")
+        for axis, size in zip(spec.shape, shape, strict=True):
+            if isinstance(axis, int) and axis != size:
+                raise OnnxproofError(f"{problem} {wanted}.")
+            if isinstance(axis, str) and sizes.setdefault(axis, size) != size:
+                raise OnnxproofError(f"{problem} {wanted}, where its other inputs have a {axis} of {sizes[axis]}.")
+    return sizes
+
+
+class ValueRanges:
+    """The ranges of a model's inputs. Cases are built from `signature`, and then go through `bound`."""
+
+    def __init__(self, signature: Signature, ranges: Mapping[str, Range]) -> None:
+        require_known(signature, _RANGE_FLAG, set(ranges) - {EVERY_INPUT})
+        self._ends: dict[str, tuple[float, float]] = {}
+        inputs = []
+        for spec in signature.inputs:
+            # Masks, segments and positions give a case its structure, so they are bounded only by name.
+            if asked := ranges.get(spec.name, None if spec.role in FILLED_ROLES else ranges.get(EVERY_INPUT)):
+                low, high = self._ends[spec.name] = _ends(spec, asked)
+                spec = replace(spec, low=low, high=high)
+            inputs.append(spec)
+        self.signature = replace(signature, inputs=tuple(inputs))
+
+    @property
+    def untested(self) -> list[Untested]:
+        return [
+            Untested(what=f"generated {name} outside [{low:g}, {high:g}]", why=f"{_RANGE_FLAG} was given")
+            for name, (low, high) in self._ends.items()
+        ]
+
+    def bound(self, case: Case) -> Case:
+        bounded = {name: _within(case.inputs[name], *ends) for name, ends in self._ends.items()}
+        return replace(case, inputs={**case.inputs, **bounded})
+
+    def admit(self, case: Case) -> bool:
+        return all(
+            np.array_equal(_within(case.inputs[name], *ends), case.inputs[name]) for name, ends in self._ends.items()
+        )
+
+
+def _within(array: Array, low: float, high: float) -> Array:
+    if array.dtype.kind == "f":
+        return np.asarray(np.clip(array, low, high))
+    # Wrapped around, since clipping would make nearly all ids the same.
+    first, values = int(low), array.astype(np.int64)
+    return np.asarray(first + (values - first) % (int(high) - first + 1), array.dtype)
+
+
+def _ends(spec: Input, asked: Range) -> tuple[float, float]:
+    least, most = _possible(spec)
+    own = (least, most) if spec.role in ("tokens", "positions") else (spec.low, spec.high)
+    low, high = (usual if given is None else given for usual, given in zip(own, asked, strict=True))
+    shown = f"{_RANGE_FLAG} gives {spec.name} the range [{low:g}, {high:g}]"
+    if np.dtype(spec.dtype).kind != "f":
+        low, high = math.ceil(low), math.floor(high)
+    if low > high:
+        raise OnnxproofError(f"{shown}, which holds no {spec.dtype} value. Widen it.")
+    if low < least or high > most:
+        raise OnnxproofError(
+            f"{shown}, and it takes [{least:g}, {most:g}]. Narrow it, or name the input that it is for: name:[0,1]."
+        )
+    if spec.role == "mask" and high < 1:
+        raise OnnxproofError(f"{shown}, which leaves nothing to compare. Include 1.")
+    return low, high
+
+
+def _possible(spec: Input) -> tuple[float, float]:
+    dtype = np.dtype(spec.dtype)
+    if spec.vocabulary:
+        return 0, spec.vocabulary.size - 1
+    if spec.role in ("mask", "segments", "boxes") or dtype.kind == "b":
+        return spec.low, spec.high
+    if dtype.kind == "f":
+        most = float(min(np.finfo(dtype).max, np.finfo(np.float32).max / 2))  # the range's width must be finite too
+        return -most, most
+    exact = 2**53  # ranges are read as floats
+    return 0 if spec.role == "positions" else max(np.iinfo(dtype).min, -exact), min(np.iinfo(dtype).max, exact)

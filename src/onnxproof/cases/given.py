@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from onnxproof.core.case import ArraySample, Sample
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.samples import ArraySample, Sample
 
 Shapes = dict[str, tuple[int, ...]]
 Range = tuple[float | None, float | None]  # an end that is None stays the model's own

@@ -1,4 +1,7 @@
-"""The `onnxproof` command. Anything that goes wrong ends here, as one short message and exit code 2."""
+"""The `onnxproof` command. Anything that goes wrong ends here, as one short message and exit code 2.
+
+Each subcommand imports its work when it runs, so that `--help` stays quick.
+"""
 
 import errno
 import logging
@@ -7,18 +10,26 @@ import signal
 import sys
 import traceback
 import warnings
+from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from types import FrameType
-from typing import Annotated
+from typing import Annotated, Unpack
 
 import typer
 
-from onnxproof.cli.commands import batch, compare, detect, export, replay, verify
-from onnxproof.cli.flags import spread_values
+from onnxproof.cli.flags import spread_values, with_flags
 from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line
+from onnxproof.core.options import declared_in
 from onnxproof.core.streams import protect_streams
 from onnxproof.core.text import printable
+from onnxproof.keywords import DetectKeywords, ExportKeywords, ReplayKeywords, VerifyKeywords, load_options
 
+COMMANDS: dict[str, type] = {"export": ExportKeywords, "verify": VerifyKeywords}
+_PIPED_WIDTH = 160
+_COMPARE_EXIT_CODES = {"fail": 1, "inconclusive": 3}
+
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show libraries' messages and tracebacks.")]
 _NOTHING_JUDGED = 2
 
 app = typer.Typer(
@@ -27,6 +38,160 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+@with_flags(ExportKeywords)
+def export(
+    context: typer.Context,
+    model: Annotated[
+        str | None,
+        typer.Argument(metavar="MODEL", help="A checkpoint's folder, a Hub name, file.py:function or a .pt2 file."),
+    ] = None,
+    output: Annotated[str | None, typer.Argument(metavar="OUTPUT", help="The folder to write.")] = None,
+    *,
+    model_flag: Annotated[
+        str | None, typer.Option("--model", "-m", metavar="MODEL", help="MODEL, as Optimum takes it.")
+    ] = None,
+    verbose: Verbose = False,
+    **options: Unpack[ExportKeywords],
+) -> None:
+    """Export a model to ONNX, and verify the result against the original."""
+    given = [argument for argument in (model_flag, model, output) if argument]
+    if len(given) != 2:
+        context.fail("Give a model and an output folder: MODEL OUTPUT, or -m MODEL OUTPUT.")
+    from onnxproof.processes.hosts import head_start, show_child_output
+
+    show_child_output.set(verbose)
+    with head_start("onnxproof.sources.head_start"):
+        from onnxproof.cli.running import run_and_exit
+        from onnxproof.views.report_files import check_report_paths
+        from onnxproof.workflows.export import export_model
+        from onnxproof.workflows.option_records import option_records
+        from onnxproof.workflows.publishing import require_apart
+
+        require_apart(check_report_paths(options.get("report", ())), Path(given[1]))
+        workflow = partial(export_model, given[0], Path(given[1]), *option_records(options))
+        run_and_exit(workflow, options.get("report", ()), verbose=verbose)
+
+
+@with_flags(VerifyKeywords)
+def verify(
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="The original: a checkpoint's folder, a Hub name or an ONNX file.")
+    ],
+    onnx: Annotated[str, typer.Argument(metavar="ONNX", help="A file, a folder or a Hub name, from any exporter.")],
+    *,
+    verbose: Verbose = False,
+    **options: Unpack[VerifyKeywords],
+) -> None:
+    """Check that an ONNX model behaves like the original."""
+    from onnxproof.cli.running import run_and_exit
+    from onnxproof.workflows.option_records import option_records
+    from onnxproof.workflows.verify import verify_model
+
+    _, load, check = option_records(options)
+    run_and_exit(partial(verify_model, model, onnx, load, check), options.get("report", ()), verbose=verbose)
+
+
+@with_flags(ReplayKeywords)
+def replay(
+    cases: Annotated[
+        Path, typer.Argument(metavar="CASES", help="A folder that --save-cases wrote, or ONNX test data.")
+    ],
+    onnx: Annotated[
+        str | None, typer.Argument(metavar="[ONNX]", help="A file, a folder or a Hub name. Default: the cases' graph.")
+    ] = None,
+    *,
+    verbose: Verbose = False,
+    **options: Unpack[ReplayKeywords],
+) -> None:
+    """Rerun saved cases under their saved limits, without the original model or PyTorch."""
+    from onnxproof.cli.running import run_and_exit
+    from onnxproof.workflows.option_records import option_records
+    from onnxproof.workflows.replay import replay_cases
+
+    _, _, check = option_records(options)
+    run_and_exit(partial(replay_cases, cases, onnx, check), options.get("report", ()), verbose=verbose)
+
+
+@with_flags(DetectKeywords)
+def detect(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, a weights file, a Hub name or a Hub URL.")],
+    *,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    **options: Unpack[DetectKeywords],
+) -> None:
+    """Show a model's framework, library and task, and the evidence for each."""
+    from onnxproof.detection.detect import detect_checkpoint
+    from onnxproof.views.checkpoint import checkpoint_json, checkpoint_text
+
+    load = load_options(options)
+    checkpoint = detect_checkpoint(model, load.hub, framework=load.framework, library=load.library, task=load.task)
+    typer.echo(checkpoint_json(checkpoint) if as_json else checkpoint_text(checkpoint))
+
+
+def compare(
+    actual: Annotated[Path, typer.Argument(metavar="ACTUAL", help="A .npy, .npz, .safetensors or ONNX .pb file.")],
+    desired: Annotated[Path, typer.Argument(metavar="DESIRED", help="The reference, in any of those formats.")],
+    atol: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE", help="Absolute tolerance, as VALUE or OUTPUT:VALUE. Repeatable."),
+    ] = None,
+    rtol: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE", help="Relative tolerance, as VALUE or OUTPUT:VALUE. Repeatable."),
+    ] = None,
+) -> None:
+    """Compare two files of saved arrays.
+
+    Giving one tolerance makes the other 0. With neither, both are 1e-5 and integers must be equal.
+    """
+    from onnxproof.comparison.compare import compare as compare_arrays
+    from onnxproof.views.comparison import print_comparison
+
+    comparison = compare_arrays(actual, desired, atol=atol, rtol=rtol)
+    print_comparison(comparison)
+    if not comparison:
+        raise typer.Exit(_COMPARE_EXIT_CODES[comparison.verdict])
+
+
+def batch(
+    manifest: Annotated[
+        Path, typer.Argument(metavar="MANIFEST", help="A text file with one model a line, or a .toml file.")
+    ],
+    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="The folder to write, or to bring up to date.")],
+    *,
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", metavar="N", help="The most jobs at once. Default: one a core.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option("--timeout", metavar="SECONDS", help="Stop any job that runs longer.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; local starts one here.")
+    ] = None,
+    token: Annotated[
+        str | None, typer.Option("--token", metavar="TOKEN", help=declared_in(DetectKeywords)["token"].help)
+    ] = None,
+    verbose: Verbose = False,
+) -> None:
+    """Export or verify many models, on this machine or on a Ray cluster."""
+    from onnxproof.batch.manifest import read_manifest
+    from onnxproof.batch.output_folder import SUMMARY_HTML
+    from onnxproof.batch.run import BatchOptions, run_batch
+    from onnxproof.core.batch_summary import EXIT_CODES
+    from onnxproof.views.batch_summary import print_summary
+    from onnxproof.views.console import shown_progress, stdout_console
+
+    manifest, output = manifest.expanduser(), output.expanduser()
+    options = BatchOptions(jobs, timeout, ray, token)
+    entries = read_manifest(manifest, COMMANDS)
+    with shown_progress(plain=verbose) as progress:
+        summary = run_batch(manifest, entries, output, options, progress)
+    print_summary(summary, output / SUMMARY_HTML, stdout_console(_PIPED_WIDTH))
+    raise typer.Exit(EXIT_CODES[summary.verdict])
+
+
 for command in (export, verify, detect, compare, replay, batch):
     app.command()(command)
 

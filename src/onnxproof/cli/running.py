@@ -11,8 +11,7 @@ from onnxproof.core.report import EXIT_CODES, Report
 from onnxproof.keywords import PathLike
 from onnxproof.processes.hosts import show_child_output
 from onnxproof.views.command import command_from_arguments
-from onnxproof.views.console import stdout_console
-from onnxproof.views.progress import shown_progress
+from onnxproof.views.console import shown_progress, stdout_console
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.views.terminal import print_report
 

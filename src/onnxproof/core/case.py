@@ -1,4 +1,4 @@
-"""A case: one set of inputs. Cases that share an encoder's input can share its result."""
+"""Inputs: a case is one set of arrays, and samples are the text, images and audio that a processor makes it from."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ _CAPACITY = 8
 
 
 class EncoderMemo(Generic[Result]):
-    """An encoder's latest results, by its exact inputs."""
+    """An encoder's latest results, by its exact inputs, for the cases that share them."""
 
     def __init__(self) -> None:
         self._results: dict[tuple[object, ...], Result] = {}
@@ -51,3 +51,53 @@ class EncoderMemo(Generic[Result]):
         if len(self._results) > _CAPACITY:
             del self._results[next(iter(self._results))]
         return result
+
+
+@dataclass(frozen=True)
+class Audio:
+    wave: Array  # mono, float32, within -1 and 1
+    rate: int
+
+
+@dataclass(frozen=True)
+class RawBatch:
+    """The rows of one case. A model takes the kinds that it has a use for."""
+
+    name: str
+    texts: tuple[str, ...] = ()
+    text_pairs: tuple[str, ...] = ()  # the second text of each row, if the rows are pairs
+    images: tuple[Array, ...] = ()  # height x width x RGB, uint8
+    audio: tuple[Audio, ...] = ()
+
+
+@dataclass(frozen=True)
+class TextSample:
+    source: str  # the file's name
+    line: int
+    text: str
+    pair: str | None = None
+
+
+@dataclass(frozen=True)
+class ImageSample:
+    source: str
+    image: Array
+
+
+@dataclass(frozen=True)
+class AudioSample:
+    source: str
+    audio: Audio
+
+
+@dataclass(frozen=True)
+class ArraySample:
+    """The inputs of one run. If `positional`, their names are only the file's, and their order counts."""
+
+    source: str
+    arrays: Arrays
+    positional: bool = False
+
+
+RawSample = TextSample | ImageSample | AudioSample
+Sample = RawSample | ArraySample

@@ -10,7 +10,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Variant
 
 if TYPE_CHECKING:  # `--help` imports this module, and should not wait for NumPy
-    from onnxproof.core.samples import ArraySample
+    from onnxproof.core.case import ArraySample
 
 _MOST_ROWS = 100_000
 SHAPES = {

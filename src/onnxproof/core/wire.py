@@ -1,8 +1,13 @@
-"""Just enough of protobuf's wire format to read or write a large ONNX file without holding it."""
+"""Just enough of protobuf's wire format to read or write a large ONNX file without holding it or importing `onnx`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from mmap import mmap
+from pathlib import Path
+
+import numpy as np
+
+from onnxproof.core.case import Array
 
 MODEL_GRAPH, GRAPH_INITIALIZER, TENSOR_RAW_DATA = 7, 5, 9
 LARGEST_FILE = (1 << 31) - (1 << 24)  # protobuf's limit, less room for the fields around the weights
@@ -60,3 +65,16 @@ def _varint(value: int) -> bytes:
         encoded.append(value & 0x7F | 0x80)
         value >>= 7
     return bytes([*encoded, value])
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """Where a large weight's bytes are."""
+
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[np.generic]
+
+    def mapped(self) -> Array:
+        return np.memmap(self.path, self.dtype, "r", self.offset, self.shape)

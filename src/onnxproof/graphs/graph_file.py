@@ -19,7 +19,7 @@ from onnxproof.core.errors import GraphError, OnnxproofError, first_line
 from onnxproof.core.graph_names import DYNAMIC_AXES_KEY, TRACED_BOUNDS_KEY
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.json_files import LFS_POINTER
-from onnxproof.core.stored_tensor import StoredTensor
+from onnxproof.core.wire import StoredTensor
 from onnxproof.graphs.program import Port
 
 _LARGEST_READ = 4096

@@ -8,7 +8,7 @@ import onnx
 
 from onnxproof.core.case import Array
 from onnxproof.core.graph_walk import all_graphs, all_nodes
-from onnxproof.core.stored_tensor import StoredTensor
+from onnxproof.core.wire import StoredTensor
 from onnxproof.graphs.graph_file import GraphFile
 
 _COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Min", "Max", "Clip", "Mod"}

@@ -10,7 +10,7 @@ from onnxproof.core import wire
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DATA_SUFFIX
-from onnxproof.processes.capacity import available_memory
+from onnxproof.processes.limits import available_memory
 from onnxproof.runtimes.providers import CPU, Provider, imported_onnxruntime
 from onnxproof.runtimes.session import UnsupportedError
 

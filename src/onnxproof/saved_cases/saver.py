@@ -17,7 +17,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import Untested, original_record
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.matching import read_name_map
-from onnxproof.processes.explaining import LimitReachedError, reported_as
+from onnxproof.processes.messages import LimitReachedError, reported_as
 from onnxproof.saved_cases.choice import MOST_BYTES, all_cases, failing_cases
 from onnxproof.saved_cases.folder import replacing
 from onnxproof.saved_cases.manifest import Manifest, SavedGraphSet, write_manifest

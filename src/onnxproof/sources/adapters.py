@@ -17,12 +17,11 @@ import torch
 import transformers
 from peft.tuners.tuners_utils import BaseTunerLayer
 
-from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, explained, first_line
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.text import some_of
 from onnxproof.detection.fetch import require_mergeable
 from onnxproof.sources.hf import loading as hf_loading

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from onnxproof.core.case import Sample
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Untested
-from onnxproof.core.samples import Sample
 from onnxproof.detection.side_files import copy_side_files
 from onnxproof.sources.readable_folder import size_in_float32
 

@@ -9,19 +9,19 @@ from operator import methodcaller
 from pathlib import Path
 
 from onnxproof.cases.given import Given
+from onnxproof.core.case import ArraySample
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.precision import Precision
 from onnxproof.core.progress import Progress
-from onnxproof.core.samples import ArraySample
 from onnxproof.detection.detect import detect_checkpoint, plain_file
 from onnxproof.detection.fetch import fetch
 from onnxproof.graphs.stored_precision import stored_precision
-from onnxproof.processes.explaining import reported_as
 from onnxproof.processes.hosts import Host, ThisProcess, child_with_head_start, drop_head_start
 from onnxproof.processes.limits import Effort
+from onnxproof.processes.messages import reported_as
 from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, loader_of, require_loadable
 from onnxproof.sources.network import ONNX, PYTORCH, Network, Source
 from onnxproof.sources.onnx.original import read_original

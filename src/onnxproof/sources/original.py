@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.case import Array, Arrays, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import FLOAT32_BITS
 from onnxproof.core.report import Untested
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
 from onnxproof.processes.spool import Spooled

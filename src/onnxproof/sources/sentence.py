@@ -16,12 +16,11 @@ import sentence_transformers
 import torch
 import transformers
 
-from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.json_files import read_json, read_json_object
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output, Signature
 from onnxproof.detection.listing import Listing, walk
 from onnxproof.detection.side_files import side_file_names

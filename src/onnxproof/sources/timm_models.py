@@ -13,11 +13,10 @@ import torch
 from PIL import Image
 
 from onnxproof.cases.input_search import last_accepted, trial_sides
-from onnxproof.core.case import Arrays
+from onnxproof.core.case import Arrays, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, explained, first_line
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
 from onnxproof.core.text import some_of
 from onnxproof.sources.original import Description, random_weights_error

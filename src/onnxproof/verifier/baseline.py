@@ -7,7 +7,7 @@ from onnxproof.core.signature import Signature
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate, bind_candidate
 from onnxproof.graphs.matching import GivenNames
-from onnxproof.processes.explaining import reported_as
+from onnxproof.processes.messages import reported_as
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.verifier.generated_suite import GeneratedSuite
 from onnxproof.verifier.judge import AnyRule

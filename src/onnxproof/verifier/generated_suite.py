@@ -9,17 +9,15 @@ import numpy as np
 
 from onnxproof.cases import probes
 from onnxproof.cases.build import build_case
-from onnxproof.cases.built_in import built_in_batches, is_synthetic, sample_set
-from onnxproof.cases.fit import fit_sample, shapes_case
+from onnxproof.cases.fit import ValueRanges, fit_sample, shapes_case
 from onnxproof.cases.plan import GIGA, Plan, default_budget
-from onnxproof.cases.ranges import ValueRanges
-from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.cases.samples import built_in_batches, is_synthetic, sample_set
+from onnxproof.core.case import Array, Arrays, ArraySample, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.precision import Precision
 from onnxproof.core.report import Untested
-from onnxproof.core.samples import ArraySample, RawBatch
 from onnxproof.core.signature import Signature
-from onnxproof.core.stored_tensor import StoredTensor
+from onnxproof.core.wire import StoredTensor
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.suspects import compared_numbers, lookup_tables
 from onnxproof.processes.messages import StoppedError, WorkError

@@ -6,14 +6,12 @@ from itertools import count
 
 import numpy as np
 
-from onnxproof.cases.batching import KINDS, batch_of, groups
 from onnxproof.cases.build import require_runnable_size
-from onnxproof.cases.built_in import kinds_taken
 from onnxproof.cases.fit import by_input_name, fit_sample, sample_case
-from onnxproof.core.case import Arrays, Case
+from onnxproof.cases.samples import KINDS, batch_of, groups, kinds_taken
+from onnxproof.core.case import Arrays, ArraySample, AudioSample, Case, RawBatch, RawSample, Sample, TextSample
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.report import Untested
-from onnxproof.core.samples import ArraySample, AudioSample, RawBatch, RawSample, Sample, TextSample
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
 from onnxproof.processes.messages import StoppedError, WorkError

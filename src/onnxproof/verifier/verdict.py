@@ -7,7 +7,7 @@ from typing import Any
 from onnxproof.core.case import Case
 from onnxproof.core.report import CaseResult, Check, Finding, Measurement, Obstacle, Status, Untested, worst_first
 from onnxproof.core.signature import Output, Signature
-from onnxproof.processes.explaining import LimitReachedError
+from onnxproof.processes.messages import LimitReachedError
 from onnxproof.verifier.rules.rule import Conclusion, Doubt, Judgement
 
 _WORST_FIRST: tuple[Status, ...] = ("crashed", "differed", "rejected", "no_evidence", "agreed")

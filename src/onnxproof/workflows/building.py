@@ -19,9 +19,9 @@ from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.graphs.stored_precision import stored_precision
 from onnxproof.passes.rewriting import rewrite
 from onnxproof.passes.table import PASSES
-from onnxproof.processes.explaining import LimitReachedError, reported_as
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
+from onnxproof.processes.messages import LimitReachedError, reported_as
 from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.targets.discovery import find_bundle

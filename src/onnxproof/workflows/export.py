@@ -13,8 +13,8 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
-from onnxproof.processes.explaining import reported_as
 from onnxproof.processes.limits import time_limit
+from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.readiness import require_ready, require_type_runs
 from onnxproof.saved_cases.saver import CaseSaver, saving_cases
 from onnxproof.sources.network import Network

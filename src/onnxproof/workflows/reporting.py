@@ -16,7 +16,7 @@ from onnxproof.core.folders import file_state, sha256
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import Check, FileRecord, OriginalRecord, Report, Untested, original_record
 from onnxproof.graphs.bundle import Bundle
-from onnxproof.processes.explaining import LimitReachedError
+from onnxproof.processes.messages import LimitReachedError
 from onnxproof.runtimes.providers import cpu_features
 from onnxproof.runtimes.registry import Runtime, choose_runtimes
 from onnxproof.sources.network import Network, Source

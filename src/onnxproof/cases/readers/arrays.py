@@ -11,10 +11,9 @@ from numpy.lib import format as npy_format
 
 from onnxproof.cases.readers.intake import MIB, Intake, require_content
 from onnxproof.comparison.array_files import read_arrays
-from onnxproof.core.case import Array, Arrays
+from onnxproof.core.case import Array, Arrays, ArraySample
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.json_files import read_json
-from onnxproof.core.samples import ArraySample
 
 _TEST_INPUT = re.compile(r"input_(\d+)\.pb", re.IGNORECASE)
 _MOST_JSON_BYTES = 256 * MIB

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from onnxproof.core.case import Sample
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import LFS_POINTER, lfs_pointer_error
-from onnxproof.core.samples import Sample
 
 MIB = 1 << 20
 MOST_SAMPLES = 1000

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
 
-from onnxproof.cases.readers import images
 from onnxproof.cases.readers.arrays import is_test_input, read_array_file, read_polygraphy, read_test_data_set
-from onnxproof.cases.readers.audio import read_audio
 from onnxproof.cases.readers.intake import Intake
+from onnxproof.cases.readers.media import IMAGE_SUFFIXES, read_audio, read_image, reserve_image
 from onnxproof.cases.readers.texts import read_json_lines, read_lines, read_table
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.text import some_of
@@ -21,7 +20,7 @@ _READERS: dict[str, Callable[[Path, str, Intake], None]] = {
     **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
     **dict.fromkeys((".csv", ".tsv"), read_table),
     ".wav": read_audio,
-    **dict.fromkeys(images.SUFFIXES, images.read_image),
+    **dict.fromkeys(IMAGE_SUFFIXES, read_image),
 }
 _CONVERSIONS = {
     **dict.fromkeys((".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma"), "WAV"),
@@ -29,7 +28,7 @@ _CONVERSIONS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "CSV"),
     **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle"), ".npz or .safetensors"),
 }
-_MEDIA = (".wav", *images.SUFFIXES)
+_MEDIA = (".wav", *IMAGE_SUFFIXES)
 _OTHER_MEDIA = [suffix for suffix, wanted in _CONVERSIONS.items() if wanted in ("WAV", "PNG or JPEG")]
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|(eh)?thumbs\.db|desktop\.ini|Icon\r", re.IGNORECASE)
 _MOST_ENTRIES = 10_000
@@ -51,8 +50,8 @@ def read_paths(paths: Iterable[str | os.PathLike[str]]) -> Intake:
 def _read_files(files: dict[str, Path], intake: Intake) -> None:
     for path in files.values():
         _require_readable(path)
-        if path.suffix.lower() in images.SUFFIXES:
-            images.reserve_image(path, intake)
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            reserve_image(path, intake)
     for name, path in files.items():
         before = len(intake.samples)
         _READERS[path.suffix.lower()](path, name, intake)

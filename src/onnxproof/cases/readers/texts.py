@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxproof.cases.readers.intake import MIB, Intake, require_content
+from onnxproof.core.case import TextSample
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.samples import TextSample
 
 _MOST_CHARACTERS = 100_000
 _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")

@@ -6,7 +6,7 @@ from typing import Any
 from onnxproof.core.report import ExportRecord
 from onnxproof.exporters.exporter import Build, Exporter, TraceError
 from onnxproof.exporters.recipe import Recipe
-from onnxproof.processes.explaining import reported_as
+from onnxproof.processes.messages import reported_as
 
 
 class TensorFlowExporter(Exporter):

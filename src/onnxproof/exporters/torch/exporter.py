@@ -17,8 +17,8 @@ from onnxproof.exporters.torch.files import files_of
 from onnxproof.exporters.torch.graph_cache import GraphCache
 from onnxproof.exporters.traced import Gap, Piece, Traced
 from onnxproof.graphs.program import Program
-from onnxproof.processes.explaining import reported_as
 from onnxproof.processes.hosts import ThisProcess
+from onnxproof.processes.messages import reported_as
 from onnxproof.processes.spool import Spooled
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import random_weights_error

@@ -14,9 +14,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
-from onnxproof.core.case import Arrays
+from onnxproof.core.case import Arrays, RawBatch
 from onnxproof.core.errors import OnnxproofError, explained
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature, Vocabulary
 from onnxproof.detection.pipelines import PipelinePart
 from onnxproof.sources.hf.interface import text_axis

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
+from onnxproof.core.case import ArraySample, ImageSample, Sample, TextSample
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import Untested
-from onnxproof.core.samples import ArraySample, ImageSample, Sample, TextSample
 from onnxproof.core.tasks import PIPELINE_TASKS, WITH_PAST
 from onnxproof.detection.pipelines import INDEX_FILE, SAFETY_CHECKER, PipelinePart, components, parts_of
 from onnxproof.sources.network import Network, Source

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from onnxproof.cases.built_in import landscape, vowels
 from onnxproof.cases.input_search import trial_sides
+from onnxproof.cases.samples import landscape, vowels
 from onnxproof.core.signature import Axis, Input, Landmark
 from onnxproof.sources.hf.processors import Processors
 

@@ -15,13 +15,12 @@ from transformers.modeling_outputs import BaseModelOutput
 from onnxproof.cases.build import build_case
 from onnxproof.cases.input_search import last_accepted
 from onnxproof.cases.probes import Probe, one_row
-from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
+from onnxproof.core.case import Array, Arrays, Case, EncoderMemo, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DECODER_TOKENS, ENCODER_RESULT
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Untested
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
 from onnxproof.sources.hf.inputs import InputMaker, forward_parameters

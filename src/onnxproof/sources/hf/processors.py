@@ -10,9 +10,8 @@ import numpy as np
 import transformers
 from PIL import Image
 
-from onnxproof.core.case import Array, Arrays
+from onnxproof.core.case import Array, Arrays, Audio
 from onnxproof.core.errors import first_line
-from onnxproof.core.samples import Audio
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import TASKS
 

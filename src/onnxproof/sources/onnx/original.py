@@ -16,12 +16,11 @@ from onnx.helper import make_node
 from onnxproof.cases.build import shape_of
 from onnxproof.cases.input_search import InputSearch, with_axes
 from onnxproof.core import graph_names as names
-from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.case import Array, Arrays, Case, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Output
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import bind_candidate

@@ -10,11 +10,10 @@ import numpy as np
 import onnx
 from tokenizers import Tokenizer
 
-from onnxproof.core.case import Arrays
+from onnxproof.core.case import Arrays, RawBatch
 from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
 from onnxproof.core.graph_walk import all_graphs, all_nodes
 from onnxproof.core.json_files import read_json_object
-from onnxproof.core.samples import RawBatch
 from onnxproof.core.signature import Vocabulary
 from onnxproof.graphs.graph_file import GraphFile
 

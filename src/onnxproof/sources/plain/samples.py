@@ -12,9 +12,8 @@ import torch
 
 from onnxproof.cases.fit import numbers
 from onnxproof.comparison.arrays import as_array
-from onnxproof.core.case import Array, Arrays
+from onnxproof.core.case import Array, Arrays, ArraySample
 from onnxproof.core.errors import OnnxproofError, explained
-from onnxproof.core.samples import ArraySample
 from onnxproof.core.signature import Input
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
 

@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxproof.comparison.agreement import Sums, sums_of, sums_of_labels
-from onnxproof.comparison.distance import Distance
+from onnxproof.comparison.distance import Distance, Sums, sums_of, sums_of_labels
 from onnxproof.core.case import Case
 from onnxproof.core.precision import AgreementLimits, Precision
 from onnxproof.core.report import Agreement, Finding, Measurement, Untested

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxproof.comparison.agreement import unexplained
-from onnxproof.comparison.distance import Distance, Pair, distance
+from onnxproof.comparison.distance import Distance, Pair, distance, unexplained
 from onnxproof.core.case import Array, Case
 from onnxproof.core.precision import FLOAT32_BITS, MANTISSA_BITS, Precision
 from onnxproof.verifier.reference import LARGEST_USEFUL_NOISE, NOISE_MULTIPLE, Expectations

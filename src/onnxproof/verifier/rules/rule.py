@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
-from onnxproof.comparison.agreement import Sums, least_cosine, matched_boxes, top_choices
-from onnxproof.comparison.distance import Distance, Pair
+from onnxproof.comparison.distance import Distance, Pair, Sums, least_cosine, matched_boxes, top_choices
 from onnxproof.core.case import Case
 from onnxproof.core.precision import Precision
 from onnxproof.core.report import Agreement, Finding, Kind, Measurement, Untested
