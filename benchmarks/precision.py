@@ -22,7 +22,7 @@ from onnxproof.core.precision import Precision, Variant
 from onnxproof.core.progress import silent
 from onnxproof.core.report import Check
 from onnxproof.graphs.candidate import bind_candidate
-from onnxproof.passes.rewriting import rewrite
+from onnxproof.passes.table import rewrite
 from onnxproof.runtimes.registry import RunOptions
 from onnxproof.sources.opening import obtain, open_network, source_of_model
 from onnxproof.targets.discovery import find_bundle

@@ -6,7 +6,7 @@ from support.graph_edits import change_weight, edited, rewrite_input, rewrite_ou
 from support.tiny_models import tiny_model
 
 import onnxproof
-from onnxproof.diagnosis.scopes import owners, scope_of
+from onnxproof.diagnosis.place import owners, scope_of
 from onnxproof.exporters.torch import operators
 
 DENSE = "bert.encoder.layer.0.intermediate.dense"

@@ -13,7 +13,7 @@ from support.library_models import saved_bert
 from support.tiny_pipelines import build_stable_diffusion
 
 import onnxproof
-from onnxproof.passes.rewriting import rewrite
+from onnxproof.passes.table import rewrite
 
 NET = """
 import torch

@@ -10,10 +10,9 @@ from support.tiny_models import BERT, randomised, tiny_model
 
 import onnxproof
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.recipe import Recipe
+from onnxproof.exporters.recipe import Recipe, Traced
 from onnxproof.exporters.torch.fingerprint import fingerprint
 from onnxproof.exporters.torch.graph_cache import GraphCache
-from onnxproof.exporters.traced import Traced
 from onnxproof.sources.readable_folder import widen
 
 REQUEST = Recipe(Signature("fill-mask", (), ()), opset=18, monolith=False, full_trace=False)

@@ -12,8 +12,7 @@ from support.graphs import interface
 from support.tiny_models import randomised
 
 import onnxproof
-from onnxproof.exporters.torch.capture import capture
-from onnxproof.exporters.torch.units import Unit
+from onnxproof.exporters.torch.capture import Unit, capture
 from onnxproof.sources.pytorch import private_api
 
 SOURCES = sorted(Path(onnxproof.__file__).parent.rglob("*.py"))

@@ -7,8 +7,7 @@ from support.graphs import interface, run_graph
 from support.tiny_models import BERT, LLAMA, randomised, t5_config
 
 import onnxproof
-from onnxproof.exporters.torch.repeat import Stack
-from onnxproof.exporters.torch.stacks import find_stacks
+from onnxproof.exporters.torch.stacks import Stack, find_stacks
 
 
 def bert(layers):

@@ -9,9 +9,9 @@ from onnx.reference import ReferenceEvaluator
 
 from onnxproof.comparison.distance import Pair, sums_of
 from onnxproof.graphs.graph_file import read_graph
-from onnxproof.graphs.stored_precision import stored_precision
+from onnxproof.graphs.inspection import stored_precision
 from onnxproof.passes.halving import in_bfloat16, in_float16
-from onnxproof.passes.rewriting import rewrite
+from onnxproof.passes.table import rewrite
 
 MATRIX = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 HALF, LARGE = MATRIX.astype(np.float16), np.ones((8, 512))

@@ -11,7 +11,7 @@ from support.tiny_models import tiny_model
 
 import onnxproof
 from onnxproof.core.graph_walk import all_nodes
-from onnxproof.passes.rewriting import rewrite
+from onnxproof.passes.table import rewrite
 from onnxproof.views.html_report import html_text
 from onnxproof.views.markdown import markdown_text
 

@@ -14,8 +14,7 @@ from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.progress import silent
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
-from onnxproof.targets.discovery import bundle_among, bundle_around
-from onnxproof.targets.download import obtain_bundle
+from onnxproof.targets.discovery import bundle_among, bundle_around, obtain_bundle
 
 hub, REPO = test_detect_on_hub.hub, test_detect_on_hub.REPO
 

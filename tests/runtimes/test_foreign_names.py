@@ -8,9 +8,9 @@ import pytest
 from onnxproof import OnnxproofError
 from onnxproof.core.graph_names import DYNAMIC_AXES_KEY
 from onnxproof.core.signature import Axis, Decoding, Input, Output, Signature
-from onnxproof.graphs.aliases import cache_name
 from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.matching import cache_name
 from onnxproof.targets.discovery import bundle_among
 
 AXES = {"batch_size": Axis("batch", 2), "length": Axis("length", 16)}

@@ -9,8 +9,7 @@ from support.onnx_graphs import save_encoder, save_graph
 
 import onnxproof
 from onnxproof.core.errors import MissingExtraError, OnnxproofError
-from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
-from onnxproof.runtimes.providers import Provider, choose_provider, imported_onnxruntime
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession, Provider, choose_provider, imported_onnxruntime
 from onnxproof.runtimes.registry import RunOptions, choose_runtimes
 from onnxproof.runtimes.session import CheckedSession
 

@@ -12,7 +12,7 @@ from support.tiny_pipelines import WIDTH, autoencoder, build_stable_diffusion, c
 
 import onnxproof
 from onnxproof.core.errors import MissingExtraError
-from onnxproof.passes.rewriting import rewrite
+from onnxproof.passes.table import rewrite
 
 
 def ports(path):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from onnxproof import GraphError
 from onnxproof.core.graph_names import DYNAMIC_AXES_KEY, TRACED_BOUNDS_KEY
 from onnxproof.graphs.graph_file import read_graph
-from onnxproof.graphs.suspects import active_dropouts, compared_numbers, lookup_tables
+from onnxproof.graphs.inspection import active_dropouts, compared_numbers, lookup_tables
 
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)
 TABLE = np.arange(1200, dtype=np.float32).reshape(300, 4)

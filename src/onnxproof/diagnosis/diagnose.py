@@ -12,14 +12,12 @@ from onnxproof.core.errors import first_line
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import FaultStage, Finding
 from onnxproof.diagnosis.inspectors import INSPECTORS
-from onnxproof.diagnosis.place import Place
-from onnxproof.diagnosis.scopes import find_borders, owners
-from onnxproof.diagnosis.shrinking import Shrinker, as_probe
-from onnxproof.diagnosis.trials import Trials
+from onnxproof.diagnosis.place import Place, find_borders, owners
+from onnxproof.diagnosis.shrinking import Shrinker, Trials, as_probe
+from onnxproof.graphs.inspection import active_dropouts
 from onnxproof.graphs.program import Program
 from onnxproof.graphs.recording import Recorder, Recording, all_values, no_values
 from onnxproof.graphs.stepper import Stepper
-from onnxproof.graphs.suspects import active_dropouts
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import StoppedError, WorkError

@@ -2,18 +2,30 @@
 
 import re
 from collections.abc import Collection, Sequence
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+from onnxproof.comparison.distance import Pair, distance
 from onnxproof.core.case import Case
-from onnxproof.core.graph_walk import all_graphs
-from onnxproof.diagnosis.by_node import locate_node
-from onnxproof.diagnosis.place import Place, first_not_finite, node_names
-from onnxproof.diagnosis.scopes import owners, scope_of
+from onnxproof.core.graph_walk import all_graphs, names_read
+from onnxproof.core.report import ModuleError
+from onnxproof.diagnosis.place import (
+    Place,
+    describe_change,
+    first_not_finite,
+    node_names,
+    owners,
+    scope_of,
+    weights_read,
+)
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.recording import Call, Recorder, Recording, all_values
+from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE
+
+_MOST_POINTS_SHOWN = 400
 
 
 class Inspector:
@@ -87,7 +99,54 @@ class _ByNode(Inspector):
     """For an ONNX original."""
 
     def locate_difference(self, original: Any, case: Case, recording: Recording, spool: Path, floor: float) -> Place:
-        return locate_node(Recorder(original.program, spool).record(case, all_values), recording, floor)
+        return _first_differing_node(Recorder(original.program, spool).record(case, all_values), recording, floor)
 
 
 INSPECTORS = {"modules": _ByModule(), "nodes": _ByNode(), "none": Inspector()}
+
+
+def _first_differing_node(original: Recording, candidate: Recording, floor: float) -> Place:
+    """The first node whose result is further from the original's, by name, than its inputs and `floor` explain."""
+    for theirs, ours in zip(original.calls, candidate.calls, strict=False):
+        errors = _errors(theirs, ours)
+        if errors.keys() <= {value.name for value in ours.graph.output} and len(ours.graph.node) > 1:
+            return Place("The two graphs share no inner value's name, so no node is named.")
+        if place := _first_jump(theirs, ours, errors, floor):
+            return place
+    return Place("The error grows from node to node, and no single one stands out.")
+
+
+def _errors(theirs: Call, ours: Call) -> dict[str, float]:
+    errors = {}
+    for name in (name for node in ours.graph.node for name in node.output):
+        actual, desired = ours.value(name), theirs.value(name)
+        if actual is not None and desired is not None:
+            errors[name] = distance([Pair(actual, desired)]).error if actual.shape == desired.shape else float("inf")
+    return errors
+
+
+def _first_jump(theirs: Call, ours: Call, errors: dict[str, float], floor: float) -> Place | None:
+    inherited: dict[str, float] = {}
+    depth, culprit = [], None
+    for node in ours.graph.node:
+        before = max((inherited.get(name, 0.0) for name in names_read(node)), default=0.0)
+        # Errors of reduced precision are too large for a multiple of them to leave any fault outside.
+        limit = 2 * before + floor if floor else NOISE_MULTIPLE * max(before, FLOAT32_EPSILON)
+        for name in node.output:
+            inherited[name] = max(before, errors.get(name, 0.0))
+            if name in errors:
+                error = errors[name] if isfinite(errors[name]) else None
+                depth.append(ModuleError(module=scope_of(node) or node.name or name, error=error))
+                if culprit is None and not errors[name] <= limit:
+                    culprit = node, name, limit, len(depth)
+    if culprit is None:
+        return None
+    node, name, limit, position = culprit
+    paired = errors.keys() - {name}
+    nodes = ours.nodes_behind(name, paired)
+    own = weights_read(read_graph(theirs.path), theirs.nodes_behind(name, paired))
+    change = describe_change(own, weights_read(read_graph(ours.path), nodes))
+    cause = f"The value {name} differs by {errors[name]:.1e}, where its inputs explain {limit:.1e}."
+    stride = -(-len(depth) // _MOST_POINTS_SHOWN)
+    shown = tuple(depth[(position - 1) % stride :: stride])
+    return Place(f"{change} {cause}" if change else cause, scope_of(node) or None, node_names(nodes), shown)

@@ -1,14 +1,20 @@
-"""What every exporter offers the export workflow."""
+"""What every exporter offers the export workflow, and the stamp that it puts on its graphs."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 
+import onnx
+
+from onnxproof.core import graph_names as names
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord
+from onnxproof.core.signature import Signature
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.graphs.program import Program
 from onnxproof.processes.limits import Effort
@@ -49,3 +55,16 @@ class Exporter(ABC):
     def run_captured(self, recipe: Recipe, program: Program, case: Case) -> Spooled | None:
         """Run a case through the model as it was captured, before its translation. None if that cannot be done."""
         return None
+
+
+def stamp(model: onnx.ModelProto, signature: Signature, bounds: list[int]) -> None:
+    """Mark a graph as ours, with what was asked of it."""
+    model.producer_name, model.producer_version = "onnxproof", version("onnxproof")
+    # The oldest that the opset allows, for old runtimes; functions came with 8.
+    oldest = onnx.helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(oldest, 8) if model.functions else oldest
+    record = {
+        names.DYNAMIC_AXES_KEY: json.dumps(list(signature.dynamic_axes)),
+        names.TRACED_BOUNDS_KEY: json.dumps(bounds),
+    }
+    onnx.helper.set_model_props(model, record | ({names.TASK_KEY: signature.task} if signature.task else {}))

@@ -1,15 +1,19 @@
-"""A recipe: all that decides the files of an export. Importing this loads no framework."""
+"""A recipe, which decides the files of an export, and the traced graphs that an exporter's process makes of it.
 
+Importing this loads neither a framework nor `onnx`.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxproof.core.options import DEFAULT_OPSET
 from onnxproof.core.precision import Variant
 from onnxproof.core.signature import Signature
-from onnxproof.targets.table import OPTIMUM
-from onnxproof.targets.target import Target
+from onnxproof.targets.table import OPTIMUM, Target
 
 TracedPart = Literal["model", "encoder", "decoder"]
+TRANSPOSED = "_transposed"  # ends the name of a weight that the graph stores transposed
 
 
 @dataclass(frozen=True)
@@ -34,3 +38,33 @@ class Recipe:
         """What must be traced. Each part can be traced beside the others."""
         decoding = self.signature.decoding
         return ("decoder", "encoder") if decoding and decoding.has_encoder and not self.monolith else ("model",)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """The serialised graphs of one part, which from PyTorch are weightless, and the stacks that were repeated in them.
+
+    Only the cached decoder of an encoder-decoder has several: for the first step, for later ones, and both merged.
+    `loops` says, by axis, where the model's code loops over its size.
+    """
+
+    graphs: tuple[bytes, ...]
+    repeated: tuple[str, ...] = ()
+    note: str | None = None
+    loops: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The place in a file for one of the original's weights. `shape` is as it is written."""
+
+    weight: str
+    transposed: bool
+    shape: tuple[int, ...]
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+
+Piece = bytes | Gap

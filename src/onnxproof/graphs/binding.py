@@ -10,11 +10,9 @@ from onnxproof.core.report import Finding, Kind
 from onnxproof.core.signature import Input
 from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.core.text import some_of
-from onnxproof.graphs.aliases import is_state, usual_name
-from onnxproof.graphs.fillers import FILLED_IN
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.matching import Matching, Wanted, match_ports
-from onnxproof.graphs.program import BoundGraph, Port
+from onnxproof.graphs.matching import Matching, Wanted, is_state, match_ports, usual_name
+from onnxproof.graphs.program import FILLED_IN, BoundGraph, Port
 
 _MOST_LISTED = 6
 _SOLE = "as the only candidate"

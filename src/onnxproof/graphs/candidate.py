@@ -6,13 +6,11 @@ from dataclasses import dataclass, field, replace
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
-from onnxproof.graphs.aliases import SENTENCE_OUTPUTS
 from onnxproof.graphs.binding import Expected, bind
 from onnxproof.graphs.bundle import Bundle, GraphSet
-from onnxproof.graphs.fillers import NEUTRAL
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.matching import GivenNames, check_targets, read_name_map
-from onnxproof.graphs.program import BoundGraph, Program
+from onnxproof.graphs.matching import SENTENCE_OUTPUTS, GivenNames, check_targets, read_name_map
+from onnxproof.graphs.program import NEUTRAL, BoundGraph, Program
 from onnxproof.graphs.wiring import state_faults, wire
 
 

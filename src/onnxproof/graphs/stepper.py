@@ -9,8 +9,7 @@ from time import perf_counter
 import numpy as np
 
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
-from onnxproof.graphs.fillers import filled_in, main_input
-from onnxproof.graphs.program import CaseInput, Moment, Program, Stage
+from onnxproof.graphs.program import CaseInput, Moment, Program, Stage, filled_in, main_input
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.session import Opener, Session
 

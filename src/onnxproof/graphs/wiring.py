@@ -8,10 +8,10 @@ from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Finding
 from onnxproof.core.signature import Input, Signature
-from onnxproof.graphs.aliases import is_known, is_state, state_update, usual_name
 from onnxproof.graphs.binding import Expected
 from onnxproof.graphs.bundle import Part
 from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.matching import is_known, is_state, state_update, usual_name
 from onnxproof.graphs.program import (
     AfterPrompt,
     BoundGraph,

@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from onnxproof.core.graph_walk import all_graphs, all_nodes, names_read
-from onnxproof.graphs.ranges import SAFE_IN_FLOAT16
+from onnxproof.graphs.recording import SAFE_IN_FLOAT16
 
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 

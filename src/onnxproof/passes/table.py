@@ -1,11 +1,14 @@
-"""The passes, by their value of --dtype, --quantize or --optimize. A new one is a file and a row."""
+"""The passes, by their value of --dtype, --quantize or --optimize, and their runner. A new one is a file and a row."""
 
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
 
+from onnxproof.core.graph_names import USE_CACHE_BRANCH
+from onnxproof.passes.files import load_typed, save
 from onnxproof.passes.halving import in_bfloat16, in_float16
 from onnxproof.passes.optimising import optimised
 from onnxproof.passes.quantising import in_int8, in_q4
@@ -36,3 +39,23 @@ PASSES: dict[str, Pass] = {
     "O2": Pass(lambda model, context: optimised(model, "O2", context.scratch)),
     "O3": Pass(lambda model, context: optimised(model, "O3", context.scratch)),
 }
+
+
+def rewrite(scratch: Path, name: str, source: Path, target: Path, peaks: Mapping[str, float]) -> None:
+    """Write what the pass `name` makes of `source` to `target`, which may be the same file.
+
+    It runs in a child process, since it holds all the weights.
+    """
+
+    def apply(model: onnx.ModelProto) -> onnx.ModelProto:
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            return PASSES[name].apply(model, PassContext(Path(folder), peaks))
+
+    model, external = load_typed(source)
+    if [(node.op_type, *node.input) for node in model.graph.node] == [("If", USE_CACHE_BRANCH)]:
+        from onnxproof.passes.branches import through_branches  # onnx_ir is slow to import
+
+        model = through_branches(model, apply)
+    else:
+        model = apply(model)
+    save(model, target, external=external)

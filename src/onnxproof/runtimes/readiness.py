@@ -10,8 +10,7 @@ from onnxproof.core.folders import scratch_folder
 from onnxproof.core.precision import Precision
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.messages import WorkError
-from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
-from onnxproof.runtimes.providers import CPU, Provider
+from onnxproof.runtimes.onnx_runtime import CPU, OnnxRuntimeSession, Provider
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, RunOptions, Runtime, choose_runtimes
 
 # Every provider that computes at all takes one of these operators.

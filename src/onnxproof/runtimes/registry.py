@@ -8,8 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
-from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
-from onnxproof.runtimes.providers import CPU, Provider, choose_provider
+from onnxproof.runtimes.onnx_runtime import CPU, OnnxRuntimeSession, Provider, choose_provider
 from onnxproof.runtimes.session import CheckedSession, Opener, Session
 
 ENTRY_POINT_GROUP = "onnxproof.runtimes"

@@ -18,7 +18,7 @@ from onnxproof.core.precision import Precision
 from onnxproof.core.progress import Progress
 from onnxproof.detection.detect import detect_checkpoint, plain_file
 from onnxproof.detection.fetch import fetch
-from onnxproof.graphs.stored_precision import stored_precision
+from onnxproof.graphs.inspection import stored_precision
 from onnxproof.processes.hosts import Host, ThisProcess, child_with_head_start, drop_head_start
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import reported_as

@@ -1,19 +1,32 @@
-"""Finds the bundle in a file or folder of any exporter, from the names of the files."""
+"""Finds the bundle in a file, folder or Hub repository of any exporter, from the names of the files."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnxproof.core import graph_names as names
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.checkpoint import HubOptions
+from onnxproof.core.errors import GraphError, OnnxproofError
+from onnxproof.core.progress import Progress
 from onnxproof.core.text import some_of
-from onnxproof.detection.listing import entry_names, suggest_path
+from onnxproof.detection.detect import list_hub_graphs
+from onnxproof.detection.listing import Listing, entry_names, suggest_path
 from onnxproof.detection.pipelines import INDEX_FILE
 from onnxproof.graphs.bundle import Bundle, GraphSet
+from onnxproof.graphs.graph_file import external_locations
 
 _MOST_NAMED = 12
+# As transformers.exporters names the graphs for the prompt and for the steps.
+PREFILL_FILE = "prefill.onnx"
+DECODE_FILE = "decode.onnx"
+_EXTENSION = ".onnx"
+_LONGEST_FIRST = sorted((*names.GRAPH_FILES, PREFILL_FILE, DECODE_FILE), key=len, reverse=True)
+_VARIANT_ENDING = re.compile(r"([._-](b?fp?(16|32)|q?u?int\d+|q\d\w*|bnb4|quant(ized)?|opt(imized)?|O\d))+$")
+_FLOAT32 = ("", "fp32", "f32")
 
 
 def find_bundle(path: Path, *, with_companions: bool = False) -> Bundle:
@@ -119,16 +132,6 @@ def _listed(root: Path, paths: Iterable[Path]) -> str:
     return some_of((path.relative_to(root).as_posix() for path in paths), _MOST_NAMED)
 
 
-# As transformers.exporters names the graphs for the prompt and for the steps.
-PREFILL_FILE = "prefill.onnx"
-DECODE_FILE = "decode.onnx"
-
-_EXTENSION = ".onnx"
-_LONGEST_FIRST = sorted((*names.GRAPH_FILES, PREFILL_FILE, DECODE_FILE), key=len, reverse=True)
-_VARIANT_ENDING = re.compile(r"([._-](b?fp?(16|32)|q?u?int\d+|q\d\w*|bnb4|quant(ized)?|opt(imized)?|O\d))+$")
-_FLOAT32 = ("", "fp32", "f32")
-
-
 @dataclass(frozen=True)
 class GraphName:
     """`decoder_model_merged_q4.onnx` is the variant `q4` of the part `decoder_model_merged.onnx`."""
@@ -152,3 +155,36 @@ def graph_name(file: str) -> GraphName:
             return GraphName(part, match[1] or "")
     bare = _VARIANT_ENDING.sub("", stem)
     return GraphName(bare + _EXTENSION, stem[len(bare) + 1 :])
+
+
+def obtain_bundle(model: object, onnx: str | os.PathLike[str], hub: HubOptions, progress: Progress) -> Bundle:
+    # Against one ONNX file, one file is meant, even if it belongs to a set.
+    with_companions = not (isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"))
+    # --revision and --subfolder say where the original is.
+    hub = hub if isinstance(model, str) and model == onnx else replace(hub, revision=None, subfolder="")
+    listing = list_hub_graphs(onnx, hub)
+    if listing is None:
+        # Path.expanduser raises for an unknown user.
+        return find_bundle(Path(os.path.expanduser(onnx)), with_companions=with_companions)  # noqa: PTH111
+    return _download(listing, hub, progress, with_companions)
+
+
+def _download(listing: Listing, hub: HubOptions, progress: Progress, with_companions: bool) -> Bundle:
+    """Only the graphs that are taken, and the data files that they name."""
+    from onnxproof.detection.hub import Snapshot
+
+    assert listing.location
+    assert listing.commit
+    snapshot = Snapshot(listing.location, listing.commit, hub)
+    if listing.chosen:
+        bundle = bundle_around(snapshot.folder, listing.files if with_companions else (), listing.chosen)
+    else:
+        bundle = bundle_among(snapshot.folder, listing.files, listing.name)
+    for path in bundle.paths:
+        graph = path.relative_to(bundle.root).as_posix()
+        snapshot.download([graph], progress)
+        with suppress(GraphError):  # reading the graph for the check gives the verdict on it
+            named = [posixpath.normpath(posixpath.join(graph, "..", each)) for each in external_locations(path)]
+            snapshot.download([file for file in named if file in listing.files], progress)
+    snapshot.remember_revision()
+    return replace(bundle, notes=(f"The graphs are from {listing.evidence[0].reason}.", *bundle.notes))

@@ -1,4 +1,4 @@
-"""The layout of ONNX models on the Hub, which transformers.js loads: graphs under `onnx/`, a file for each variant."""
+"""Completes the configs of a folder in the Hub's layout, so that transformers.js can load it."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Any
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.json_files import read_json_object
-from onnxproof.targets.target import Target
 
 _JS_CONFIG, _JS_EXTERNAL_DATA = "transformers.js_config", "use_external_data_format"
 _DEFAULT_TOKENS = {
@@ -61,12 +60,3 @@ def _read_if_present(path: Path) -> dict[str, Any]:
 
 def _write(path: Path, config: dict[str, Any]) -> None:
     path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-
-
-HUB = Target(
-    "hub",
-    names.HUB_GRAPH_FOLDER,
-    side_by_side=True,
-    variant_names={"int8": "quantized"},  # what transformers.js loads by default in a browser
-    complete=complete_for_transformers_js,
-)

@@ -1,10 +1,43 @@
-"""The layouts that `--layout` can name."""
+"""The folder layouts that `--layout` can name, and what each decides about an export."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.targets.hub import HUB
-from onnxproof.targets.target import Target
+from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
+from onnxproof.targets.hub import complete_for_transformers_js
+
+
+@dataclass(frozen=True)
+class Target:
+    """A folder layout, as `--layout` names it.
+
+    With `side_by_side`, each variant gets files of its own beside the float32 graphs; otherwise it replaces them.
+    `complete` adds to a model's folder what the layout's clients need. It may run several times.
+    """
+
+    name: str
+    graph_folder: str = ""
+    side_by_side: bool = False
+    variant_names: Mapping[str, str] = field(default_factory=dict)
+    complete: Callable[[Path], None] = lambda folder: None
+
+    def variant_path(self, graph: Path, variant: str) -> Path:
+        """Where that variant of a float32 graph goes."""
+        if not self.side_by_side:
+            return graph
+        return graph.with_stem(f"{graph.stem}_{self.variant_names.get(variant, variant)}")
+
 
 OPTIMUM = Target("optimum")
+HUB = Target(
+    "hub",
+    HUB_GRAPH_FOLDER,
+    side_by_side=True,
+    variant_names={"int8": "quantized"},  # what transformers.js loads by default in a browser
+    complete=complete_for_transformers_js,
+)
 TARGETS = {target.name: target for target in (OPTIMUM, HUB)}
 
 

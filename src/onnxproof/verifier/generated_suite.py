@@ -19,7 +19,7 @@ from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import StoredTensor
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.suspects import compared_numbers, lookup_tables
+from onnxproof.graphs.inspection import compared_numbers, lookup_tables
 from onnxproof.processes.messages import StoppedError, WorkError
 from onnxproof.sources import original
 from onnxproof.sources.opening import OpenNetwork

@@ -13,8 +13,7 @@ from onnxproof.core.report import Finding, Untested
 from onnxproof.core.text import some_of
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
-from onnxproof.graphs.ranges import LARGEST_FLOAT16, find_large_values, measure_peaks
-from onnxproof.graphs.recording import Recorder
+from onnxproof.graphs.recording import LARGEST_FLOAT16, Recorder, find_large_values, measure_peaks
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitError, WorkError

@@ -11,8 +11,8 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import Check, Finding, Obstacle, Untested
 from onnxproof.core.signature import Output
 from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.inspection import active_dropouts
 from onnxproof.graphs.program import Program
-from onnxproof.graphs.suspects import active_dropouts
 from onnxproof.processes.messages import LimitError, StoppedError, TimeLimitError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME

@@ -16,16 +16,15 @@ from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.table import EXPORTERS
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import bind_candidate
-from onnxproof.graphs.stored_precision import stored_precision
-from onnxproof.passes.rewriting import rewrite
-from onnxproof.passes.table import PASSES
+from onnxproof.graphs.inspection import stored_precision
+from onnxproof.passes.table import PASSES, rewrite
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitReachedError, reported_as
 from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.targets.discovery import find_bundle
-from onnxproof.targets.target import Target
+from onnxproof.targets.table import Target
 from onnxproof.verifier.baseline import LiveBaseline, Suites
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.check import Checked, check_bundle

@@ -19,8 +19,7 @@ from onnxproof.runtimes.readiness import require_ready, require_type_runs
 from onnxproof.saved_cases.saver import CaseSaver, saving_cases
 from onnxproof.sources.network import Network
 from onnxproof.sources.opening import is_plain, obtain, source_of_model
-from onnxproof.targets.table import target_named
-from onnxproof.targets.target import Target
+from onnxproof.targets.table import Target, target_named
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.building import Builder
 from onnxproof.workflows.publishing import Destination

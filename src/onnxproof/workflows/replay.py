@@ -14,8 +14,7 @@ from onnxproof.processes.limits import time_limit
 from onnxproof.runtimes.readiness import require_ready
 from onnxproof.saved_cases.reading import open_saved
 from onnxproof.saved_cases.recorded import SavedFolder
-from onnxproof.targets.discovery import bundle_of_network, find_bundle, is_graph_file
-from onnxproof.targets.download import obtain_bundle
+from onnxproof.targets.discovery import bundle_of_network, find_bundle, is_graph_file, obtain_bundle
 from onnxproof.verifier.check import check_bundle
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options, relative

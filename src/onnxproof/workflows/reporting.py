@@ -17,7 +17,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import Check, FileRecord, OriginalRecord, Report, Untested, original_record
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.processes.messages import LimitReachedError
-from onnxproof.runtimes.providers import cpu_features
+from onnxproof.runtimes.onnx_runtime import cpu_features
 from onnxproof.runtimes.registry import Runtime, choose_runtimes
 from onnxproof.sources.network import Network, Source
 from onnxproof.sources.opening import OpenNetwork, open_network

@@ -14,16 +14,15 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.report import Report
 from onnxproof.diagnosis.diagnose import diagnosed
 from onnxproof.graphs.bundle import Bundle
+from onnxproof.graphs.inspection import stored_precision
 from onnxproof.graphs.matching import read_name_map
-from onnxproof.graphs.stored_precision import stored_precision
 from onnxproof.processes.limits import time_limit
 from onnxproof.runtimes.readiness import require_ready, require_type_runs
 from onnxproof.saved_cases.saver import saving_cases
 from onnxproof.sources.load import loader_of
 from onnxproof.sources.network import PYTORCH, Network, Source
 from onnxproof.sources.opening import detect_model, obtain, precision_of_original, source_of_model
-from onnxproof.targets.discovery import bundle_of_network, folder_of_networks
-from onnxproof.targets.download import obtain_bundle
+from onnxproof.targets.discovery import bundle_of_network, folder_of_networks, obtain_bundle
 from onnxproof.verifier.baseline import LiveBaseline, Suites
 from onnxproof.verifier.check import check_bundle, unreadable
 from onnxproof.verifier.settings import CheckOptions

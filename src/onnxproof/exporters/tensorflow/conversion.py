@@ -20,9 +20,8 @@ from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_walk import all_graphs, all_nodes
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import LARGEST_FILE
-from onnxproof.exporters.recipe import Recipe
-from onnxproof.exporters.stamp import stamp
-from onnxproof.exporters.traced import Traced
+from onnxproof.exporters.exporter import stamp
+from onnxproof.exporters.recipe import Recipe, Traced
 from onnxproof.sources.tensorflow.original import TensorFlowOriginal, output_axes
 
 _NEWEST_OPSET = 18

@@ -12,10 +12,9 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord
 from onnxproof.exporters.exporter import Build, Exporter, TraceError
-from onnxproof.exporters.recipe import Recipe, TracedPart
+from onnxproof.exporters.recipe import Gap, Piece, Recipe, Traced, TracedPart
 from onnxproof.exporters.torch.files import files_of
 from onnxproof.exporters.torch.graph_cache import GraphCache
-from onnxproof.exporters.traced import Gap, Piece, Traced
 from onnxproof.graphs.program import Program
 from onnxproof.processes.hosts import ThisProcess
 from onnxproof.processes.messages import reported_as
@@ -123,6 +122,6 @@ def _write_weights(original: Any, files: Mapping[str, Sequence[Piece]], folder: 
 
 
 def _run_captured(original: Any, recipe: Recipe, program: Program, case: Case, spool: Path) -> Spooled | None:
-    from onnxproof.exporters.torch.captured_runs import run_captured
+    from onnxproof.exporters.torch.tracing import run_captured
 
     return run_captured(original.for_export(), recipe, program, case, spool)

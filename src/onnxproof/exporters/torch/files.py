@@ -10,8 +10,7 @@ import onnx
 
 from onnxproof.core import graph_names as names
 from onnxproof.core import wire
-from onnxproof.exporters.recipe import TracedPart
-from onnxproof.exporters.traced import TRANSPOSED, Gap, Piece, Traced
+from onnxproof.exporters.recipe import TRANSPOSED, Gap, Piece, Traced, TracedPart
 
 _ALIGNMENT = 4096  # lets a runtime map a weight instead of reading it
 _FILES = {

@@ -9,7 +9,7 @@ from transformers import cache_utils
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.torch.units import Axes, Unit, example_inputs, input_axes
+from onnxproof.exporters.torch.capture import Axes, Unit, example_inputs, input_axes
 from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, cache_of
 from onnxproof.sources.hf.quirks import quirk_of
 from onnxproof.sources.pytorch.original import Tensors

@@ -13,8 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnxproof.exporters.recipe import Recipe, TracedPart
-from onnxproof.exporters.traced import Traced
+from onnxproof.exporters.recipe import Recipe, Traced, TracedPart
 
 _LARGEST_TOTAL = 256 << 20
 _DIGEST_BYTES = 32
@@ -75,14 +74,5 @@ class GraphCache:
         # Token ids and value ranges only fill the example inputs.
         inputs = [replace(spec, vocabulary=None, low=0, high=1) for spec in signature.inputs]
         axes = [(name, axis.size, axis.dynamic) for name, axis in signature.axes.items()]
-        asked = (
-            signature.task,
-            inputs,
-            signature.outputs,
-            axes,
-            signature.decoding,
-            recipe.opset,
-            recipe.parts,
-            part,
-        )
+        asked = (signature.task, inputs, signature.outputs, axes, signature.decoding, recipe.opset, recipe.parts, part)
         return self.folder / f"{fingerprint}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:32]}.graph"

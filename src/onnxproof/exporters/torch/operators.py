@@ -1,4 +1,8 @@
-"""Translations that replace or add to the translator's own."""
+"""Operators as the translator gets them: rewrites of the captured graph, and translations that replace its own.
+
+`torch.onnx.export` traces the whole program again, to remove in-place operations and to decompose the operators
+that it cannot translate. That takes longer than the capture. Most graphs need only a few local rewrites instead.
+"""
 
 import operator
 from collections.abc import Callable
@@ -8,12 +12,30 @@ import numpy as np
 import torch
 from onnxscript import BOOL, FLOAT, INT64, opset18
 from onnxscript.function_libs.torch_lib.tensor_typing import TTensor
+from torch.fx import Node
 
 from onnxproof.sources.pytorch import private_api
+from onnxproof.sources.pytorch.private_api import CAST, INFERENCE_BATCH_NORM, SIZE_CHECK, TYPE_CHECK, WEIGHT_NORM, aten
 
 op: Any = opset18  # its annotations cannot tell which type a constant has
 _LOWEST = float(np.finfo(np.float32).min)
 _FIRST_OPSET_WITH_GELU, _FIRST_OPSET_WITH_ATTENTION = 20, 23
+_aten = torch.ops.aten
+_ON_SIZES = {getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "getitem")} | {
+    torch.sym_max,
+    torch.sym_min,
+}
+_RENAMED = {
+    _aten.__and__.Tensor: _aten.bitwise_and.Tensor,
+    _aten.__or__.Tensor: _aten.bitwise_or.Tensor,
+    _aten.min.other: _aten.minimum.default,
+}
+_IN_PLACE = {
+    _aten.add_.Tensor: _aten.add.Tensor,
+    _aten.div_.Tensor: _aten.div.Tensor,
+    _aten.mul_.Tensor: _aten.mul.Tensor,
+    _aten.relu_.default: _aten.relu.default,
+}
 
 
 def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any, Callable[..., Any]]:
@@ -107,3 +129,138 @@ def _weight_norm(direction: FLOAT, length: FLOAT, dim: int = 0) -> Any:
     weight: Any = direction
     others = [axis for axis in range(len(weight.shape)) if dim == -1 or axis != dim]
     return op.Mul(direction, op.Div(length, op.ReduceL2(direction, op.Constant(value_ints=others))))
+
+
+def _operators(names: str, *private: str) -> set[Any]:
+    """Those that this release of PyTorch has."""
+    return {aten(name) for name in (*names.split(), *private)} - {None}
+
+
+_VIEWS = _operators(
+    """alias.default chunk.default
+    contiguous.default expand.default flatten.using_ints permute.default reshape.default select.int
+    slice.Tensor split.Tensor split_with_sizes.default squeeze.dim t.default transpose.int unbind.int unsqueeze.default
+    view.default"""
+)
+_FRESH = _operators(
+    """abs.default add.Tensor addmm.default arange.default
+    arange.start bitwise_and.Tensor bitwise_not.default bitwise_or.Tensor bmm.default cat.default clone.default
+    conv1d.default conv2d.default cos.default cumsum.default div.Tensor embedding.default eq.Scalar eq.Tensor
+    exp.default full_like.default gather.default ge.Scalar ge.Tensor gelu.default group_norm.default gt.Scalar
+    gt.Tensor index.Tensor
+    layer_norm.default le.Scalar le.Tensor lift_fresh_copy.default linear.default log.default lt.Scalar lt.Tensor
+    matmul.default max_pool2d.default mean.dim minimum.default mul.Tensor ne.Scalar ne.Tensor neg.default
+    new_ones.default ones.default pow.Tensor_Scalar relu.default repeat.default rsqrt.default
+    scaled_dot_product_attention.default sigmoid.default silu.default sin.default softmax.int stack.default sub.Tensor
+    sum.dim_IntList sym_size.int tanh.default topk.default upsample_bicubic2d.vec where.ScalarOther where.self
+    zeros.default zeros_like.default""",
+    CAST,
+    INFERENCE_BATCH_NORM,
+    WEIGHT_NORM,
+)
+_CHECKS = _operators("sym_constrain_range_for_size.default", SIZE_CHECK, TYPE_CHECK)
+
+
+def skip_second_trace_if_possible(program: torch.export.ExportedProgram) -> None:
+    """Rewrite the program in place. Its meaning stays, so no harm is done if the second trace is needed after all."""
+    graph = program.graph
+    for node in list(graph.nodes):
+        if node.op == "call_function":
+            _rewrite(node)
+    for node in reversed(list(graph.nodes)):
+        about_sizes = isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool | int)
+        if node.op == "call_function" and about_sizes and not node.users:  # only a check read it
+            graph.erase_node(node)
+    program.graph_module.recompile()
+    if all(
+        node.target in _VIEWS or node.target in _FRESH or node.target in _ON_SIZES
+        for node in graph.nodes
+        if node.op == "call_function"
+    ):
+        program.run_decompositions = lambda *arguments, **options: program
+
+
+def _rewrite(node: Node) -> None:
+    target, arguments = node.target, node.args
+    source: Any = arguments[0] if arguments else None
+    if target in _CHECKS:
+        node.graph.erase_node(node)
+    elif target in _RENAMED:
+        node.target = _RENAMED[target]
+    elif target in (_aten.detach.default, _aten.detach_.default) or (
+        target is _aten.dropout.default and not arguments[2]
+    ):
+        _bypass(node, source)
+    elif getattr(target, "overloadpacket", None) in (_aten.to, _aten.type_as):
+        dtype = node.meta["val"].dtype
+        if dtype == source.meta["val"].dtype and not node.kwargs.get("copy") and True not in arguments[2:]:
+            _bypass(node, source)
+        elif cast := aten(CAST):
+            node.target, node.args, node.kwargs = cast, (source,), {"dtype": dtype}
+    elif target in _IN_PLACE and _has_no_alias(source, node):
+        node.target = _IN_PLACE[target]
+    elif target is _aten.adaptive_avg_pool2d.default and arguments[1] == [1, 1]:
+        node.target, node.args = _aten.mean.dim, (source, [-1, -2], True)
+    elif target is _aten.rsub.Scalar and len(arguments) == 2 and not node.kwargs:
+        _as_sum_with_negative(node)
+    elif target is _aten.unsqueeze.default and node.meta["val"].is_complex():
+        _as_unsqueezed_pairs(node)
+    elif (
+        target is _aten.batch_norm.default
+        and not arguments[5]
+        and None not in arguments[1:5]
+        and aten(INFERENCE_BATCH_NORM)
+    ):
+        _as_inference_batch_norm(node)
+
+
+def _bypass(node: Node, source: Node) -> None:
+    if any(user.op == "output" for user in node.users):  # the program's signature names this node
+        node.target, node.args, node.kwargs = _aten.alias.default, (source,), {}
+    else:
+        node.replace_all_uses_with(source)
+        node.graph.erase_node(node)
+
+
+def _has_no_alias(tensor: Node, writer: Node) -> bool:
+    """Whether nothing but `writer`'s own result can show what it writes."""
+    made_here = tensor.target in _FRESH or (
+        tensor.target is operator.getitem and getattr(tensor.args[0], "target", None) in _FRESH
+    )
+    operands = [argument.meta["val"] for argument in writer.all_input_nodes]
+    same_type = all(getattr(operand, "dtype", None) == tensor.meta["val"].dtype for operand in operands)
+    return (
+        made_here
+        and same_type
+        and all(user is writer or (user < writer and user.target in _FRESH) for user in tensor.users)
+    )
+
+
+def _as_sum_with_negative(node: Node) -> None:
+    """Write `1.0 - mask` as a sum, since the translator cannot subtract integers from a float."""
+    source: Any = node.args[0]
+    if source.meta["val"].dtype in (torch.int32, torch.int64):
+        with node.graph.inserting_before(node):
+            negative = node.graph.call_function(_aten.neg.default, (source,))
+        negative.meta = node.meta | {"val": source.meta["val"]}
+        node.target, node.args = _aten.add.Tensor, (negative, node.args[1])
+
+
+def _as_unsqueezed_pairs(node: Node) -> None:
+    """Unsqueeze a complex tensor as pairs of floats, which is how the translator holds it."""
+    source, axis = node.args
+    assert isinstance(source, Node) and isinstance(axis, int)
+    with node.graph.inserting_before(node):
+        pairs = node.graph.call_function(_aten.view_as_real.default, (source,))
+        wider = node.graph.call_function(_aten.unsqueeze.default, (pairs, axis % node.meta["val"].ndim))
+    pairs.meta = node.meta | {"val": torch.view_as_real(source.meta["val"])}
+    wider.meta = node.meta | {"val": torch.view_as_real(node.meta["val"])}
+    node.target, node.args = _aten.view_as_complex.default, (wider,)
+
+
+def _as_inference_batch_norm(node: Node) -> None:
+    with node.graph.inserting_before(node):
+        whole = node.graph.call_function(aten(INFERENCE_BATCH_NORM), (*node.args[:5], *node.args[6:8]))
+    statistics: Any = node.args[3]
+    whole.meta = node.meta | {"val": (node.meta["val"], statistics.meta["val"], statistics.meta["val"])}
+    node.target, node.args = operator.getitem, (whole, 0)

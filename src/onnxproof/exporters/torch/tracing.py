@@ -2,28 +2,30 @@
 
 import traceback
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
 import torch
 
+from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import PAST
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.recipe import Recipe, TracedPart
-from onnxproof.exporters.stamp import stamp
-from onnxproof.exporters.torch.capture import Captured, capture
+from onnxproof.exporters.exporter import stamp
+from onnxproof.exporters.recipe import Recipe, Traced, TracedPart
+from onnxproof.exporters.torch.capture import Captured, Unit, capture, whole_model
 from onnxproof.exporters.torch.decoder_forms import decoder_forms
+from onnxproof.exporters.torch.editing import lay_out_weights, merge_tied
 from onnxproof.exporters.torch.patches.table import allows_repeating, traceable
-from onnxproof.exporters.torch.repeat import Stack, repeat_stack
-from onnxproof.exporters.torch.stacks import find_stacks, shortened
+from onnxproof.exporters.torch.stacks import Stack, find_stacks, repeat_stack, shortened
 from onnxproof.exporters.torch.translate import translate
-from onnxproof.exporters.torch.units import Unit, whole_model
-from onnxproof.exporters.torch.weightless import lay_out_weights, merge_tied
-from onnxproof.exporters.traced import Traced
-from onnxproof.sources.pytorch.original import TorchOriginal
+from onnxproof.graphs.program import Program
+from onnxproof.graphs.stepper import Stepper
+from onnxproof.processes.spool import Spooled
+from onnxproof.sources.pytorch.original import TorchOriginal, as_tensors
 
 
 def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
@@ -108,3 +110,29 @@ def _where(error: BaseException) -> str:
         frame for frame in frames if not {"torch", "onnxproof", "onnxscript", "sympy"} & set(Path(frame.filename).parts)
     ]
     return f" (at {Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+
+
+def run_captured(original: TorchOriginal, recipe: Recipe, program: Program, case: Case, spool: Path) -> Spooled | None:
+    """Run a case through the captured program, which tells a fault of the capture from one of the translation.
+
+    None if the model cannot be captured again, or the graph has other inputs.
+    """
+    try:
+        captured = capture_part(original, recipe.signature, "model", [])
+    except Exception:  # an error here must not be taken for the captured program's refusal of the case
+        return None
+    if set(captured.inputs) != set(program.graphs[0].inputs):
+        return None
+    return Spooled.write(Stepper(lambda path: _ProgramSession(captured)).open(program).run(case), spool)
+
+
+class _ProgramSession:
+    def __init__(self, captured: Captured) -> None:
+        self._captured, self._module = captured, captured.program.module(check_guards=False)
+
+    def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
+        tensors = as_tensors(feeds)
+        with torch.no_grad():
+            results = self._module(*(tensors[name] for name in self._captured.inputs))
+        by_name = dict(zip(self._captured.outputs, results, strict=False))
+        return [by_name[name].detach().numpy() for name in outputs]

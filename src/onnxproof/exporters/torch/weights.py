@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.exporters.traced import Gap, Piece
+from onnxproof.exporters.recipe import Gap, Piece
 
 
 def find_weight(root: torch.nn.Module, name: str) -> torch.Tensor | None:

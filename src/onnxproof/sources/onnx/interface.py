@@ -9,10 +9,9 @@ from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import DECODER_TOKENS
 from onnxproof.core.signature import Axis, Decoding, Input, Output, Signature
-from onnxproof.graphs.aliases import cache_name, usual_name
-from onnxproof.graphs.fillers import FILLED_IN
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.program import Port
+from onnxproof.graphs.matching import cache_name, usual_name
+from onnxproof.graphs.program import FILLED_IN, Port
 from onnxproof.sources.onnx.usage import SideFiles, Usage
 
 _OF_EACH_STEP = ("input_ids", "attention_mask", "position_ids")

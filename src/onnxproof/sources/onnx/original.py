@@ -25,8 +25,8 @@ from onnxproof.core.signature import Output
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.inspection import lookup_tables
 from onnxproof.graphs.stepper import Stepper
-from onnxproof.graphs.suspects import lookup_tables
 from onnxproof.runtimes.linked_model import load_linked
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.sources.onnx.interface import declared_signature

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.exporters.torch.patches import experts, pooling, recurrences, rotary
+from onnxproof.exporters.torch.patches import experts, layers
 from onnxproof.sources.pytorch.original import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
@@ -35,22 +35,12 @@ def _named(name: str) -> Callable[[torch.nn.Module], bool]:
 def _scan(function: str, replacement: Callable[..., Any]) -> Patch:
     return Patch(
         "It loops over the tokens in Python, which a trace unrolls for one length.",
-        lambda module: hasattr(recurrences.file_of(module), function),
+        lambda module: hasattr(layers.file_of(module), function),
         replacement,
         function,
-        lambda module: [recurrences.file_of(module)],
+        lambda module: [layers.file_of(module)],
         allows_repeating=False,
     )
-
-
-def _patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object, max_image_length: int) -> Any:
-    """ViLT's embedding of an image. The graph takes no pixel mask, so all patches are in use."""
-    patches, side = module.patch_embeddings(pixel_values), module.config.image_size // module.config.patch_size
-    table = module.position_embeddings[:, 1:].transpose(1, 2).reshape(1, -1, side, side)
-    patches = patches + torch.nn.functional.interpolate(table, patches.shape[2:], mode="bilinear", align_corners=True)
-    first = (module.cls_token + module.position_embeddings[:, :1]).expand(patches.shape[0], -1, -1)
-    tokens = torch.cat([first, patches.flatten(2).transpose(1, 2)], dim=1)
-    return tokens, torch.ones(tokens.shape[:2], dtype=torch.long), None
 
 
 _LOOPS_OVER_EXPERTS = "It loops over the experts that were chosen, which no trace can follow."
@@ -59,8 +49,8 @@ _FIXES_WINDOWS = "The translator works out its windows for the traced size."
 PATCHES = (
     Patch(
         "It branches on the largest position, and stores the outcome.",
-        rotary.depends_on_length,
-        rotary.stateless_rotary,
+        layers.depends_on_length,
+        layers.stateless_rotary,
     ),
     Patch(_LOOPS_OVER_EXPERTS, experts.are_stacked, experts.stacked),
     Patch(_LOOPS_OVER_EXPERTS, _named("SwitchTransformersExperts"), experts.one_module_each),
@@ -73,19 +63,19 @@ PATCHES = (
         torch.nn.Module.children,
     ),
     Patch(
-        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool1d, partial(pooling.adaptive_average, 1)
+        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool1d, partial(layers.adaptive_average, 1)
     ),
     Patch(
-        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool2d, partial(pooling.adaptive_average, 2)
+        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool2d, partial(layers.adaptive_average, 2)
     ),
     Patch(
         "It shuffles an image's patches, which no answer depends on.",
         _named("ViltEmbeddings"),
-        _patches_in_order,
+        layers.patches_in_order,
         "visual_embed",
     ),
-    _scan("mamba_selective_scan", recurrences.selective_scan),
-    _scan("torch_chunk_gated_delta_rule", recurrences.gated_delta_rule),
+    _scan("mamba_selective_scan", layers.selective_scan),
+    _scan("torch_chunk_gated_delta_rule", layers.gated_delta_rule),
 )
 
 

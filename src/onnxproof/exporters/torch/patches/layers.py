@@ -1,0 +1,142 @@
+"""Layers that a trace would fix for one size, written for any: rotary embeddings, pooling, patches and recurrences."""
+
+import inspect
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from onnxproof.sources.pytorch.private_api import scan
+
+
+def depends_on_length(module: torch.nn.Module) -> bool:
+    return any(kind in str(getattr(module, "rope_type", "")) for kind in ("dynamic", "longrope"))
+
+
+class _WithAttributes:
+    """Stands in for a module, with some attributes replaced."""
+
+    def __init__(self, module: torch.nn.Module, replaced: dict[str, torch.Tensor]) -> None:
+        vars(self).update(replaced, _module=module)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def stateless_rotary(module: Any, x: torch.Tensor, position_ids: torch.Tensor, layer_type: str | None = None) -> Any:
+    """A rotary embedding whose frequencies depend on the largest position, with that choice made in the graph."""
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    by_layer = {} if layer_type is None else {"layer_type": layer_type}
+    kind = module.rope_type if layer_type is None else module.rope_type[layer_type]
+    prefix = "" if layer_type is None else f"{layer_type}_"
+    frequencies, length = getattr(module, f"{prefix}original_inv_freq"), position_ids.max() + 1
+    if kind == "longrope":
+        parameters = module.config.rope_parameters
+        limit = (parameters if layer_type is None else parameters[layer_type])["original_max_position_embeddings"]
+        beyond = ROPE_INIT_FUNCTIONS[kind](module.config, x.device, seq_len=limit + 1, **by_layer)[0]
+        frequencies = torch.where(length > limit, beyond, frequencies)
+    elif "dynamic" in kind:
+        beyond = ROPE_INIT_FUNCTIONS[kind](module.config, x.device, seq_len=length, **by_layer)[0]
+        frequencies = torch.where(length > module.original_max_seq_len, beyond, frequencies)
+    stand_in = _WithAttributes(module, {f"{prefix}inv_freq": frequencies})
+    return inspect.unwrap(type(module).forward)(stand_in, x, position_ids, **by_layer)
+
+
+def adaptive_average(axes: int, pool: Any, input: torch.Tensor) -> torch.Tensor:
+    """Adaptive average pooling of the last `axes` axes."""
+    wanted = list(pool.output_size) if isinstance(pool.output_size, Sequence) else [pool.output_size] * axes
+    if all(isinstance(size, int) and size == 1 for size in wanted):
+        return input.mean(list(range(-axes, 0)), keepdim=True)
+    for axis, size in zip(range(-axes, 0), wanted, strict=True):
+        if size is not None:
+            input = (input.transpose(axis, -1) @ _windows(input.shape[axis], size).to(input.dtype)).transpose(axis, -1)
+    return input
+
+
+def _windows(length: int, count: int) -> torch.Tensor:
+    """Column i averages from floor(i * length / count) up to ceil((i + 1) * length / count)."""
+    positions, starts = torch.arange(length)[:, None] * count, torch.arange(count) * length
+    inside = ((positions + count > starts) & (positions < starts + length)).float()
+    return inside / inside.sum(0, keepdim=True)
+
+
+def patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object, max_image_length: int) -> Any:
+    """ViLT's embedding of an image. The graph takes no pixel mask, so all patches are in use."""
+    patches, side = module.patch_embeddings(pixel_values), module.config.image_size // module.config.patch_size
+    table = module.position_embeddings[:, 1:].transpose(1, 2).reshape(1, -1, side, side)
+    patches = patches + torch.nn.functional.interpolate(table, patches.shape[2:], mode="bilinear", align_corners=True)
+    first = (module.cls_token + module.position_embeddings[:, :1]).expand(patches.shape[0], -1, -1)
+    tokens = torch.cat([first, patches.flatten(2).transpose(1, 2)], dim=1)
+    return tokens, torch.ones(tokens.shape[:2], dtype=torch.long), None
+
+
+def file_of(module: torch.nn.Module) -> ModuleType | None:
+    """The file of transformers that defines it. Each architecture's has its own copy of the loops, under one name."""
+    name = type(module).__module__
+    return sys.modules[name] if name.startswith("transformers.") else None
+
+
+def selective_scan(
+    x: Tensor,
+    dt: Tensor,
+    decay: Tensor,
+    writes: Tensor,
+    reads: Tensor,
+    D: Tensor | None = None,  # noqa: N803
+    z: Tensor | None = None,
+    delta_bias: Tensor | None = None,
+    delta_softplus: bool = False,
+    return_last_state: bool = False,
+    **ignored: object,
+) -> Any:
+    """Mamba's. All but `decay` are [batch, features, time]."""
+    dt = dt if delta_bias is None else dt + delta_bias[:, None]
+    dt = functional.softplus(dt) if delta_softplus else dt
+
+    # `decay` is carried along, so that the body reads nothing outside it and can have a precision of its own.
+    def step(carried: list[Tensor], token: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        (state, decay), (x, dt, write, read) = carried, token
+        state = (decay * dt[:, :, None]).exp() * state + dt[:, :, None] * write[:, None] * x[:, :, None]
+        return [state, decay.clone()], (state * read[:, None]).sum(-1)
+
+    tokens = [each.permute(2, 0, 1).contiguous() for each in (x, dt, writes, reads)]
+    (state, _), result = scan(step, [x.new_zeros(x.shape[0], *decay.shape), decay], tokens)
+    result = result.permute(1, 2, 0)
+    result = result if D is None else result + x * D[:, None]
+    result = result if z is None else result * functional.silu(z)
+    return (result, state) if return_last_state else result
+
+
+def gated_delta_rule(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    initial_state: Tensor | None = None,
+    output_final_state: bool = False,
+    use_qk_l2norm_in_kernel: bool = False,
+    **ignored: object,
+) -> tuple[Tensor, Tensor | None]:
+    """The linear attention of Qwen3.5 and others. All are [batch, time, heads, ...]."""
+    if use_qk_l2norm_in_kernel:
+        query, key = (each * torch.rsqrt((each * each).sum(-1, keepdim=True) + 1e-6) for each in (query, key))
+    query, key = (each.repeat_interleave(value.shape[2] // key.shape[2], dim=2) for each in (query, key))
+
+    def step(state: Tensor, token: list[Tensor]) -> tuple[Tensor, Tensor]:
+        query, key, value, kept, rate = token
+        state = state * kept[..., None, None]
+        correction = (value[..., None, :] - key[..., None, :] @ state) * rate[..., None, None]
+        state = state + key[..., None] * correction
+        return state, (query[..., None, :] @ state).squeeze(-2)
+
+    sequences = (query * query.shape[-1] ** -0.5, key, value, g.exp(), beta)
+    if initial_state is None:
+        initial_state = value.new_zeros(value.shape[0], value.shape[2], key.shape[3], value.shape[3])
+    state, result = scan(step, initial_state, [each.transpose(0, 1).contiguous() for each in sequences])
+    return result.transpose(0, 1).contiguous(), state if output_final_state else None
