@@ -42,9 +42,8 @@ def _takes(keywords: type) -> Callable[[Callable[_Parameters, _Result]], Callabl
         *parameters, options = own.parameters.values()
         entries = []
         for name, each in declared.items():
-            parameters.append(
-                inspect.Parameter(name, options.KEYWORD_ONLY, default=each.default, annotation=hints[name])
-            )
+            keyword = inspect.Parameter(name, options.KEYWORD_ONLY, default=each.default, annotation=hints[name])
+            parameters.append(keyword)
             text = f"{name}: {each.python or each.help}"
             entries += textwrap.wrap(text, 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
         signature = own.replace(parameters=parameters)
@@ -57,9 +56,8 @@ def _takes(keywords: type) -> Callable[[Callable[_Parameters, _Result]], Callabl
             return function(*arguments, **given)
 
         vars(checked)["__signature__"] = signature
-        checked.__annotations__ = {each.name: each.annotation for each in parameters} | {
-            "return": own.return_annotation
-        }
+        checked.__annotations__ = {each.name: each.annotation for each in parameters}
+        checked.__annotations__["return"] = own.return_annotation
         checked.__doc__ = re.sub(r" +\*\*options: .*", lambda _: "\n".join(entries), inspect.getdoc(function) or "")
         return checked
 
@@ -144,7 +142,14 @@ def verify(model: object, onnx: PathLike, **options: Unpack[VerifyKeywords]) -> 
 def _records(model: object, given: ExportKeywords | VerifyKeywords) -> tuple[ExportOptions, LoadOptions, CheckOptions]:
     """The option records, with what only Python can give: samples in memory, a config and a module's axes."""
     files, samples = _files_and_samples(given.get("inputs"))
-    samples, module = _for_cases_or_module(model, samples, given.get("dynamic_axes"))
+    axes = None if isinstance(given.get("dynamic_axes"), bool) else given.get("dynamic_axes")
+    module = ModuleOptions()
+    if is_plain(model):  # its samples say how it is called, and any other model's are just more cases
+        samples, module = None, ModuleOptions(samples, axes)
+    elif axes is not None:
+        raise OnnxproofError(
+            "dynamic_axes names axes only for a plain PyTorch module: this model has its own. Drop it."
+        )
     additions = Additions.read(given.get("config"), samples)
     making, load, check = option_records({**given, "inputs": files, "task": additions.task(given.get("task"))})
     if additions.samples and not making.verify:
@@ -152,20 +157,6 @@ def _records(model: object, given: ExportKeywords | VerifyKeywords) -> tuple[Exp
     arrays = [ArraySample(name, each) for name, each in additions.samples.items()]
     check = replace(check, given=replace(check.given, arrays=arrays), complete=additions.completion)
     return making, replace(load, module=module), check
-
-
-def _for_cases_or_module(
-    model: object, samples: Samples | None, dynamic_axes: object
-) -> tuple[Samples | None, ModuleOptions]:
-    """A plain module's samples say how it is called. Any other model's are just more cases."""
-    stated = None if isinstance(dynamic_axes, bool) else dynamic_axes
-    if is_plain(model):
-        return None, ModuleOptions(samples, stated)
-    if stated is not None:
-        raise OnnxproofError(
-            "dynamic_axes names axes only for a plain PyTorch module: this model has its own. Drop it."
-        )
-    return samples, ModuleOptions()
 
 
 def _files_and_samples(inputs: Any) -> tuple[list[PathLike], Samples | None]:

@@ -5,9 +5,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypedDict, cast
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 from onnxproof.comparison.tolerance import ToleranceOption
 from onnxproof.core.checkpoint import HubOptions
@@ -210,18 +211,6 @@ def with_defaults(given: Mapping[str, object]) -> AllKeywords:
 def load_options(given: Mapping[str, object]) -> LoadOptions:
     """The record of the options that find and load the original. Unlike the other records, it needs no NumPy."""
     values = with_defaults(given)
-    hub = HubOptions(
-        revision=values["revision"],
-        subfolder=values["subfolder"],
-        cache_dir=values["cache_dir"],
-        token=values["token"],
-        trust_remote_code=values["trust_remote_code"],
-    )
-    return LoadOptions(
-        hub=hub,
-        framework=values["framework"],
-        library=values["library_name"],
-        task=values["task"],
-        shapes=values["shapes"] or {},
-        pad_token_id=values["pad_token_id"],
-    )
+    hub = HubOptions(**{each.name: cast(Any, values)[each.name] for each in fields(HubOptions)})
+    shapes = values["shapes"] or {}
+    return LoadOptions(hub, values["framework"], values["library_name"], values["task"], shapes, values["pad_token_id"])

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from onnxproof.batch.job import FolderNames, Job, is_usable, without_hub_tokens
-from onnxproof.batch.manifest import Mistakes
 from onnxproof.cases.readers.intake import Intake
 from onnxproof.cases.readers.texts import read_text
 from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line
@@ -23,7 +22,6 @@ from onnxproof.workflows.option_records import option_records
 _NOT_KEYS = ("overwrite", "report", "save_cases", "token")
 _RENAMED = {"timeout": "step_timeout"}  # an entry's `timeout` limits the whole job
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number", Path: "a path in quotes"}
-Commands = Mapping[str, type]
 _FORMS = "Give a text file with one model a line, or a .toml file."
 # Word processors curl quotes, and web pages add spaces of no width.
 _CLOSING = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
@@ -109,15 +107,17 @@ def _cell(value: object) -> str:
     return str(value)
 
 
-def read_manifest(path: Path, commands: Commands) -> list[Job]:
+def read_manifest(path: Path, commands: Mapping[str, type]) -> list[Job]:
     """The jobs of a manifest. `commands` are the keywords of `export` and `verify`, which its entries may have."""
-    text, mistakes = _text(path), Mistakes()
+    text = _text(path)
+    mistakes: list[str] = []  # all at once, so that the author need not find out one run at a time
     if path.suffix.lower() == ".toml":
         options = {name: options_of(command) for name, command in commands.items()}
         jobs = list(_toml_jobs(_parsed(text, path), options, path, mistakes))
     else:
         jobs = list(_listed_jobs(text, path, mistakes))
-    mistakes.raise_any()
+    if mistakes:
+        raise SeveralMistakesError(*dict.fromkeys(mistakes))
     if not jobs:
         raise OnnxproofError(f"{path} names no model. Add one a line or, in TOML, an [[export]] or [[verify]] entry.")
     # An entry that repeats another exactly is one job.
@@ -145,54 +145,54 @@ def _parsed(text: str, path: Path) -> dict[str, Any]:
 
 
 def _toml_jobs(
-    document: Mapping[str, Any], options: Mapping[str, Mapping[str, Option]], path: Path, mistakes: Mistakes
+    document: Mapping[str, Any], options: Mapping[str, Mapping[str, Option]], path: Path, mistakes: list[str]
 ) -> Iterator[Job]:
     every_option = {key: option for each in options.values() for key, option in each.items()}
     for key in document:
         if key in ("defaults", *options):
             continue
         if key in ("model", "models"):
-            mistakes.add(f"{path}: '{key}' is outside an entry. Start each with [[export]] or [[verify]].")
+            mistakes.append(f"{path}: '{key}' is outside an entry. Start each with [[export]] or [[verify]].")
         elif key in every_option or key in SHARED_KEYS:
-            mistakes.add(f"{path}: '{key}' is outside a table. Put it under [defaults], or in an entry.")
+            mistakes.append(f"{path}: '{key}' is outside a table. Put it under [defaults], or in an entry.")
         else:
-            mistakes.add(f"{path}: {unknown_key(key, ['defaults', *options])}")
+            mistakes.append(f"{path}: {_unknown_key(key, ['defaults', *options])}")
     shared, shared_place = document.get("defaults", {}), f"{path}, [defaults]"
     if not isinstance(shared, dict):
-        mistakes.add(f"{path}: 'defaults' must be one table. Write [defaults], in single brackets.")
+        mistakes.append(f"{path}: 'defaults' must be one table. Write [defaults], in single brackets.")
         shared = {}
-    defaults, names = checked(shared, every_option, SHARED_KEYS, shared_place, mistakes), FolderNames()
+    defaults, names = _checked(shared, every_option, SHARED_KEYS, shared_place, mistakes), FolderNames()
     for command, allowed in options.items():
         entries = document.get(command, [])
         for number, entry in enumerate(entries if isinstance(entries, list) else [entries], 1):
             table = {"model": entry} if isinstance(entry, str) else entry
             place = f"{path}, [[{command}]] entry {number}"
             if not isinstance(table, dict):
-                mistakes.add(f"{place} is not a table. Write [[{command}]], with its keys on the next lines.")
+                mistakes.append(f"{place} is not a table. Write [[{command}]], with its keys on the next lines.")
                 continue
             if isinstance(table.get("model"), str):
                 place += f" ({without_hub_tokens(table['model'])})"
-            own = checked(table, allowed, ("name", *SOURCE_KEYS[command], *SHARED_KEYS), place, mistakes)
+            own = _checked(table, allowed, ("name", *SOURCE_KEYS[command], *SHARED_KEYS), place, mistakes)
             settings = {key: value for key, value in defaults.items() if key not in own} | own
             for key, error in refused_values(settings, allowed).items():
-                mistakes.add(f"{place if key in own else shared_place}: '{key}': {error}")
+                mistakes.append(f"{place if key in own else shared_place}: '{key}': {error}")
             if "name" in own and not names.take(own["name"]):
-                mistakes.add(f"{place}: an earlier entry is also named '{own['name']}'. Give each its own name.")
+                mistakes.append(f"{place}: an earlier entry is also named '{own['name']}'. Give each its own name.")
             for key in SOURCE_KEYS[command]:
-                if key not in map(canonical_key, table):
-                    mistakes.add(f"{place} has no '{key}'. Add {key} = \"...\", with a path or a Hub name.")
+                if key not in map(_canonical_key, table):
+                    mistakes.append(f"{place} has no '{key}'. Add {key} = \"...\", with a path or a Hub name.")
             if not mistakes:
                 yield make_job(command, settings, allowed, path.absolute().parent)
 
 
-def _listed_jobs(text: str, manifest: Path, mistakes: Mistakes) -> Iterator[Job]:
+def _listed_jobs(text: str, manifest: Path, mistakes: list[str]) -> Iterator[Job]:
     """The jobs of a manifest with one model a line."""
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if model := _model(_MARGINS.sub("", line), manifest.parent, f"{manifest}, line {number}"):
                 yield make_job("export", {"model": model}, {}, manifest.absolute().parent)
         except OnnxproofError as error:
-            mistakes.add(str(error))
+            mistakes.append(str(error))
 
 
 def _model(line: str, base: Path, place: str) -> str:
@@ -213,40 +213,23 @@ def _model(line: str, base: Path, place: str) -> str:
     return model
 
 
-class Mistakes:
-    """All that is wrong with a manifest, so that its author need not find out one run at a time."""
-
-    def __init__(self) -> None:
-        self._messages: dict[str, None] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._messages)
-
-    def add(self, message: str) -> None:
-        self._messages[message] = None
-
-    def raise_any(self) -> None:
-        if self._messages:
-            raise SeveralMistakesError(*self._messages)
-
-
-def checked(
-    table: Mapping[str, Any], options: Mapping[str, Option], own: Collection[str], place: str, mistakes: Mistakes
+def _checked(
+    table: Mapping[str, Any], options: Mapping[str, Option], own: Collection[str], place: str, mistakes: list[str]
 ) -> dict[str, Any]:
     """The table's known keys, in one spelling, whose values have the right type. `own` are allowed besides options."""
     settings: dict[str, Any] = {}
     spellings: dict[str, str] = {}
     for spelling, value in table.items():
-        key = canonical_key(spelling)
+        key = _canonical_key(spelling)
         if key in _DECIDED:
-            mistakes.add(
+            mistakes.append(
                 f"{place}: '{spelling}' is for single commands. Remove it: a batch writes each job's files and "
                 "reports to a folder in OUTPUT, which 'name' chooses."
             )
         elif key not in own and key not in options:
-            mistakes.add(f"{place}: {unknown_key(spelling, [*own, *options])}")
+            mistakes.append(f"{place}: {_unknown_key(spelling, [*own, *options])}")
         elif (earlier := spellings.setdefault(key if key in own else options[key].parameter, spelling)) != spelling:
-            mistakes.add(f"{place}: '{earlier}' and '{spelling}' are the same option. Keep one.")
+            mistakes.append(f"{place}: '{earlier}' and '{spelling}' are the same option. Keep one.")
         else:
             try:
                 if key in own:
@@ -255,15 +238,15 @@ def checked(
                     options[key].flags(value)
                 settings[key] = value
             except OnnxproofError as error:
-                mistakes.add(f"{place}: '{spelling}' {error}. Correct it.")
+                mistakes.append(f"{place}: '{spelling}' {error}. Correct it.")
     return settings
 
 
-def canonical_key(spelling: str) -> str:
+def _canonical_key(spelling: str) -> str:
     return _OPTIMUM_KEYS.get(key_of(spelling), key_of(spelling))
 
 
-def unknown_key(spelling: str, known: Collection[str]) -> str:
+def _unknown_key(spelling: str, known: Collection[str]) -> str:
     nearest = get_close_matches(key_of(spelling).lower(), known, n=1, cutoff=0)[0]
     return f"unknown key '{spelling}'. The nearest that is allowed here is '{nearest}'."
 

@@ -13,19 +13,9 @@ from pydantic import Field
 
 from onnxproof.batch.job import FolderNames, Job
 from onnxproof.batch.survey import Stamp, Survey, all_intact, stamp
+from onnxproof.core import folders
 from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.folders import (
-    claim,
-    clear_leftovers,
-    exported_hashes,
-    files_in,
-    holds_only_an_export,
-    sha256,
-    unchanged_files,
-    unused,
-    write_whole,
-)
 from onnxproof.core.report import Record
 from onnxproof.views.batch_summary import PAGE_MARK, summary_html
 from onnxproof.views.report_files import is_report
@@ -41,7 +31,7 @@ def claimed(output: Path) -> Iterator[None]:
         output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OnnxproofError(f"Cannot make the folder {output}: {error.strerror}. Give another OUTPUT.") from error
-    with claim(output, "Give another OUTPUT."):
+    with folders.claim(output, "Give another OUTPUT."):
         if os.path.lexists(output / SUMMARY_JSON):
             Summary.load(output / SUMMARY_JSON)
         page = output / SUMMARY_HTML
@@ -51,8 +41,8 @@ def claimed(output: Path) -> Iterator[None]:
 
 
 def write_summary(summary: Summary, output: Path) -> None:
-    write_whole(output / SUMMARY_JSON, summary.model_dump_json(indent=1) + "\n")
-    write_whole(output / SUMMARY_HTML, summary_html(summary))
+    folders.write_whole(output / SUMMARY_JSON, summary.model_dump_json(indent=1) + "\n")
+    folders.write_whole(output / SUMMARY_HTML, summary_html(summary))
 
 
 class JobRecord(Record):
@@ -97,9 +87,9 @@ class JobFolder:
                 f"{foreign[0]} is in the way, and no batch wrote it. Move it, or give this entry another name."
             )
         self.path.mkdir(exist_ok=True)
-        clear_leftovers(self.path)
-        listed = exported_hashes(self.model)
-        exported = unchanged_files(self.model, listed)
+        folders.clear_leftovers(self.path)
+        listed = folders.exported_hashes(self.model)
+        exported = folders.unchanged_files(self.model, listed)
         if edited := sorted(set(filter(os.path.lexists, map(self.model.joinpath, listed))) - exported):
             raise OnnxproofError(
                 f"{edited[0]} has changed since the batch wrote it. Move or remove it, or give this entry another name."
@@ -108,17 +98,17 @@ class JobFolder:
         self._save(record)
         # The last good export stays until a new one passes. Beside a user's files it must go first, since
         # the export is then not allowed to replace anything.
-        all_ours = set(files_in(self.model)) <= exported
+        all_ours = set(folders.files_in(self.model)) <= exported
         stale = set() if all_ours else exported
         for failed in self.path.glob("model.failed*"):
-            if holds_only_an_export(failed):
-                stale.update(files_in(failed))
+            if folders.holds_only_an_export(failed):
+                stale.update(folders.files_in(failed))
         for path in filter(os.path.lexists, self._reports):
             if self._is_ours(path, record):
                 stale.add(path)
             else:
-                path.rename(unused(path.with_stem(f"{path.stem}.edited")))
-        with claim(self.model, "Give this entry another name.") as workspace:
+                path.rename(folders.unused(path.with_stem(f"{path.stem}.edited")))
+        with folders.claim(self.model, "Give this entry another name.") as workspace:
             workspace.commit(self.path, remove=stale)
         self._save(record.model_copy(update={"outputs": {}}))
         return all_ours
@@ -127,17 +117,13 @@ class JobFolder:
         """`lasting` says whether a rerun may reuse the result."""
         outputs = list(self._reports)
         if result.folder:
-            outputs += map((folder := self.path.parent / result.folder).joinpath, exported_hashes(folder))
+            outputs += map((folder := self.path.parent / result.folder).joinpath, folders.exported_hashes(folder))
         stamps = {path.relative_to(self.path).as_posix(): stamp(path) for path in outputs if path.is_file()}
-        self._save(
-            JobRecord(
-                written=tuple(sorted(stamps)),
-                fingerprint=survey.fingerprint if lasting else None,
-                result=result,
-                inputs=survey.inputs,
-                outputs=stamps,
-            )
+        written, fingerprint = tuple(sorted(stamps)), survey.fingerprint if lasting else None
+        record = JobRecord(
+            written=written, fingerprint=fingerprint, result=result, inputs=survey.inputs, outputs=stamps
         )
+        self._save(record)
 
     def link(self, path: Path) -> str | None:
         """Relative to the summary; None if there is no such file."""
@@ -148,10 +134,10 @@ class JobFolder:
         if path.is_symlink() or not path.is_file():
             return False
         known = record.outputs.get(path.name)
-        return sha256(path) == known.sha256 if known else path == self.log or is_report(path)
+        return folders.sha256(path) == known.sha256 if known else path == self.log or is_report(path)
 
     def _save(self, record: JobRecord) -> None:
-        write_whole(self.path / _RECORD, record.model_dump_json(indent=1))
+        folders.write_whole(self.path / _RECORD, record.model_dump_json(indent=1))
 
 
 def in_their_folders(jobs: Sequence[Job], output: Path) -> list[Job]:

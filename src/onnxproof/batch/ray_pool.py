@@ -64,9 +64,8 @@ class RayPool:
                 for reference in unplaced:
                     ray.cancel(reference)
                     need = f"one CPU and {requests[reference] / 1e9:.1f} GB"
-                    finished(
-                        running.pop(reference).unjudged(f"No Ray node has {need}. Add one, and run the batch again.")
-                    )
+                    reason = f"No Ray node has {need}. Add one, and run the batch again."
+                    finished(running.pop(reference).unjudged(reason))
         except (RayError, ConnectionError) as error:
             raise OnnxproofError(
                 f"The Ray cluster was lost: {_gist(error)}. Run the batch again; finished jobs are kept."

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
@@ -51,10 +50,13 @@ def ray_session(address: str, jobs: int | None) -> Iterator[None]:
 
 def _start_here(jobs: int | None, quiet: dict[str, Any]) -> None:
     import ray
+    from ray._private.node import Node
 
     # With the dashboard and statistics off, Ray still starts the dashboard's process, which asks the cloud providers'
     # metadata addresses where it is. No option prevents that. If Ray renames the method, nothing starts.
-    with patch("ray._private.node.Node.start_api_server"):
+    start_api_server = Node.start_api_server
+    Node.start_api_server = lambda *arguments, **options: None
+    try:
         ray.init(
             "local",
             num_cpus=jobs or available_cores(),
@@ -65,6 +67,8 @@ def _start_here(jobs: int | None, quiet: dict[str, Any]) -> None:
             _memory=available_memory(),
             **quiet,
         )
+    finally:
+        Node.start_api_server = start_api_server
 
 
 def _require_listening(address: str) -> None:

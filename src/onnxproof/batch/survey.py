@@ -43,9 +43,7 @@ class Stamp(Record):
 def stamp(path: Path, known: Stamp | None = None) -> Stamp:
     found = path.stat()
     status = found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    if known and known.status == status:
-        return known
-    return Stamp(sha256=sha256(path), status=status)
+    return known if known and known.status == status else Stamp(sha256=sha256(path), status=status)
 
 
 def all_intact(folder: Path, stamps: Mapping[str, Stamp]) -> bool:
@@ -132,8 +130,7 @@ def _add_checkpoint(checkpoint: Checkpoint, hub: HubOptions, sources: _Sources, 
 def _model_files(path: Path, output: Path) -> list[Path]:
     """Of a single file's neighbours only those count that go with it, since a folder may hold a whole zoo."""
     if path.is_dir():
-        files = list(_files_under(path, output))
-        return [each for file in files for each in _with_data(file)]
+        return [each for file in _files_under(path, output) for each in _with_data(file)]
     listing = list_local(path, "")
     companions = find_bundle(path, with_companions=True).paths if path.suffix.lower() == ".onnx" else []
     beside = [*side_file_names(listing), *(name for name in listing.files if name.endswith(".py"))]

@@ -129,14 +129,9 @@ def _result(task: JobTask, code: int | None) -> tuple[JobResult, bool]:
         report = Report.load(folder.report)
         if code == EXIT_CODES[report.verdict]:
             exported = folder.path / Path(report.folder).name if report.export and report.folder else None
-            result = task.job.result(
-                report.verdict,
-                report.reason,
-                folder=folder.link(exported) if exported else None,
-                report=folder.link(folder.report),
-                html=folder.link(folder.html),
-                log=folder.link(folder.log),
-            )
+            paths = {"folder": exported, "report": folder.report, "html": folder.html, "log": folder.log}
+            links = {name: folder.link(path) for name, path in paths.items() if path}
+            result = task.job.result(report.verdict, report.reason, **links)
             return result, not any(check.obstacle in ("memory", "time") for check in report.checks)
     return task.unjudged(_cause(task, code)), False
 

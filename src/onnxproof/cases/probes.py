@@ -63,20 +63,17 @@ def token_inputs(signature: Signature) -> list[Input]:
 
 
 def _essential_sizes(axis: Axis) -> list[int]:
+    """The smallest sizes, and odd ones below and above the usual size."""
     if axis.kind == "batch":
         wanted = [1, 3]
     elif axis.kind == "side":
-        wanted = [1, _odd(axis.size * 3 // 2)]
+        wanted = [1, (axis.size * 3 // 2) | 1]
     elif axis.size > 1000:
-        wanted = [1, _odd(axis.size // 3), axis.size * 2 + 37]
+        wanted = [1, (axis.size // 3) | 1, axis.size * 2 + 37]
     else:
-        wanted = [1, 2, _odd(axis.size // 2 - 1), axis.size * 4 + 3]
+        wanted = [1, 2, (axis.size // 2 - 1) | 1, axis.size * 4 + 3]
     sizes = {axis.nearest(size) for size in wanted} - {axis.size}
     return sorted(sizes or {axis.nearest(axis.size + 1)} - {axis.size})
-
-
-def _odd(size: int) -> int:
-    return size if size % 2 else size + 1
 
 
 def _rows(signature: Signature, count: int) -> dict[str, int]:
@@ -230,12 +227,8 @@ def at_suspect_size(signature: Signature, size: int) -> Iterator[Probe]:
 
 def decoding_through(signature: Signature, size: int) -> Iterator[Probe]:
     """Single steps while the cache passes this size. The essential cases do so for small ones."""
-    if (
-        signature.decoding
-        and signature.decoding.cached
-        and size > _PROMPT + 6
-        and signature.axes[str(signature.decoded_axis)].admits(size + 2)
-    ):
+    is_cached = signature.decoding and signature.decoding.cached
+    if is_cached and size > _PROMPT + 6 and signature.axes[str(signature.decoded_axis)].admits(size + 2):
         yield decoding(signature, f"decode_across_{size}", size - 4, one_row(signature))
 
 

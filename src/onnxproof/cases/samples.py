@@ -133,23 +133,15 @@ def kinds_taken(signature: Signature) -> set[str]:
 
 def built_in_batches() -> tuple[RawBatch, ...]:
     """The samples that every verification runs through the model's processor."""
-    return (
-        RawBatch(
-            "real_sample",
-            texts=(
-                "The night train from Lisbon was two hours late, but the dining car made up for it.",
-                "Terrible!",
-                "Größe 42½ costs €19.99 in Zürich; 東京では売っていません。",
-            ),
-            images=(landscape(),),
-            audio=(vowels(),),
-        ),
-        RawBatch(
-            "real_text_pairs",
-            texts=("Where does the river end?", "Is it raining?"),
-            text_pairs=("The river rises in the hills and ends in a salt marsh by the sea.", "The streets are dry."),
-        ),
+    texts = (
+        "The night train from Lisbon was two hours late, but the dining car made up for it.",
+        "Terrible!",
+        "Größe 42½ costs €19.99 in Zürich; 東京では売っていません。",
     )
+    questions = ("Where does the river end?", "Is it raining?")
+    contexts = ("The river rises in the hills and ends in a salt marsh by the sea.", "The streets are dry.")
+    mixed = RawBatch("real_sample", texts, images=(landscape(),), audio=(vowels(),))
+    return mixed, RawBatch("real_text_pairs", questions, text_pairs=contexts)
 
 
 def landscape(height: int = 240, width: int = 272) -> Array:

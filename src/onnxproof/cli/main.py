@@ -14,7 +14,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from types import FrameType
-from typing import Annotated, Unpack
+from typing import Annotated, Any, Unpack
 
 import typer
 
@@ -26,7 +26,6 @@ from onnxproof.core.text import printable
 from onnxproof.keywords import DetectKeywords, ExportKeywords, ReplayKeywords, VerifyKeywords, load_options
 
 COMMANDS: dict[str, type] = {"export": ExportKeywords, "verify": VerifyKeywords}
-_PIPED_WIDTH = 160
 _COMPARE_EXIT_CODES = {"fail": 1, "inconclusive": 3}
 
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show libraries' messages and tracebacks.")]
@@ -40,18 +39,23 @@ app = typer.Typer(
 )
 
 
+def _argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+def _option(metavar: str, text: str, *spellings: str) -> Any:
+    return typer.Option(*spellings, metavar=metavar, help=text)
+
+
 @with_flags(ExportKeywords)
 def export(
     context: typer.Context,
     model: Annotated[
-        str | None,
-        typer.Argument(metavar="MODEL", help="A checkpoint's folder, a Hub name, file.py:function or a .pt2 file."),
+        str | None, _argument("MODEL", "A checkpoint's folder, a Hub name, file.py:function or a .pt2 file.")
     ] = None,
-    output: Annotated[str | None, typer.Argument(metavar="OUTPUT", help="The folder to write.")] = None,
+    output: Annotated[str | None, _argument("OUTPUT", "The folder to write.")] = None,
     *,
-    model_flag: Annotated[
-        str | None, typer.Option("--model", "-m", metavar="MODEL", help="MODEL, as Optimum takes it.")
-    ] = None,
+    model_flag: Annotated[str | None, _option("MODEL", "MODEL, as Optimum takes it.", "--model", "-m")] = None,
     verbose: Verbose = False,
     **options: Unpack[ExportKeywords],
 ) -> None:
@@ -76,10 +80,8 @@ def export(
 
 @with_flags(VerifyKeywords)
 def verify(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="The original: a checkpoint's folder, a Hub name or an ONNX file.")
-    ],
-    onnx: Annotated[str, typer.Argument(metavar="ONNX", help="A file, a folder or a Hub name, from any exporter.")],
+    model: Annotated[str, _argument("MODEL", "The original: a checkpoint's folder, a Hub name or an ONNX file.")],
+    onnx: Annotated[str, _argument("ONNX", "A file, a folder or a Hub name, from any exporter.")],
     *,
     verbose: Verbose = False,
     **options: Unpack[VerifyKeywords],
@@ -95,11 +97,9 @@ def verify(
 
 @with_flags(ReplayKeywords)
 def replay(
-    cases: Annotated[
-        Path, typer.Argument(metavar="CASES", help="A folder that --save-cases wrote, or ONNX test data.")
-    ],
+    cases: Annotated[Path, _argument("CASES", "A folder that --save-cases wrote, or ONNX test data.")],
     onnx: Annotated[
-        str | None, typer.Argument(metavar="[ONNX]", help="A file, a folder or a Hub name. Default: the cases' graph.")
+        str | None, _argument("[ONNX]", "A file, a folder or a Hub name. Default: the cases' graph.")
     ] = None,
     *,
     verbose: Verbose = False,
@@ -116,7 +116,7 @@ def replay(
 
 @with_flags(DetectKeywords)
 def detect(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="A folder, a weights file, a Hub name or a Hub URL.")],
+    model: Annotated[str, _argument("MODEL", "A folder, a weights file, a Hub name or a Hub URL.")],
     *,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
     **options: Unpack[DetectKeywords],
@@ -131,15 +131,13 @@ def detect(
 
 
 def compare(
-    actual: Annotated[Path, typer.Argument(metavar="ACTUAL", help="A .npy, .npz, .safetensors or ONNX .pb file.")],
-    desired: Annotated[Path, typer.Argument(metavar="DESIRED", help="The reference, in any of those formats.")],
+    actual: Annotated[Path, _argument("ACTUAL", "A .npy, .npz, .safetensors or ONNX .pb file.")],
+    desired: Annotated[Path, _argument("DESIRED", "The reference, in any of those formats.")],
     atol: Annotated[
-        list[str] | None,
-        typer.Option(metavar="VALUE", help="Absolute tolerance, as VALUE or OUTPUT:VALUE. Repeatable."),
+        list[str] | None, _option("VALUE", "Absolute tolerance, as VALUE or OUTPUT:VALUE. Repeatable.")
     ] = None,
     rtol: Annotated[
-        list[str] | None,
-        typer.Option(metavar="VALUE", help="Relative tolerance, as VALUE or OUTPUT:VALUE. Repeatable."),
+        list[str] | None, _option("VALUE", "Relative tolerance, as VALUE or OUTPUT:VALUE. Repeatable.")
     ] = None,
 ) -> None:
     """Compare two files of saved arrays.
@@ -156,23 +154,13 @@ def compare(
 
 
 def batch(
-    manifest: Annotated[
-        Path, typer.Argument(metavar="MANIFEST", help="A text file with one model a line, or a .toml file.")
-    ],
-    output: Annotated[Path, typer.Argument(metavar="OUTPUT", help="The folder to write, or to bring up to date.")],
+    manifest: Annotated[Path, _argument("MANIFEST", "A text file with one model a line, or a .toml file.")],
+    output: Annotated[Path, _argument("OUTPUT", "The folder to write, or to bring up to date.")],
     *,
-    jobs: Annotated[
-        int | None, typer.Option("--jobs", "-j", metavar="N", help="The most jobs at once. Default: one a core.")
-    ] = None,
-    timeout: Annotated[
-        float | None, typer.Option("--timeout", metavar="SECONDS", help="Stop any job that runs longer.")
-    ] = None,
-    ray: Annotated[
-        str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster; local starts one here.")
-    ] = None,
-    token: Annotated[
-        str | None, typer.Option("--token", metavar="TOKEN", help=declared_in(DetectKeywords)["token"].help)
-    ] = None,
+    jobs: Annotated[int | None, _option("N", "The most jobs at once. Default: one a core.", "--jobs", "-j")] = None,
+    timeout: Annotated[float | None, _option("SECONDS", "Stop any job that runs longer.", "--timeout")] = None,
+    ray: Annotated[str | None, _option("ADDRESS", "Run on this Ray cluster; local starts one here.", "--ray")] = None,
+    token: Annotated[str | None, _option("TOKEN", declared_in(DetectKeywords)["token"].help, "--token")] = None,
     verbose: Verbose = False,
 ) -> None:
     """Export or verify many models, on this machine or on a Ray cluster."""
@@ -188,7 +176,7 @@ def batch(
     entries = read_manifest(manifest, COMMANDS)
     with shown_progress(plain=verbose) as progress:
         summary = run_batch(manifest, entries, output, options, progress)
-    print_summary(summary, output / SUMMARY_HTML, stdout_console(_PIPED_WIDTH))
+    print_summary(summary, output / SUMMARY_HTML, stdout_console())
     raise typer.Exit(EXIT_CODES[summary.verdict])
 
 

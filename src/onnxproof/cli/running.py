@@ -15,8 +15,6 @@ from onnxproof.views.console import shown_progress, stdout_console
 from onnxproof.views.report_files import check_report_paths, write_reports
 from onnxproof.views.terminal import print_report
 
-_PIPED_WIDTH = 160
-
 
 def run_and_exit(
     workflow: Callable[[Progress], Report], reports: PathLike | Sequence[PathLike], *, verbose: bool
@@ -25,6 +23,6 @@ def run_and_exit(
     show_child_output.set(verbose)
     with shown_progress(plain=verbose) as progress:
         report = workflow(progress)
-    print_report(report, stdout_console(_PIPED_WIDTH))
+    print_report(report, stdout_console())
     write_reports(report.model_copy(update={"command": command_from_arguments(sys.argv[1:])}), paths)
     raise typer.Exit(EXIT_CODES[report.verdict])

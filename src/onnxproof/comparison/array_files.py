@@ -4,18 +4,14 @@ import json
 import math
 import struct
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 from numpy.lib import format as npy_format
-from numpy.typing import NDArray
 
+from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
-
-Arrays = dict[str, NDArray[Any]]
 
 LFS_POINTER = b"version https://git-lfs"
 SIGNATURES = {".npy": b"\x93NUMPY", ".npz": b"PK\x03\x04"}
@@ -89,7 +85,7 @@ def _read_npz(path: Path) -> Arrays:
         }
 
 
-def _read_npz_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, content: NDArray[np.uint8]) -> NDArray[Any]:
+def _read_npz_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, content: Array) -> Array:
     with archive.open(member) as file:
         if member.compress_type == zipfile.ZIP_STORED and npy_format.read_magic(file) == (1, 0):
             shape, fortran_order, dtype = npy_format.read_array_header_1_0(file)
@@ -133,9 +129,4 @@ def _read_tensor_proto(path: Path) -> Arrays:
     return {str(tensor.name) or path.stem: array.astype(str) if array.dtype.hasobject else array}
 
 
-READERS: dict[str, Callable[[Path], Arrays]] = {
-    ".npy": _read_npy,
-    ".npz": _read_npz,
-    ".safetensors": _read_safetensors,
-    ".pb": _read_tensor_proto,
-}
+READERS = {".npy": _read_npy, ".npz": _read_npz, ".safetensors": _read_safetensors, ".pb": _read_tensor_proto}

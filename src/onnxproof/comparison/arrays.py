@@ -8,14 +8,16 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from onnxproof.core.case import Array
+
 BLOCK_ELEMENTS = 64 * 1024
 CACHE_LINE = 64
 
 Positions = range | NDArray[np.intp]
-Block = tuple[Positions, NDArray[Any], NDArray[Any]]
+Block = tuple[Positions, Array, Array]
 
 
-def as_array(value: Any) -> NDArray[Any]:
+def as_array(value: Any) -> Array:
     """`value` as an array of the same dtype. Subclasses such as masked arrays stay what they are."""
     torch = sys.modules.get("torch")  # whoever holds a tensor has imported it already
     if torch is not None:
@@ -23,7 +25,7 @@ def as_array(value: Any) -> NDArray[Any]:
             return _from_tensor(value, torch)
         if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
             return np.asanyarray([as_array(item) for item in value])
-    array: NDArray[Any] = np.asanyarray(value)
+    array: Array = np.asanyarray(value)
     return array
 
 
@@ -42,7 +44,7 @@ def is_integer(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biu"
 
 
-def _from_tensor(tensor: Any, torch: Any) -> NDArray[Any]:
+def _from_tensor(tensor: Any, torch: Any) -> Array:
     tensor = tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
     foreign_type = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
     if foreign_type is None:
@@ -55,7 +57,7 @@ def _from_tensor(tensor: Any, torch: Any) -> NDArray[Any]:
 class PairedBlocks:
     """Matching one-dimensional pieces of two arrays, cast to `dtypes`. Neither array is ever copied whole."""
 
-    def __init__(self, actual: NDArray[Any], desired: NDArray[Any], dtypes: tuple[np.dtype[Any], ...]) -> None:
+    def __init__(self, actual: Array, desired: Array, dtypes: tuple[np.dtype[Any], ...]) -> None:
         self.actual, self.desired = np.broadcast_arrays(actual, desired)
         self._dtypes = dtypes
         # Following the layout in memory makes transposed and Fortran arrays as quick as C ones.
@@ -90,7 +92,7 @@ class Scratch:
         self._memory = np.empty(0, np.uint8)
         self._dtypes: dict[np.ufunc, np.dtype[Any]] = {}
 
-    def apply(self, operation: np.ufunc, *operands: Any) -> NDArray[Any]:
+    def apply(self, operation: np.ufunc, *operands: Any) -> Array:
         """`operation(*operands)`, overwriting the last result. The last operand is a block; dtypes must not vary."""
         if operation not in self._dtypes:
             self._dtypes[operation] = operation(*operands).dtype
@@ -99,5 +101,5 @@ class Scratch:
         if len(self._memory) < size:
             memory = np.empty(size + CACHE_LINE, np.uint8)
             self._memory = memory[-memory.ctypes.data % CACHE_LINE :]
-        result: NDArray[Any] = operation(*operands, out=self._memory[:size].view(dtype))
+        result: Array = operation(*operands, out=self._memory[:size].view(dtype))
         return result

@@ -23,11 +23,13 @@ from onnxproof.comparison.arrays import (
     is_integer,
     is_numeric,
 )
+from onnxproof.core.case import Array
 
 # Several times what float16 can lose in rounding the difference and the limit, in normal and subnormal numbers.
 RELATIVE_MARGIN = 2.0**-8
 ABSOLUTE_MARGIN = 2.0**-23
 TWO_DIGITS_UP = Context(prec=2, rounding=ROUND_CEILING)
+_REAL = (int, float, np.integer, np.floating)
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Closeness:
 
 
 def measure_closeness(
-    actual: NDArray[Any], desired: NDArray[Any], *, rtol: float, atol: float, equal_nan: bool, like_numpy: bool
+    actual: Array, desired: Array, *, rtol: float, atol: float, equal_nan: bool, like_numpy: bool
 ) -> Closeness:
     """Compare numeric arrays that broadcast together.
 
@@ -98,7 +100,7 @@ class _Tally:
     differences: Scratch = field(default_factory=Scratch)
     limits: Scratch = field(default_factory=Scratch)
 
-    def add(self, positions: Positions, actual: NDArray[Any], desired: NDArray[Any]) -> None:
+    def add(self, positions: Positions, actual: Array, desired: Array) -> None:
         inexact = np.ascontiguousarray(desired, self.limit_dtype)
         difference = self.differences.apply(np.subtract, actual, inexact)
         # In place or on a reversed view, NumPy rounds a complex magnitude differently in the last bit.
@@ -122,7 +124,7 @@ class _Tally:
             self._add_mismatches(positions, close, difference, inexact)
 
     def _add_not_finite(
-        self, positions: Positions, suspects: NDArray[np.intp], actual: NDArray[Any], desired: NDArray[Any]
+        self, positions: Positions, suspects: NDArray[np.intp], actual: Array, desired: Array
     ) -> NDArray[np.intp]:
         """Judge and return the suspects with NaN or infinity on either side. In the rest, subtraction overflowed."""
         not_finite = ~(np.isfinite(actual) & np.isfinite(desired))
@@ -138,9 +140,7 @@ class _Tally:
         self.mismatched += count
         return np.compress(not_finite, suspects)
 
-    def _add_mismatches(
-        self, positions: Positions, close: NDArray[np.bool], difference: NDArray[Any], desired: NDArray[Any]
-    ) -> None:
+    def _add_mismatches(self, positions: Positions, close: NDArray[np.bool], difference: Array, desired: Array) -> None:
         count = close.size - int(np.count_nonzero(close))
         self.mismatched += count
         if self.not_finite or not count:
@@ -160,8 +160,11 @@ class _Tally:
             index = blocks.index(self.worst_position)
             worst = Mismatch(index, blocks.actual[index], blocks.desired[index])
         if self.mismatched and not self.not_finite:
-            atol = _passing_atol(self.worst_difference, self.rtol, self.limit_dtype)
-            rtol = _passing_rtol(self.worst_ratio, self.atol, self.limit_dtype)
+            # Each covers the worst mismatch, unless the other tolerance would undo it or a desired value is nearly 0.
+            dtype = self.limit_dtype
+            atol = _round_up(self.worst_difference, dtype) if _is_ordinary(self.rtol, dtype) else None
+            rtol = _round_up(self.worst_ratio, dtype)
+            rtol = rtol if _is_ordinary(rtol, dtype) and _is_ordinary(self.atol, dtype) else None
         counts = blocks.actual.size, self.mismatched, self.not_finite, self.both_nan
         return Closeness(*counts, self.largest_difference, worst, atol, rtol)
 
@@ -170,7 +173,7 @@ def _widen_half(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.promote_types(dtype, np.float32) if dtype.kind == "f" else dtype
 
 
-def _integer_difference(actual: NDArray[Any], desired: NDArray[Any], rounded: NDArray[Any]) -> NDArray[Any]:
+def _integer_difference(actual: Array, desired: Array, rounded: Array) -> Array:
     """The exact difference wherever it fits: subtraction modulo 2**64 suits any mix of signs."""
     wrapped = (actual.astype(np.uint64) - desired.astype(np.uint64)).view(np.int64)
     return np.where(rounded < 2.0**62, np.abs(wrapped), rounded)
@@ -187,7 +190,7 @@ def _doubtful_halves(blocks: PairedBlocks, rtol: float, atol: float) -> Iterator
     safe_rtol, safe_atol = rtol * (1 - RELATIVE_MARGIN), atol * (1 - RELATIVE_MARGIN) - ABSOLUTE_MARGIN
     every_half = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
-    def widen(halves: NDArray[Any]) -> NDArray[np.float32]:
+    def widen(halves: Array) -> NDArray[np.float32]:
         return every_half.take(halves.view(np.uint16), mode="wrap")  # quicker than NumPy's cast
 
     for positions, actual, desired in blocks:
@@ -197,17 +200,6 @@ def _doubtful_halves(blocks: PairedBlocks, rtol: float, atol: float) -> Iterator
         if not clear.all():
             doubtful = np.flatnonzero(~clear)
             yield positions[0] + doubtful, actual[doubtful], desired[doubtful]
-
-
-def _passing_atol(worst_difference: float, rtol: float, dtype: np.dtype[Any]) -> float | None:
-    """An atol that covers the worst mismatch. None if `rtol` would undo it."""
-    return _round_up(worst_difference, dtype) if _is_ordinary(rtol, dtype) else None
-
-
-def _passing_rtol(worst_ratio: float, atol: float, dtype: np.dtype[Any]) -> float | None:
-    """An rtol that covers the worst mismatch. None if `atol` would undo it, or a desired value is (nearly) 0."""
-    rtol = _round_up(worst_ratio, dtype)
-    return rtol if _is_ordinary(rtol, dtype) and _is_ordinary(atol, dtype) else None
 
 
 def _is_ordinary(tolerance: float, dtype: np.dtype[Any]) -> bool:
@@ -286,7 +278,7 @@ def assert_allclose(
     header = f"Not equal to tolerance rtol={rtol:g}, atol={atol:g}"
     reasons = _layout_mismatch(actual, desired, strict)
     if not reasons:
-        if _can_measure(actual, desired) and _is_real_number(rtol) and _is_real_number(atol):
+        if _can_measure(actual, desired) and isinstance(rtol, _REAL) and isinstance(atol, _REAL):
             closeness = measure_closeness(actual, desired, rtol=rtol, atol=atol, equal_nan=equal_nan, like_numpy=True)
             reasons = explain_mismatch(closeness, rtol=rtol, atol=atol)
         else:
@@ -296,7 +288,7 @@ def assert_allclose(
         raise AssertionError("\n".join(filter(None, [header, str(err_msg), *reasons, *arrays])))
 
 
-def _layout_mismatch(actual: NDArray[Any], desired: NDArray[Any], strict: bool) -> list[str]:
+def _layout_mismatch(actual: Array, desired: Array, strict: bool) -> list[str]:
     against_scalar = not strict and 0 in (actual.ndim, desired.ndim)
     if actual.shape != desired.shape and not against_scalar:
         return [f"(shapes {actual.shape}, {desired.shape} mismatch)"]
@@ -305,23 +297,19 @@ def _layout_mismatch(actual: NDArray[Any], desired: NDArray[Any], strict: bool) 
     return []
 
 
-def _can_measure(*arrays: NDArray[Any]) -> bool:
+def _can_measure(*arrays: Array) -> bool:
     """Whether the fast path applies. Masked arrays, units, objects and times have rules that only NumPy knows."""
     plain = all(type(array) in (np.ndarray, np.memmap) and is_numeric(array.dtype) for array in arrays)
     # Against a scalar, the last bit of a complex magnitude depends on which of its loops NumPy happens to take.
     return plain and (all(array.ndim for array in arrays) or not any(map(np.iscomplexobj, arrays)))
 
 
-def _is_real_number(tolerance: object) -> bool:
-    return isinstance(tolerance, int | float | np.integer | np.floating)
-
-
-def _widen(array: NDArray[Any]) -> NDArray[Any]:
+def _widen(array: Array) -> Array:
     dtype = arithmetic_dtype(array.dtype)
     return array if dtype == array.dtype else array.astype(dtype)
 
 
-def _excerpt(label: str, array: NDArray[Any]) -> str:
+def _excerpt(label: str, array: Array) -> str:
     # NumPy abridges each axis alone, so an array with many short axes would be printed whole.
     if array.ndim > 2 and array.size > 24:
         values = f"{np.array2string(array.flat[:6], precision=6, separator=', ')[:-1]}, ...]"

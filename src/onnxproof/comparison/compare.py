@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
-from onnxproof.comparison.array_files import Arrays, read_arrays
+from onnxproof.comparison.array_files import read_arrays
 from onnxproof.comparison.arrays import as_array, is_integer, is_numeric
 from onnxproof.comparison.closeness import Closeness, Mismatch, measure_closeness
 from onnxproof.comparison.tolerance import ToleranceOption, Tolerances
+from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 
 DEFAULT_TOLERANCE = (1e-5, 1e-5)
@@ -82,15 +82,10 @@ def compare(
         name = _shared_name(next(iter(actuals)), next(iter(desireds)), tolerances)
         actuals, desireds = dict.fromkeys([name], *actuals.values()), dict.fromkeys([name], *desireds.values())
     tolerances.check_names(desireds | actuals)
-    return Comparison(
-        tuple(
-            _compare_pair(name, actuals[name], desireds[name], tolerances, equal_nan)
-            for name in desireds
-            if name in actuals
-        ),
-        missing=tuple(name for name in desireds if name not in actuals),
-        extra=tuple(name for name in actuals if name not in desireds),
-    )
+    shared = [name for name in desireds if name in actuals]
+    arrays = tuple(_compare_pair(name, actuals[name], desireds[name], tolerances, equal_nan) for name in shared)
+    missing = tuple(name for name in desireds if name not in actuals)
+    return Comparison(arrays, missing, extra=tuple(name for name in actuals if name not in desireds))
 
 
 def _shared_name(actual_name: str, desired_name: str, tolerances: Tolerances) -> str:
@@ -106,7 +101,7 @@ def _named_arrays(source: Any, side: str) -> Arrays:
     return {UNNAMED: _plain_array(source, side)}
 
 
-def _plain_array(value: Any, label: str) -> NDArray[Any]:
+def _plain_array(value: Any, label: str) -> Array:
     advice = "Pass an array, a tensor, a mapping of name to array, or the path of a file."
     try:
         array = as_array(value)
@@ -119,9 +114,7 @@ def _plain_array(value: Any, label: str) -> NDArray[Any]:
     return np.asarray(array)
 
 
-def _compare_pair(
-    name: str, actual: NDArray[Any], desired: NDArray[Any], tolerances: Tolerances, equal_nan: bool
-) -> ArrayComparison:
+def _compare_pair(name: str, actual: Array, desired: Array, tolerances: Tolerances, equal_nan: bool) -> ArrayComparison:
     atol, rtol = EXACT
     closeness = None
     same_shape = actual.shape == desired.shape
@@ -130,18 +123,14 @@ def _compare_pair(
         atol, rtol = tolerances.for_output(name) or (EXACT if integers else DEFAULT_TOLERANCE)
         if same_shape:
             closeness = measure_closeness(actual, desired, rtol=rtol, atol=atol, equal_nan=equal_nan, like_numpy=False)
-    elif same_shape and _same_kind(actual.dtype, desired.dtype):
+    elif same_shape and (actual.dtype == desired.dtype or actual.dtype.kind == desired.dtype.kind != "V"):
         closeness = _measure_equality(actual, desired)
     return ArrayComparison(
         name, actual.shape, desired.shape, str(actual.dtype), str(desired.dtype), atol, rtol, closeness
     )
 
 
-def _same_kind(actual: np.dtype[Any], desired: np.dtype[Any]) -> bool:
-    return actual == desired or actual.kind == desired.kind != "V"
-
-
-def _measure_equality(actual: NDArray[Any], desired: NDArray[Any]) -> Closeness:
+def _measure_equality(actual: Array, desired: Array) -> Closeness:
     """Text, dates and records are equal or not."""
     wrong = np.asarray(actual != desired)
     if not wrong.any():

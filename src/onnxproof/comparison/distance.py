@@ -143,9 +143,8 @@ def _without_agreeing_infinities(actual: Array, desired: Array) -> tuple[Array, 
     Any other such element becomes an infinite difference, so that no NaN reaches a comparison.
     """
     odd = ~(abs(actual) < _AS_GOOD_AS_INFINITE) | ~(abs(desired) < _AS_GOOD_AS_INFINITE)
-    alike = (np.minimum(actual, desired) >= _AS_GOOD_AS_INFINITE) | (
-        np.maximum(actual, desired) <= -_AS_GOOD_AS_INFINITE
-    )
+    least, most = np.minimum(actual, desired), np.maximum(actual, desired)
+    alike = (least >= _AS_GOOD_AS_INFINITE) | (most <= -_AS_GOOD_AS_INFINITE)
     return np.where(odd, np.where(alike | np.isnan(desired), 0.0, np.inf), actual), np.where(odd, 0.0, desired)
 
 
@@ -306,9 +305,9 @@ def _tied_choice(actual: Array, desired: Array, scores: Array, margin: float) ->
 
 def _tied_rank(actual: Array, desired: Array, scores: Array, margin: float) -> Array:
     """As from top-k: the scores are sorted, and the original has the same index at another place of equal score."""
-    if not ((np.diff(scores, axis=-1) <= 0).all() or (np.diff(scores, axis=-1) >= 0).all()):
-        return np.zeros(desired.shape, bool)
     result = np.zeros(desired.shape, bool)
+    if not ((np.diff(scores, axis=-1) <= 0).all() or (np.diff(scores, axis=-1) >= 0).all()):
+        return result
     for place in map(tuple, np.argwhere(actual != desired)):
         equal_scores = abs(scores[place[:-1]] - scores[place]) <= margin
         result[place] = actual[place] in desired[place[:-1]][equal_scores]

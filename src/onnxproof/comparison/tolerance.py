@@ -1,7 +1,5 @@
 """The tolerances that the user set, in general and per output."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -25,7 +23,7 @@ class Tolerances:
     rtol_by_output: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, atol: ToleranceOption = None, rtol: ToleranceOption = None) -> Tolerances:
+    def parse(cls, atol: ToleranceOption = None, rtol: ToleranceOption = None) -> "Tolerances":
         """Read each from a number, a mapping of output to number, or strings `VALUE` and `OUTPUT:VALUE`."""
         general_atol, atol_by_output = _parse_option("atol", atol)
         general_rtol, rtol_by_output = _parse_option("rtol", rtol)
@@ -35,11 +33,9 @@ class Tolerances:
         """(atol, rtol) for one output, or None if the user set neither. Setting only one makes the other 0."""
         atol = self.atol_by_output.get(name, self.atol)
         rtol = self.rtol_by_output.get(name, self.rtol)
-        if atol is None and rtol is None:
-            return None
-        return atol or 0.0, rtol or 0.0
+        return None if atol is None and rtol is None else (atol or 0.0, rtol or 0.0)
 
-    def of_network(self, network: str) -> Tolerances:
+    def of_network(self, network: str) -> "Tolerances":
         """With only those by output that begin with that network, as in `unet/out_sample`, and without that start."""
         prefix = f"{network}/" if network else ""
 
@@ -96,7 +92,6 @@ def _parse_limit(option: str, value: Any) -> float:
 
 
 def _hint(name: str, known: Collection[str]) -> str:
-    nearest = get_close_matches(str(name), list(known), n=1)
-    if nearest:
+    if nearest := get_close_matches(str(name), list(known), n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"The outputs are: {some_of(map(repr, known), NAMES_LISTED) or 'none'}."

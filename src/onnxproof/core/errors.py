@@ -1,10 +1,8 @@
 """Every error that onnxproof raises on purpose."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 
 class OnnxproofError(ValueError):
@@ -60,7 +58,7 @@ class MissingExtraError(OnnxproofError):
     """An optional package is needed and not installed."""
 
     @classmethod
-    def of(cls, extra: str, needed_by: str) -> MissingExtraError:
+    def of(cls, extra: str, needed_by: str) -> Self:
         return cls(
             f"{needed_by} needs the '{extra}' extra, which is not installed. "
             f"Install it with: pip install 'onnxproof[{extra}]' (in a clone: pip install '.[{extra}]')"

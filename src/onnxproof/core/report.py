@@ -19,18 +19,8 @@ FaultStage = Literal["capture", "translation", "optimization", "runtime"]
 # Why a check is inconclusive. Another run may have the memory or the time that this one lacked.
 Obstacle = Literal["memory", "time", "runtime", "evidence"]
 Status = Literal["agreed", "differed", "crashed", "rejected", "no_evidence"]
-Kind = Literal[
-    "invalid_graph",
-    "input_count",
-    "output_count",
-    "output_mismatch",
-    "frozen_axis",
-    "shape",
-    "crash",
-    "not_finite",
-    "not_repeatable",
-    "tolerance",
-]
+_InterfaceKind = Literal["invalid_graph", "input_count", "output_count", "output_mismatch", "frozen_axis", "shape"]
+Kind = Literal[_InterfaceKind, "crash", "not_finite", "not_repeatable", "tolerance"]
 
 # Worst first: a fault of the interface explains the faults of value that follow from it.
 ERRORS: dict[Kind, type[errors.OnnxproofError]] = {
@@ -224,17 +214,7 @@ class Check(_Result):
         return f"{self.network}/{variant}" if self.network else variant
 
 
-_SHARED_WITH_A_CHECK = (
-    "verdict",
-    "reason",
-    "precision",
-    "findings",
-    "agreement",
-    "untested",
-    "notes",
-    "cases",
-    "depth",
-)
+_CHECK_FIELDS = ("verdict", "reason", "precision", "findings", "agreement", "untested", "notes", "cases", "depth")
 
 
 class Report(Record):
@@ -268,7 +248,7 @@ class Report(Record):
     def _with_checks(self) -> Self:
         """A report that was written without `checks` gets them from its other fields."""
         if not self.checks:
-            shared = {name: getattr(self, name) for name in _SHARED_WITH_A_CHECK}
+            shared = {name: getattr(self, name) for name in _CHECK_FIELDS}
             first = Check(**shared, rule="agreement" if self.agreement else "calibrated")
             variants = [
                 Check(**each.model_dump(exclude={"name"}), variant=each.name if index else "")

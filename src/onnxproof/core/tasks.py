@@ -88,25 +88,17 @@ TASKS = dict(sorted((COMMON_TASKS | _FURTHER_TASKS).items()))
 # Diffusion pipelines serve these, and each network of one has outputs of its own.
 PIPELINE_TASKS = ("image-to-image", "inpainting", "text-to-image", "unconditional-image-generation")
 
-SYNONYMS = {
-    "audio-ctc": "automatic-speech-recognition",
-    "causal-lm": "text-generation",
-    "default": "feature-extraction",
-    "image-feature-extraction": "feature-extraction",
-    "latent-consistency": "text-to-image",
-    "masked-lm": "fill-mask",
-    "pretraining": "feature-extraction",
-    "sentence-similarity": "feature-extraction",
-    "seq2seq-lm": "text2text-generation",
-    "sequence-classification": "text-classification",
-    "speech2seq-lm": "automatic-speech-recognition",
-    "stable-diffusion": "text-to-image",
-    "stable-diffusion-xl": "text-to-image",
-    "summarization": "text2text-generation",
-    "translation": "text2text-generation",
-    "vision2seq-lm": "image-to-text",
-    "zero-shot-classification": "text-classification",
+_OTHER_NAMES = {
+    "automatic-speech-recognition": ("audio-ctc", "speech2seq-lm"),
+    "feature-extraction": ("default", "image-feature-extraction", "pretraining", "sentence-similarity"),
+    "fill-mask": ("masked-lm",),
+    "image-to-text": ("vision2seq-lm",),
+    "text-classification": ("sequence-classification", "zero-shot-classification"),
+    "text-generation": ("causal-lm",),
+    "text-to-image": ("latent-consistency", "stable-diffusion", "stable-diffusion-xl"),
+    "text2text-generation": ("seq2seq-lm", "summarization", "translation"),
 }
+SYNONYMS = {name: task for task, names in _OTHER_NAMES.items() for name in names}
 
 
 def canonical_task(name: str) -> str:

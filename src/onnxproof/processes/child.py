@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import queue
 import socket
 import sys
@@ -10,7 +11,7 @@ import traceback
 from typing import IO, Any
 
 from onnxproof.core.streams import protect_streams
-from onnxproof.processes.messages import UNREADABLE_REQUEST, Reply, portable, receive, send
+from onnxproof.processes.messages import UNREADABLE_REQUEST, Reply, portable, send
 
 
 def serve(requests: IO[bytes], replies: IO[bytes], held: Any = None) -> None:
@@ -42,7 +43,7 @@ def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[Any]") -> None:
     """Queue the requests, and end the process when the parent closes the pipe."""
     try:
         while True:
-            inbox.put(receive(requests))
+            inbox.put(pickle.load(requests))
     except EOFError:
         os._exit(0)
     except BaseException:
@@ -72,7 +73,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     protect_streams()
-    sys.path[:] = receive(requests)
+    sys.path[:] = pickle.load(requests)
     serve(requests, replies)
 
 

@@ -19,22 +19,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, Generic, Self, TypeVar
 
-from onnxproof.core.errors import OnnxproofError
 from onnxproof.processes.limits import Allowance, Effort, user_time_limit, watchdog
-from onnxproof.processes.messages import (
-    UNREADABLE_REQUEST,
-    ChildDiedError,
-    LimitError,
-    OutOfMemoryError,
-    Reply,
-    StoppedError,
-    portable,
-    receive,
-    send,
-)
+from onnxproof.processes.messages import ChildDiedError, LimitError, Reply, StoppedError, exit_error, portable, send
 
 Held = TypeVar("Held")
 Result = TypeVar("Result")
+Work = Callable[..., Result]
 
 show_child_output: ContextVar[bool] = ContextVar("show_child_output", default=False)
 _waiting: ContextVar["Child[Any] | None"] = ContextVar("waiting", default=None)
@@ -59,9 +49,7 @@ class Host(ABC, Generic[Held]):
     """Holds one object. Submitted work is done in order."""
 
     @abstractmethod
-    def submit(
-        self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None
-    ) -> Future[Result]:
+    def submit(self, function: Work[Result], *arguments: object, effort: Effort | None = None) -> Future[Result]:
         """Start `function(held, *arguments)`. Its time limit follows from `effort`, or from the size of the host."""
 
     @abstractmethod
@@ -72,7 +60,7 @@ class Host(ABC, Generic[Held]):
     def close(self) -> None:
         """Stop at once, whatever is running."""
 
-    def call(self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None) -> Result:
+    def call(self, function: Work[Result], *arguments: object, effort: Effort | None = None) -> Result:
         """Do the work and wait for it. It goes before submitted work that has not begun."""
         return self.submit(function, *arguments, effort=effort).result()
 
@@ -89,9 +77,7 @@ class ThisProcess(Host[Held]):
     def __init__(self, held: Held) -> None:
         self._held = held
 
-    def submit(
-        self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None
-    ) -> Future[Result]:
+    def submit(self, function: Work[Result], *arguments: object, effort: Effort | None = None) -> Future[Result]:
         future: Future[Result] = Future()
         try:
             future.set_result(function(self._held, *arguments))
@@ -124,15 +110,13 @@ class _Piped(Host[Held]):
     @abstractmethod
     def _last_words(self) -> str: ...
 
-    def submit(
-        self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None
-    ) -> Future[Result]:
+    def submit(self, function: Work[Result], *arguments: object, effort: Effort | None = None) -> Future[Result]:
         future: Future[Result] = Future()
         self._backlog.append((future, function, arguments, self._allowance(effort)))
         self._queue.submit(self._do_next)
         return future
 
-    def call(self, function: Callable[..., Result], *arguments: object, effort: Effort | None = None) -> Result:
+    def call(self, function: Work[Result], *arguments: object, effort: Effort | None = None) -> Result:
         future: Future[Result] = Future()
         self._backlog.appendleft((future, function, arguments, self._allowance(effort)))
         self._queue.submit(self._do_next)
@@ -171,26 +155,15 @@ class _Piped(Host[Held]):
         try:
             with watchdog(self._pid, allowance, self._stop):
                 send(self._requests, (action, function, arguments))
-                reply: Reply = receive(self._replies)
+                reply: Reply = pickle.load(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
-            self._failure = self._failure or self._cause_of_death()
+            self._failure = self._failure or exit_error(self._exit_code(), self._last_words())
             raise self._failure from None
         if reply.error is None:
             return reply.value
         if action == "hold":
             self._failure = reply.error
         raise reply.error
-
-    def _cause_of_death(self) -> Exception:
-        code = self._exit_code()
-        if code == UNREADABLE_REQUEST:  # our own fault, which must not become a verdict on a graph
-            cause = self._last_words().strip().rpartition("\n")[2]
-            return OnnxproofError(f"A child process cannot import what it needs ({cause}). Reinstall onnxproof.")
-        if code >= 0:
-            return ChildDiedError(f"the process ended with exit code {code}", self._last_words())
-        if signal.Signals(-code).name == "SIGKILL":
-            return OutOfMemoryError("the process was killed, as happens when memory runs out")
-        return ChildDiedError(f"the process died of {signal.Signals(-code).name}", self._last_words())
 
 
 class Child(_Piped[Held]):
@@ -199,7 +172,7 @@ class Child(_Piped[Held]):
     `effort` is that of the factory. Its `weight_bytes` count for every later step too.
     """
 
-    def __init__(self, factory: Callable[..., Held], *arguments: object, effort: Effort | None = None) -> None:
+    def __init__(self, factory: Work[Held], *arguments: object, effort: Effort | None = None) -> None:
         self._log = None if show_child_output.get() else tempfile.TemporaryFile()  # noqa: SIM115
         self._dock, far_dock = socket.socketpair()
         self._far_dock = far_dock.fileno()
@@ -222,7 +195,7 @@ class Child(_Piped[Held]):
         send(self._requests, sys.path)
         self._hold(factory, arguments, effort)
 
-    def _hold(self, factory: Callable[..., Held], arguments: tuple[object, ...], effort: Effort | None) -> None:
+    def _hold(self, factory: Work[Held], arguments: tuple[object, ...], effort: Effort | None) -> None:
         self._again = partial(Child[Held], factory, *arguments, effort=effort)
         self._usual = Allowance(user_time_limit.get(), effort, effort.weight_bytes if effort else 0)
         self._queue.submit(self._exchange, "hold", factory, arguments, self._usual)
@@ -311,9 +284,7 @@ def drop_head_start() -> None:
         child.close()
 
 
-def child_with_head_start(
-    factory: Callable[..., Held], *arguments: object, effort: Effort | None = None
-) -> Child[Held]:
+def child_with_head_start(factory: Work[Held], *arguments: object, effort: Effort | None = None) -> Child[Held]:
     """The child that `head_start` left waiting, or else a new one."""
     child = _waiting.get()
     if child is None:

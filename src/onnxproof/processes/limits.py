@@ -129,10 +129,8 @@ def available_memory(root: Path = _ROOT) -> int:
 
 def unclaimed_memory(root: Path = _ROOT) -> int:
     """What can be taken before the kernel kills a process: it evicts all files and fills the swap space first."""
-    rooms = (
-        limit - used + stat.get("inactive_file", 0) + stat.get("active_file", 0)
-        for limit, used, stat in _memory_groups(root)
-    )
+    groups = _memory_groups(root)
+    rooms = (limit - used + stat.get("inactive_file", 0) + stat.get("active_file", 0) for limit, used, stat in groups)
     return min([int(psutil.virtual_memory().available + psutil.swap_memory().free), *rooms])
 
 

@@ -1,6 +1,7 @@
 """What travels between a parent and its children, and the short message that a child's error becomes."""
 
 import pickle
+import signal
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,6 +76,18 @@ def portable(error: Exception) -> Exception:
     return (OutOfMemoryError if exhausted else WorkError)(f"{type(error).__name__}: {first_line(error)}", details)
 
 
+def exit_error(code: int, last_words: str) -> Exception:
+    """The error of a child that ended in the middle of its work."""
+    if code == UNREADABLE_REQUEST:  # our own fault, which must not become a verdict on a graph
+        cause = last_words.strip().rpartition("\n")[2]
+        return OnnxproofError(f"A child process cannot import what it needs ({cause}). Reinstall onnxproof.")
+    if code >= 0:
+        return ChildDiedError(f"the process ended with exit code {code}", last_words)
+    if signal.Signals(-code).name == "SIGKILL":
+        return OutOfMemoryError("the process was killed, as happens when memory runs out")
+    return ChildDiedError(f"the process died of {signal.Signals(-code).name}", last_words)
+
+
 @dataclass(frozen=True)
 class Reply:
     value: Any = None
@@ -84,10 +97,6 @@ class Reply:
 def send(pipe: IO[bytes], message: object) -> None:
     pipe.write(pickle.dumps(message, protocol=pickle.HIGHEST_PROTOCOL))
     pipe.flush()
-
-
-def receive(pipe: IO[bytes]) -> Any:
-    return pickle.load(pipe)
 
 
 class LimitReachedError(OnnxproofError):

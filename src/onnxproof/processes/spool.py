@@ -29,10 +29,9 @@ class Spooled:
         return [np.load(item, mmap_mode="r") if isinstance(item, Path) else item for item in stored]
 
     def discard(self) -> None:
-        for step in self.steps:
-            for item in step.values():
-                if isinstance(item, Path):
-                    item.unlink(missing_ok=True)
+        for item in (item for step in self.steps for item in step.values()):
+            if isinstance(item, Path):
+                item.unlink(missing_ok=True)
 
 
 def _store(array: Array, folder: Path) -> Array | Path:

@@ -28,9 +28,8 @@ def print_summary(summary: Summary, page: Path, console: Console) -> None:
     table.add_column("why", overflow="fold")
     for job in jobs[:_MOST_ROWS]:
         verdict = Text.assemble((job.verdict, verdict_colour(job.verdict)), " (reused)" if job.reused else "")
-        table.add_row(
-            Text(printable(job.name)), verdict, Text(printable(job.reason) if EXIT_CODES[job.verdict] else "")
-        )
+        reason = printable(job.reason) if EXIT_CODES[job.verdict] else ""
+        table.add_row(Text(printable(job.name)), verdict, Text(reason))
     if jobs:
         console.print(table)
         console.print(f"and {len(jobs) - _MOST_ROWS} more\n" if len(jobs) > _MOST_ROWS else "")

@@ -23,17 +23,6 @@ def checkpoint_text(checkpoint: Checkpoint) -> str:
 
 
 def checkpoint_json(checkpoint: Checkpoint) -> str:
-    return json.dumps(
-        {
-            "source": checkpoint.source,
-            "framework": checkpoint.framework,
-            "library": checkpoint.library,
-            "task": checkpoint.task,
-            "weights": checkpoint.weights,
-            "variant": checkpoint.variant,
-            "folder": str(checkpoint.folder) if checkpoint.folder else None,
-            "commit": checkpoint.commit,
-            "evidence": [asdict(evidence) for evidence in checkpoint.evidence],
-        },
-        indent=2,
-    )
+    names = ("source", "framework", "library", "task", "weights", "variant", "folder", "commit", "evidence")
+    values = asdict(checkpoint)
+    return json.dumps({name: values[name] for name in names}, indent=2, default=str)

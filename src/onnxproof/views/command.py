@@ -87,6 +87,5 @@ def _quoted(word: str) -> str:
 
 def _byte_escapes(char: str) -> str:
     undecodable = "\udc80" <= char <= "\udcff"  # how Python keeps a file name's stray bytes
-    return "".join(
-        f"\\{byte:03o}" for byte in char.encode(errors="surrogateescape" if undecodable else "surrogatepass")
-    )
+    encoded = char.encode(errors="surrogateescape" if undecodable else "surrogatepass")
+    return "".join(f"\\{byte:03o}" for byte in encoded)

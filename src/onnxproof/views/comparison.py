@@ -36,11 +36,10 @@ def _table(arrays: list[ArrayComparison]) -> Table:
     for heading in ("worst error", "atol", "rtol", "mismatched"):
         table.add_column(heading, justify="right", overflow="fold")
     for array in arrays:
-        closeness = array.closeness
-        error = (
-            "-" if closeness is None else "NaN/inf" if closeness.not_finite else f"{closeness.largest_difference:.3g}"
-        )
-        mismatched = "-" if closeness is None else str(closeness.mismatched)
+        error = mismatched = "-"
+        if closeness := array.closeness:
+            error = "NaN/inf" if closeness.not_finite else f"{closeness.largest_difference:.3g}"
+            mismatched = str(closeness.mismatched)
         cells = (array.name, str(list(array.desired_shape)), error, f"{array.atol:g}", f"{array.rtol:g}", mismatched)
         table.add_row(*(Text(printable(cell)) for cell in cells), style=None if array else "red")
     return table

@@ -11,7 +11,7 @@ from onnxproof.core.progress import Progress
 from onnxproof.core.text import printable
 
 
-def stdout_console(piped_width: int) -> Console:
+def stdout_console(piped_width: int = 160) -> Console:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = piped_width

@@ -19,29 +19,22 @@ _LONGEST_TEXT = 100
 
 def diagnosis(finding: Finding) -> Facts:
     """Where the fault is, and why. Empty for a finding that was not diagnosed."""
-    return _known(
-        {
-            "Where": finding.module,
-            "Nodes": some_of(finding.nodes, _NAMES_SHOWN),
-            "Stage": finding.stage and f"{finding.stage} ({_STAGES[finding.stage]})",
-            "Cause": finding.cause,
-            "When": finding.condition,
-            "Smallest case": finding.smallest_case,
-        }
-    )
+    facts = {
+        "Where": finding.module,
+        "Nodes": some_of(finding.nodes, _NAMES_SHOWN),
+        "Stage": finding.stage and f"{finding.stage} ({_STAGES[finding.stage]})",
+        "Cause": finding.cause,
+        "When": finding.condition,
+        "Smallest case": finding.smallest_case,
+    }
+    return _known(facts)
 
 
 def details(finding: Finding) -> Facts:
     """The diagnosis, and where the fault showed."""
-    return diagnosis(finding) | _known(
-        {
-            "Output": finding.output,
-            "Graph": finding.route,
-            "Runtime": finding.runtime,
-            "Step": finding.step,
-            "Cases": some_of(finding.cases, _NAMES_SHOWN) or finding.case,
-        }
-    )
+    place = {"Output": finding.output, "Graph": finding.route, "Runtime": finding.runtime, "Step": finding.step}
+    cases = some_of(finding.cases, _NAMES_SHOWN) or finding.case
+    return diagnosis(finding) | _known({**place, "Cases": cases})
 
 
 def subject(report: Report) -> Facts:

@@ -26,15 +26,8 @@ _SHAPES = (
     "M0 5 5-4H-5z",
 )
 _OTHER_SHAPE = "M-1-5H1V5H-1z"
-_RANKS: dict[CaseState, int] = {
-    "crashed": 0,
-    "differed": 0,
-    "pooled": 1,
-    "agreed": 2,
-    "shapes_only": 3,
-    "no_evidence": 4,
-    "rejected": 4,
-}
+_RANKS: dict[CaseState, int] = {"crashed": 0, "differed": 0, "pooled": 1, "agreed": 2, "shapes_only": 3}
+_LAST_RANK = 4
 _MOST_TICKS = 6
 _MARGIN = 5  # percent at each end, which sets zero and infinity apart from the numbers
 
@@ -158,7 +151,7 @@ def _worst_first(measurement: Measurement) -> tuple[bool, float]:
 
 
 def _worst_row_first(row: CaseRow) -> tuple[int, tuple[bool, float]]:
-    return _RANKS[row.state], min(map(_worst_first, row.case.measurements), default=(False, -math.inf))
+    return _RANKS.get(row.state, _LAST_RANK), min(map(_worst_first, row.case.measurements), default=(False, -math.inf))
 
 
 def _figure(state: CaseState, marks: list[Mark]) -> str:

@@ -9,16 +9,10 @@ from onnxproof.core.text import printable
 from onnxproof.views import facts
 from onnxproof.views.tables import CaseState, agreement_lines, case_state, number
 
-_TAGS: dict[Verdict | CaseState, str] = {
-    "fail": "failure",
+_TAGS: dict[str, str] = {
     "inconclusive": "error",
-    "unverified": "skipped",
-    "differed": "failure",
-    "crashed": "failure",
-    "rejected": "skipped",
-    "no_evidence": "skipped",
-    "shapes_only": "skipped",
-    "pooled": "skipped",
+    **dict.fromkeys(("fail", "differed", "crashed"), "failure"),
+    **dict.fromkeys(("unverified", "rejected", "no_evidence", "shapes_only", "pooled"), "skipped"),
 }
 _MESSAGES: dict[CaseState, str] = {
     "shapes_only": "only shapes and finiteness were checked",

@@ -82,11 +82,6 @@ def _require_free(path: Path) -> None:
         raise OnnxproofError(
             f"{path} exists, and is not an onnxproof report. Remove it, or give --report another name."
         )
-    if (
-        real.name == REPORT_NAME
-        and exists
-        and real.stat().st_size
-        and (old := Report.load(real)).export
-        and not old.folder
-    ):
+    old = Report.load(real) if real.name == REPORT_NAME and exists and real.stat().st_size else None
+    if old is not None and old.export and not old.folder:
         raise OnnxproofError(f"{path} is an export's own record of its files. Give --report another name.")

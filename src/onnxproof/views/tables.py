@@ -72,16 +72,14 @@ def overview_rows(checks: Sequence[Check]) -> list[Row]:
     rows = []
     for check in checks:
         states = [case_state(check, case) for case in check.cases]
+        agreeing = states.count("agreed") + states.count("pooled")
+        differing = states.count("differed") + states.count("crashed")
         cells = {
             "Check": check.name,
             "Verdict": check.verdict,
             "Rule": _rule(check),
             **dict(zip(("Decided by", "Value", "Limit"), _decision(check), strict=True)),
-            "Cases that agree": _count(
-                states.count("agreed") + states.count("pooled"),
-                states.count("differed") + states.count("crashed"),
-                pool_missed="pooled" in states,
-            ),
+            "Cases that agree": _count(agreeing, differing, pool_missed="pooled" in states),
         }
         if any(each.bytes for each in checks):
             cells["Size"] = f"{check.bytes / 1e6:.1f} MB" if check.bytes else "-"
@@ -197,7 +195,6 @@ def _task_agreement(measurements: list[Measurement], choices: str) -> str:
         return f"matched boxes {int(sum(values('boxes_matched')))}/{total}"
     if total := int(sum(values("choices"))):
         ties = int(sum(values("near_ties")))
-        return f"{choices} {total - int(sum(values('choices_differing')))}/{total}" + (
-            f" (near ties: {ties})" if ties else ""
-        )
+        tied = f" (near ties: {ties})" if ties else ""
+        return f"{choices} {total - int(sum(values('choices_differing')))}/{total}{tied}"
     return f"cosine >= {min(cosines):.6f}" if (cosines := values("least_cosine")) else ""

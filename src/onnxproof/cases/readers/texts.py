@@ -1,6 +1,5 @@
 """Texts in plain, JSON Lines, CSV and TSV files: their encoding, and which keys or columns hold them."""
 
-import codecs
 import csv
 import io
 import json
@@ -20,13 +19,7 @@ _MOST_CHARACTERS = 100_000
 _HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _MOST_BYTES = 16 * MIB
 # UTF-32 comes first, since its little-endian mark begins with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_MARKS = {"\ufeff".encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")}
 _NOT_TEXT = re.compile(r"[\x00-\x08]")
 _DOS_END = "\x1a"
 _PAIRS = (
@@ -128,11 +121,6 @@ def _encoding(content: bytes) -> str:
     return "utf-8" if content.isascii() or not content.decode("utf-8", "ignore").isascii() else "cp1252"
 
 
-def _names_text(names: Sequence[str]) -> bool:
-    """Whether any of the columns or keys is a known name for a text."""
-    return any(_plain(name) in _KNOWN for name in names)
-
-
 def _text_columns(names: Sequence[str], where: str) -> list[int]:
     """The position of the text, and for pairs that of the second text."""
     plain = [_plain(name) for name in names]
@@ -194,7 +182,7 @@ def _header(path: Path, text: str, delimiter: str) -> _Header | None:
         for line, cells in islice(_rows(path, text, delimiter), _MOST_TITLE_ROWS):
             filled = sum(map(bool, cells))
             # Below a row as wide as itself, it is data that happens to hold a word such as "text".
-            if _names_text(cells) and widest_above < max(filled, 2):
+            if any(_plain(cell) in _KNOWN for cell in cells) and widest_above < max(filled, 2):
                 return _Header(delimiter, line, cells, has_title=widest_above > 0)
             widest_above = max(widest_above, filled)
     return None
