@@ -56,7 +56,6 @@ class Fault:
 
     The damage must show as `symptom` on `witness`, and not at all on `hidden_on`. A `threshold` stands for both.
     `module` is set where the fault lies in one module. `options` go to `verify`.
-    A `reduced` graph is stored in half precision or quantised, and no cases can be saved for it.
     """
 
     name: str
@@ -69,7 +68,6 @@ class Fault:
     witness: Witness = field(default_factory=Witness)
     hidden_on: Witness | None = None
     threshold: Threshold | None = None
-    reduced: bool = False
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @property

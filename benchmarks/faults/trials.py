@@ -60,7 +60,7 @@ def _verify(subject: Subject, workspace: Workspace, seed: int, in_depth: bool) -
     """`in_depth`, a failure is also diagnosed, saved and replayed. That changes no verdict, so one seed does."""
     model, folder = models.load(subject.model), workspace.folder(subject)
     with tempfile.TemporaryDirectory() as scratch:
-        saved = Path(scratch, "cases") if in_depth and isinstance(subject, Fault) and not subject.reduced else None
+        saved = Path(scratch, "cases") if in_depth and isinstance(subject, Fault) else None
         try:
             report = onnxproof.verify(model, folder, seed=seed, diagnose=in_depth, save_cases=saved, **subject.options)
         except onnxproof.OnnxproofError as error:

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import onnx
 import pytest
 from faults.catalogue import SUBJECTS
 from faults.graph import Graph
+from replay.replaying import replay
 from support.graphs import run_graph
 from support.onnx_graphs import save_graph
 from support.tiny_models import tiny_model
@@ -27,7 +29,9 @@ def model():
 def report(model, tmp_path_factory):
     variants = {"dtype": "fp16", "quantize": "int8", "optimize": ["O2", "O3"]}
     folder = tmp_path_factory.mktemp("variants") / "hub"
-    return onnxproof.export(model, folder, layout="hub", inputs=SAMPLES, budget=0, **variants)
+    return onnxproof.export(
+        model, folder, layout="hub", inputs=SAMPLES, budget=0, save_cases=folder.with_name("cases"), **variants
+    )
 
 
 def graph_of(report, suffix):
@@ -51,6 +55,27 @@ def test_each_variant_has_its_rule_file_size_and_latency(report):
         assert each.latency_ms
         assert each.files[0] in {record.path for record in report.files}
     assert "cpu_features" in report.environment
+
+
+def test_each_variant_replays_under_its_own_rule(report):
+    replayed = replay(Path(report.folder).with_name("cases"))
+    assert {each.name: (each.verdict, each.precision, each.rule) for each in replayed.checks} == {
+        each.name: ("pass", each.precision, each.rule) for each in report.checks
+    }
+    assert next(each for each in replayed.checks if each.name == "int8").agreement == report.checks[2].agreement
+
+
+def test_a_named_graph_is_replayed_on_the_cases_of_its_variant(report):
+    replayed = replay(Path(report.folder).with_name("cases"), graph_of(report, "_fp16"))
+    assert (replayed.verdict, replayed.precision, len(replayed.checks)) == ("pass", "fp16", 1)
+    assert sum(each.what.startswith("the cases in") for each in replayed.untested) == 4
+
+
+def test_a_lost_variants_cases_are_no_pass(report, tmp_path):
+    cases = shutil.copytree(Path(report.folder).with_name("cases"), tmp_path / "cases")
+    shutil.rmtree(cases / "int8")
+    with pytest.raises(onnxproof.OnnxproofError, match="int8 is missing"):
+        replay(cases, report.folder)
 
 
 def test_only_o3_approximates_gelu(report):
@@ -98,20 +123,23 @@ def test_half_outputs_pass_and_a_value_near_the_end_of_float16_is_a_warning(mode
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind", "words"),
+    ("fault", "kind", "words", "module"),
     [
-        ("fp16_graph_overflows_where_the_cpu_hides_it", "not_finite", "overflows float16"),
-        ("fp16_graph_has_a_wrong_scale", "tolerance", "rounding explains"),
-        ("int8_graph_has_a_wrong_scale", "tolerance", "where --m"),
+        ("fp16_graph_overflows_where_the_cpu_hides_it", "not_finite", "overflows float16", "intermediate.dense"),
+        ("fp16_graph_has_a_wrong_scale", "tolerance", "rounding explains", "output.dense"),
+        ("int8_graph_has_a_wrong_scale", "tolerance", "where --m", "output.dense"),
     ],
 )
-def test_the_looser_rules_still_catch_faults(model, report, tmp_path, fault, kind, words):
+def test_the_looser_rules_catch_locate_and_replay_faults(model, report, tmp_path, fault, kind, words, module):
     path = tmp_path / "model.onnx"
     path.write_bytes(graph_of(report, "").read_bytes())
     SUBJECTS[fault].plant(path)
-    result = onnxproof.verify(model, path, inputs=SAMPLES, budget=0)
-    assert result.findings[0].kind == kind
+    result = onnxproof.verify(model, path, inputs=SAMPLES, budget=0, save_cases=tmp_path / "cases")
+    assert (result.findings[0].kind, result.findings[0].module) == (kind, f"bert.encoder.layer.1.{module}")
     assert words in result.reason
+    again = replay(tmp_path / "cases")
+    assert (again.findings[0].kind, again.precision) == (kind, result.precision)
+    assert replay(tmp_path / "cases", graph_of(report, "_quantized" if "int8" in fault else "_fp16")).verdict == "pass"
 
 
 def test_nothing_is_published_when_a_variant_misses_its_limits(qa_checkpoint, tmp_path):
@@ -122,6 +150,11 @@ def test_nothing_is_published_when_a_variant_misses_its_limits(qa_checkpoint, tm
     assert [each.verdict for each in report.variants] == ["pass", "fail"]
     assert any("built-in samples" in note for note in report.notes)
     assert "MatMulNBits" in operators(tmp_path / "out.failed" / "model.onnx")
+    assert report.checks[1].findings[0].module
+    assert (
+        replay(tmp_path / "out.failed" / "failing_cases").reason
+        == report.checks[1].findings[0].message.partition(" So does")[0]
+    )
 
 
 @pytest.mark.slow

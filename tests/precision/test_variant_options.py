@@ -1,18 +1,21 @@
+from pathlib import Path
+
 import pytest
 
 import onnxproof
 from onnxproof import OnnxproofError
 from onnxproof.core.precision import plan_variants
+from onnxproof.targets.table import HUB
 
 
 def test_the_hub_layout_makes_each_value_a_variant_under_its_suffix():
     variants = plan_variants(["fp32", "fp16", "fp16"], ["int8", "q4"], ["O2", "O3"], side_by_side=True)
-    assert [(each.hub_suffix, each.precision) for each in variants] == [
-        ("_fp16", "fp16"),
-        ("_quantized", "int8"),
-        ("_q4", "q4"),
-        ("_O2", "fp32"),
-        ("_O3", "approximate"),
+    assert [(HUB.variant_path(Path("model.onnx"), each.name).stem, each.precision) for each in variants] == [
+        ("model_fp16", "fp16"),
+        ("model_quantized", "int8"),
+        ("model_q4", "q4"),
+        ("model_O2", "fp32"),
+        ("model_O3", "approximate"),
     ]
 
 
@@ -33,7 +36,6 @@ def test_the_default_layout_combines_the_values_and_the_coarsest_sets_the_rule()
         ({"dtype": "fp16", "max_kl": 0.1}, "--max-kl is for quantised"),
         ({"quantize": "int8", "min_top1": 95}, "from 0 to 1"),
         ({"quantize": "int8", "max_error": float("nan")}, "0 or more"),
-        ({"dtype": "fp16", "save_cases": "cases"}, "saves float32 limits"),
     ],
 )
 def test_what_cannot_be_made_is_refused_before_the_model_is_looked_for(options, message, tmp_path):

@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from replay.replaying import replay
+from support.graph_edits import edited, rewrite_output
 from support.tiny_pipelines import WIDTH, autoencoder, build_stable_diffusion, clip, tokenizer, unet
 
 import onnxproof
@@ -83,6 +85,43 @@ def test_verify_names_the_parts_that_are_missing_or_wrong(exported, stable_diffu
         ("invalid_graph", None),
         ("tolerance", "vae_decoder/sample"),
     ]
+    assert report.findings[1].module == "decoder.conv_out"
+
+
+@pytest.fixture(scope="module")
+def with_variants(exported, stable_diffusion, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("variants")
+    (folder / "prompts.txt").write_text("a cat\nred dog\n")
+    latents = np.random.default_rng(0).normal(size=(2, 4, 8, 8)).astype(np.float32)
+    np.savez(folder / "latents.npz", latent_sample=latents)
+    options = {"inputs": [folder / "prompts.txt", folder / "latents.npz"], "save_cases": folder / "cases", "budget": 0}
+    return onnxproof.export(stable_diffusion, folder / "onnx", layout="hub", dtype="fp16", quantize="int8", **options)
+
+
+def test_each_network_gets_its_variants_and_its_own_samples(with_variants):
+    checks = {each.name: each for each in with_variants.checks}
+    networks = ("unet", "text_encoder", "vae_decoder", "vae_encoder")
+    assert list(checks) == [f"{network}/{variant}" for network in networks for variant in ("fp32", "fp16", "int8")]
+    assert checks["unet/fp16"].files == ("unet/onnx/model_fp16.onnx",)
+    assert checks["unet/int8"].agreement
+    given = {"prompts.txt:1-2", "latents.npz"}
+    assert {name: given & {case.name for case in checks[f"{name}/int8"].cases} for name in networks} == {
+        "unet": set(),
+        "text_encoder": {"prompts.txt:1-2"},
+        "vae_decoder": {"latents.npz"},
+        "vae_encoder": set(),
+    }
+    assert not any("cut" in each.why for each in with_variants.untested)
+
+
+def test_a_pipelines_cases_replay_on_a_copy_and_name_its_wrong_graph(with_variants, tmp_path):
+    folder = shutil.copytree(with_variants.folder, tmp_path / "copy")
+    with edited(folder / "vae_decoder" / "onnx" / "model_fp16.onnx") as model:
+        rewrite_output(model, "sample", "wrong = Neg(right)")
+    report = replay(Path(with_variants.folder).with_name("cases"), folder)
+    assert len(report.checks) == 12
+    assert [each.name for each in report.checks if each.verdict != "pass"] == ["vae_decoder/fp16"]
+    assert (report.verdict, report.findings[0].output) == ("fail", "vae_decoder/sample")
 
 
 def test_sdxl_adds_conditions_and_hidden_states(tmp_path):
@@ -168,7 +207,8 @@ def test_missing_weights_are_refused_by_name(saved, part, file):
     ("options", "message"),
     [
         ({"task": "fill-mask"}, "does not serve fill-mask"),
-        ({"layout": "hub"}, "Drop --layout hub"),
+        ({"monolith": True}, "Drop --monolith"),
+        ({"inputs": {"pixel_values": np.ones((1, 3, 8, 8))}}, "No network of .* takes"),
         ({"atol": {"out_sample": 1}}, "put the network first"),
         ({"val_range": {"sample": (0, 1)}}, "are for one network"),
     ],

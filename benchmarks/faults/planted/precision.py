@@ -23,7 +23,7 @@ def _save_in_float16(graph: Graph) -> None:
     onnx.save(model, graph.path)
 
 
-@file_fault("bert", Kind.PRECISION, reduced=True)
+@file_fault("bert", Kind.PRECISION)
 def fp16_graph_overflows_where_the_cpu_hides_it(path: Path) -> None:
     graph = Graph(path)
     code = """
@@ -34,14 +34,14 @@ def fp16_graph_overflows_where_the_cpu_hides_it(path: Path) -> None:
     _save_in_float16(graph)
 
 
-@file_fault("bert", Kind.PRECISION, reduced=True)
+@file_fault("bert", Kind.PRECISION)
 def fp16_graph_has_a_wrong_scale(path: Path) -> None:
     graph = Graph(path)
     graph.change_weight(f"{_LAYER}.output.dense.weight_transposed", lambda values: 1.1 * values)
     _save_in_float16(graph)
 
 
-@file_fault("bert", Kind.PRECISION, reduced=True, options=_SAMPLES)
+@file_fault("bert", Kind.PRECISION, options=_SAMPLES)
 def int8_graph_has_a_wrong_scale(path: Path) -> None:
     quantize_dynamic(path, path, per_channel=True, reduce_range=True)
     graph = Graph(path)

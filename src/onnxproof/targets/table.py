@@ -9,6 +9,10 @@ from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
 from onnxproof.targets.hub import complete_for_transformers_js
 
 
+def _as_it_is(folder: Path) -> None:
+    """For a layout whose clients need no more than the checkpoint's side files."""
+
+
 @dataclass(frozen=True)
 class Target:
     """A folder layout, as `--layout` names it.
@@ -21,7 +25,7 @@ class Target:
     graph_folder: str = ""
     side_by_side: bool = False
     variant_names: Mapping[str, str] = field(default_factory=dict)
-    complete: Callable[[Path], None] = lambda folder: None
+    complete: Callable[[Path], None] = _as_it_is
 
     def variant_path(self, graph: Path, variant: str) -> Path:
         """Where that variant of a float32 graph goes."""

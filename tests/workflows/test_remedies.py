@@ -1,0 +1,56 @@
+"""Which recipe follows an attempt that went wrong."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from onnxproof.core.report import ExportRecord, Finding
+from onnxproof.core.signature import Axis, Signature
+from onnxproof.exporters.exporter import Build, TraceError
+from onnxproof.exporters.recipe import Recipe
+from onnxproof.graphs.bundle import Bundle
+from onnxproof.verifier.check import Checked
+from onnxproof.verifier.verdict import decide
+from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_unrolled
+
+SIGNATURE = Signature(None, (), (), {"height": Axis("side", 9, native=32), "length": Axis("length", 5)})
+ASKED = Recipe(SIGNATURE, graph_cache=True)
+
+
+def attempt(finding, recipe=ASKED, repeated=(), cached=False, loops=None):
+    build = Build(ExportRecord(route="any", opset=18, repeated=repeated), loops=loops or {}, from_graph_cache=cached)
+    checked = Checked(decide([finding] if finding else [], ()), Bundle(Path(), ()))
+    return Attempt(ASKED, recipe, build, checked)
+
+
+def frozen(axis):
+    return Finding(kind="frozen_axis", message="It is fixed.", axis=axis)
+
+
+def test_remedies_go_from_the_cheapest_and_end():
+    anew = next_recipe(attempt(frozen("height"), repeated=("layers",), cached=True))
+    assert anew == replace(ASKED, graph_cache=False)
+    full = next_recipe(attempt(frozen("height"), anew, repeated=("layers",)))
+    assert (full.full_trace, full.signature) == (True, SIGNATURE)
+    fixed = next_recipe(attempt(frozen("height"), full))
+    assert (fixed.signature.axes["height"].size, list(fixed.signature.dynamic_axes)) == (32, ["length"])
+    assert not fixed.full_trace
+    assert next_recipe(attempt(frozen("length"), fixed)) is None
+
+
+def test_a_pass_and_a_fault_at_every_size_get_no_remedy():
+    assert next_recipe(attempt(None, repeated=("layers",), cached=True)) is None
+    assert next_recipe(attempt(Finding(kind="tolerance", message="It differs."))) is None
+
+
+def test_a_tracing_error_is_retried_at_the_native_image_size():
+    recipe = next_recipe(Attempt(ASKED, ASKED, error=TraceError("It branches.")))
+    assert recipe.signature.axes["height"].size == 32
+    assert recipe.notes[0].endswith("It branches.")
+
+
+def test_only_the_axis_of_a_loop_turns_a_failure_into_a_refusal():
+    refuse_if_unrolled(attempt(frozen("height"), loops={"length": "model.py, line 3"}), "model")
+    with pytest.raises(TraceError, match="loops in Python over length"):
+        refuse_if_unrolled(attempt(frozen("length"), loops={"length": "model.py, line 3"}), "model")
