@@ -29,31 +29,13 @@ if TYPE_CHECKING:
     from onnxproof.core.checkpoint import Checkpoint
     from onnxproof.core.report import Report
 
-__all__ = [
-    "AtolError",
-    "Checkpoint",
-    "Comparison",
-    "DummyInputGenerator",
-    "ExporterConfig",
-    "GraphError",
-    "InconclusiveError",
-    "MinimumVersionError",
-    "NormalizedConfig",
-    "NumberOfInputsMatchError",
-    "NumberOfOutputsMatchError",
-    "OnnxConfig",
-    "OnnxproofError",
-    "OutputMatchError",
-    "Report",
-    "ShapeError",
-    "TasksManager",
-    "assert_allclose",
-    "compare",
-    "detect",
-    "export",
-    "validate_model_outputs",
-    "verify",
-]
+__all__ = ["Checkpoint", "Comparison", "Report", "assert_allclose", "compare", "detect", "export", "verify"]
+# The errors.
+__all__ += ["AtolError", "GraphError", "InconclusiveError", "OnnxproofError", "OutputMatchError", "ShapeError"]
+__all__ += ["MinimumVersionError", "NumberOfInputsMatchError", "NumberOfOutputsMatchError"]
+# For programs written against Optimum.
+__all__ += ["DummyInputGenerator", "ExporterConfig", "NormalizedConfig", "OnnxConfig", "TasksManager"]
+__all__ += ["validate_model_outputs"]
 
 # Imported on first use, so that `--help` and `detect` do not wait for NumPy.
 _MODULES = {

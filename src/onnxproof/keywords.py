@@ -25,6 +25,7 @@ Names = str | Sequence[str]
 
 _model = partial(Keyword, panel="Model")
 _check = partial(Keyword, panel="Verification")
+_each = partial(_check, takes=list[str])
 _precision = partial(Keyword, panel="Precision")
 _variants = partial(_precision, default=(), takes=list[str])
 _switch = partial(Keyword, default=False)
@@ -34,7 +35,7 @@ _AXES = 'The dynamic axes of a plain PyTorch module, as in `{"x": {0: "batch_siz
 def _tolerance(kind: str) -> Keyword:
     text = f"{kind} tolerance in place of the calibrated one"
     python = f"{text}: a number, or a dict by output."
-    return _check(f"{text}, for all outputs or one.", "[OUTPUT:]VALUE", takes=list[str], python=python)
+    return _each(f"{text}, for all outputs or one.", "[OUTPUT:]VALUE", python=python)
 
 
 class DetectKeywords(TypedDict, total=False):
@@ -61,9 +62,7 @@ class DetectKeywords(TypedDict, total=False):
 class _RunKeywords(TypedDict, total=False):
     """What every command that runs graphs takes."""
 
-    runtime: Annotated[
-        Names, _check("onnxruntime (default), reference or openvino.", "NAME", default=(), takes=list[str])
-    ]
+    runtime: Annotated[Names, _each("onnxruntime (default), reference or openvino.", "NAME", default=())]
     provider: Annotated[
         str | None, _check("ONNX Runtime's execution provider.", "NAME", spellings=("--provider", "--providers"))
     ]
@@ -97,12 +96,10 @@ class _CheckKeywords(DetectKeywords, _RunKeywords, total=False):
         ),
     ]
     input_shapes: Annotated[
-        Mapping[str, Sequence[int]] | None,
-        _check("Add a case with these shapes of the inputs.", "NAME:[D0,D1,...]", takes=list[str]),
+        Mapping[str, Sequence[int]] | None, _each("Add a case with these shapes of the inputs.", "NAME:[D0,D1,...]")
     ]
     val_range: Annotated[
-        Mapping[str, tuple[float, float]] | None,
-        _check("The range of an input's generated values.", "[NAME:][MIN,MAX]", takes=list[str]),
+        Mapping[str, tuple[float, float]] | None, _each("The range of an input's generated values.", "[NAME:][MIN,MAX]")
     ]
     seed: Annotated[int, _check("Makes the generated cases.", "N", default=0)]
     budget: Annotated[float | None, _check("The work allowed for long cases, in GFLOP.", "GFLOP")]
@@ -170,12 +167,7 @@ class ReplayKeywords(_RunKeywords, total=False):
 
     name_map: Annotated[
         Mapping[str, str] | None,
-        _check(
-            "Bind a tensor's name in the graph to its name in the original.",
-            "ONNX_NAME=NAME",
-            spellings=("--map",),
-            takes=list[str],
-        ),
+        _each("Bind a tensor's name in the graph to its name in the original.", "ONNX_NAME=NAME", spellings=("--map",)),
     ]
 
 

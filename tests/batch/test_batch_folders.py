@@ -7,16 +7,14 @@ from batch.batch_zoo import write_manifest
 from support.sample_reports import report
 
 from onnxproof.batch import task
-from onnxproof.batch.job import Job
+from onnxproof.batch.job import Job, Survey
 from onnxproof.batch.manifest import read_manifest
 from onnxproof.batch.output_folder import JobFolder, claimed, in_their_folders
-from onnxproof.batch.survey import Survey
 from onnxproof.cli.main import COMMANDS
-from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import sha256
-from onnxproof.core.report import Check, FileRecord, Report
-from onnxproof.views.batch_summary import summary_html
+from onnxproof.core.report import Check, FileRecord, JobResult, Report, Summary
+from onnxproof.views.html_report import summary_html
 from onnxproof.views.report_files import write_reports
 
 HERE = Path(__file__).parent

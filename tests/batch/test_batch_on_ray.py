@@ -9,8 +9,7 @@ import pytest
 from batch import batch_zoo as zoo
 from batch.batch_zoo import pair, read_summary, save_zoo, verdicts, write_manifest
 
-from onnxproof.batch.job import Job
-from onnxproof.batch.survey import Survey
+from onnxproof.batch.job import Job, Survey
 from onnxproof.batch.task import JobTask
 from onnxproof.core.errors import OnnxproofError
 

@@ -7,7 +7,7 @@ from batch.batch_zoo import jobs_of, pair, save_operator, save_zoo, write_manife
 from detection.checkpoint_folders import PLAIN, SAFETENSORS, write
 from support.onnx_graphs import matrices, save_graph
 
-from onnxproof.batch.survey import survey
+from onnxproof.batch.job import survey
 
 
 def surveyed(folder, entry, versions=None, known=None):

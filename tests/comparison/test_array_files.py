@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from onnxproof.comparison.array_files import read_arrays
+from onnxproof.comparison.arrays import read_arrays
 from onnxproof.core.errors import OnnxproofError
 
 SEEDED = settings(max_examples=60, derandomize=True, deadline=None, database=None)

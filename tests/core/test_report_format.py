@@ -35,4 +35,4 @@ def test_what_is_no_report_is_refused_by_name(tmp_path, text):
 
 def test_every_kind_has_an_error_and_every_verdict_its_exit_code():
     assert set(ERRORS) == set(get_args(Kind))
-    assert EXIT_CODES == {"pass": 0, "unverified": 0, "fail": 1, "inconclusive": 3}
+    assert EXIT_CODES == {"pass": 0, "unverified": 0, "fail": 1, "inconclusive": 3, "error": 2, "pending": 2}

@@ -13,7 +13,7 @@ from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.rules.agreement import AgreementRule
 from onnxproof.verifier.verdict import Tally
-from onnxproof.views.tables import agreement_lines
+from onnxproof.views.facts import agreement_lines
 
 
 def judged(name, actual, desired, synthetic=False, **limits):

@@ -12,7 +12,7 @@ from support.graph_edits import edited, rewrite_output
 import onnxproof
 from onnxproof import Report
 from onnxproof.batch.output_folder import JobRecord
-from onnxproof.core.batch_summary import Summary
+from onnxproof.core.report import Summary
 from onnxproof.saved_cases.manifest import read_manifest
 
 RELEASED = Path(__file__).parent / "0.1.0"

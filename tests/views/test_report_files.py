@@ -20,9 +20,8 @@ from support.sample_reports import (
 
 from onnxproof import OnnxproofError, Report
 from onnxproof.core.text import printable
-from onnxproof.views.machine_readable import junit_text
 from onnxproof.views.markdown import markdown_text
-from onnxproof.views.report_files import check_report_paths, write_reports
+from onnxproof.views.report_files import check_report_paths, junit_text, write_reports
 
 
 def junit_results(result):

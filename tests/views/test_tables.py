@@ -5,7 +5,7 @@ import math
 import pytest
 from support.sample_reports import case, check, measurement, pooled, quantised
 
-from onnxproof.views.tables import output_rows, overview_rows
+from onnxproof.views.facts import output_rows, overview_rows
 
 FINE = case("fine", measurement(0.5), measurement(0.1, "hidden"))
 

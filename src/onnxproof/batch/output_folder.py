@@ -11,13 +11,11 @@ from typing import Literal
 
 from pydantic import Field
 
-from onnxproof.batch.job import FolderNames, Job
-from onnxproof.batch.survey import Stamp, Survey, all_intact, stamp
+from onnxproof.batch.job import FolderNames, Job, Stamp, Survey, all_intact, stamp
 from onnxproof.core import folders
-from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.report import Record
-from onnxproof.views.batch_summary import PAGE_MARK, summary_html
+from onnxproof.core.report import JobResult, Record, Summary
+from onnxproof.views.html_report import PAGE_MARK, summary_html
 from onnxproof.views.report_files import is_report
 
 SUMMARY_JSON, SUMMARY_HTML = "summary.json", "summary.html"

@@ -10,11 +10,11 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from onnxproof.batch.job import library_versions
 from onnxproof.batch.job_process import GRACE_SECONDS
-from onnxproof.batch.survey import library_versions
 from onnxproof.batch.task import JobTask, run_task
-from onnxproof.core.batch_summary import JobResult
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.report import JobResult
 
 _RETRIES = 2  # of a task whose worker or node was lost; a job's own failure is a result, and is not repeated
 _POLL_SECONDS = 5

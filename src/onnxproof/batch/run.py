@@ -9,14 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from onnxproof.batch.job import Job
+from onnxproof.batch.job import Job, library_versions, survey
 from onnxproof.batch.output_folder import JobFolder, claimed, in_their_folders, write_summary
 from onnxproof.batch.ray_session import ray_session, require_ray
-from onnxproof.batch.survey import library_versions, survey
 from onnxproof.batch.task import JobTask, run_task
-from onnxproof.core.batch_summary import JobResult, Summary
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
+from onnxproof.core.report import JobResult, Summary
 from onnxproof.processes.limits import available_cores, available_memory
 
 

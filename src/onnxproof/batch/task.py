@@ -14,13 +14,11 @@ from pathlib import Path
 import psutil
 
 from onnxproof.batch import job_process
-from onnxproof.batch.job import Job
+from onnxproof.batch.job import Job, Survey
 from onnxproof.batch.output_folder import JobFolder
-from onnxproof.batch.survey import Survey
-from onnxproof.core.batch_summary import JobResult
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.folders import clear_leftovers, scratch_folder
-from onnxproof.core.report import EXIT_CODES, Report
+from onnxproof.core.report import EXIT_CODES, JobResult, Report
 
 _POLL_SECONDS = 1
 

@@ -26,10 +26,11 @@ from onnxproof.core.text import printable
 from onnxproof.keywords import DetectKeywords, ExportKeywords, ReplayKeywords, VerifyKeywords, load_options
 
 COMMANDS: dict[str, type] = {"export": ExportKeywords, "verify": VerifyKeywords}
+_NOTHING_JUDGED = 2
 _COMPARE_EXIT_CODES = {"fail": 1, "inconclusive": 3}
+_TOLERANCE = "tolerance, as VALUE or OUTPUT:VALUE. Repeatable."
 
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show libraries' messages and tracebacks.")]
-_NOTHING_JUDGED = 2
 
 app = typer.Typer(
     add_completion=False,
@@ -133,12 +134,8 @@ def detect(
 def compare(
     actual: Annotated[Path, _argument("ACTUAL", "A .npy, .npz, .safetensors or ONNX .pb file.")],
     desired: Annotated[Path, _argument("DESIRED", "The reference, in any of those formats.")],
-    atol: Annotated[
-        list[str] | None, _option("VALUE", "Absolute tolerance, as VALUE or OUTPUT:VALUE. Repeatable.")
-    ] = None,
-    rtol: Annotated[
-        list[str] | None, _option("VALUE", "Relative tolerance, as VALUE or OUTPUT:VALUE. Repeatable.")
-    ] = None,
+    atol: Annotated[list[str] | None, _option("VALUE", f"Absolute {_TOLERANCE}")] = None,
+    rtol: Annotated[list[str] | None, _option("VALUE", f"Relative {_TOLERANCE}")] = None,
 ) -> None:
     """Compare two files of saved arrays.
 
@@ -167,9 +164,9 @@ def batch(
     from onnxproof.batch.manifest import read_manifest
     from onnxproof.batch.output_folder import SUMMARY_HTML
     from onnxproof.batch.run import BatchOptions, run_batch
-    from onnxproof.core.batch_summary import EXIT_CODES
-    from onnxproof.views.batch_summary import print_summary
+    from onnxproof.core.report import EXIT_CODES
     from onnxproof.views.console import shown_progress, stdout_console
+    from onnxproof.views.terminal import print_summary
 
     manifest, output = manifest.expanduser(), output.expanduser()
     options = BatchOptions(jobs, timeout, ray, token)

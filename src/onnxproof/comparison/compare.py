@@ -8,8 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from onnxproof.comparison.array_files import read_arrays
-from onnxproof.comparison.arrays import as_array, is_integer, is_numeric
+from onnxproof.comparison.arrays import as_array, is_integer, is_numeric, read_arrays
 from onnxproof.comparison.closeness import Closeness, Mismatch, measure_closeness
 from onnxproof.comparison.tolerance import ToleranceOption, Tolerances
 from onnxproof.core.case import Array, Arrays

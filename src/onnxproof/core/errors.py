@@ -59,10 +59,8 @@ class MissingExtraError(OnnxproofError):
 
     @classmethod
     def of(cls, extra: str, needed_by: str) -> Self:
-        return cls(
-            f"{needed_by} needs the '{extra}' extra, which is not installed. "
-            f"Install it with: pip install 'onnxproof[{extra}]' (in a clone: pip install '.[{extra}]')"
-        )
+        advice = f"Install it with: pip install 'onnxproof[{extra}]' (in a clone: pip install '.[{extra}]')"
+        return cls(f"{needed_by} needs the '{extra}' extra, which is not installed. {advice}")
 
 
 def first_line(error: BaseException, limit: int = 300) -> str:

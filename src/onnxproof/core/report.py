@@ -1,8 +1,9 @@
-"""The record of one verification. Its JSON form is a versioned format: add fields, never change one."""
+"""The records of a verification and of a batch. Their JSON forms are versioned: add fields, never change one."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -35,7 +36,12 @@ ERRORS: dict[Kind, type[errors.OnnxproofError]] = {
     "not_repeatable": errors.OutputMatchError,
     "tolerance": errors.AtolError,
 }
-EXIT_CODES: dict[Verdict, int] = {"pass": 0, "unverified": 0, "fail": 1, "inconclusive": 3}
+
+# `error` is a job that could not be judged, and `pending` one that the batch has not finished.
+JobVerdict = Literal["fail", "error", "pending", "inconclusive", "pass", "unverified"]
+# In the order in which they decide the verdict of a whole batch.
+EXIT_CODES: dict[JobVerdict, int] = {"fail": 1, "error": 2, "pending": 2, "inconclusive": 3, "pass": 0, "unverified": 0}
+_Stored = TypeVar("_Stored", bound=BaseModel)
 
 
 class Record(BaseModel):
@@ -272,10 +278,49 @@ class Report(Record):
     @classmethod
     def load(cls, path: str | Path) -> "Report":
         """Read a JSON report."""
-        try:
-            return cls.model_validate_json(Path(path).read_text(encoding="utf-8-sig"))
-        except (OSError, ValueError) as error:
-            raise errors.OnnxproofError(
-                f"{path} is not a report that this release can read ({errors.first_line(error)}). "
-                "Check the path, or upgrade onnxproof."
-            ) from error
+        return _read(cls, path, "report", "Check the path, or upgrade onnxproof.")
+
+
+class JobResult(Record):
+    """Paths are relative to the summary, with forward slashes. `reused` marks the result of an earlier run."""
+
+    name: str
+    command: str
+    model: str
+    onnx: str | None = None
+    options: tuple[str, ...] = ()
+    verdict: JobVerdict
+    reason: str
+    folder: str | None = None
+    report: str | None = None
+    html: str | None = None
+    log: str | None = None
+    reused: bool = False
+
+
+class Summary(Record):
+    format_version: Literal[1] = 1
+    verdict: JobVerdict
+    counts: dict[str, int]
+    manifest: str
+    jobs: tuple[JobResult, ...]
+    environment: dict[str, Any]
+
+    @classmethod
+    def of(cls, manifest: str, jobs: tuple[JobResult, ...], environment: dict[str, str]) -> "Summary":
+        found = Counter(job.verdict for job in jobs)
+        present = [verdict for verdict in EXIT_CODES if found[verdict]]
+        counts: dict[str, int] = {verdict: found[verdict] for verdict in present}
+        return cls(verdict=present[0], counts=counts, manifest=manifest, jobs=jobs, environment=environment)
+
+    @classmethod
+    def load(cls, path: Path) -> "Summary":
+        return _read(cls, path, "summary", "Move it away, give another OUTPUT, or upgrade onnxproof.")
+
+
+def _read(kind: type[_Stored], path: str | Path, noun: str, advice: str) -> _Stored:
+    try:
+        return kind.model_validate_json(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        problem = f"{path} is not a {noun} that this release can read ({errors.first_line(error)})"
+        raise errors.OnnxproofError(f"{problem}. {advice}") from error

@@ -111,20 +111,18 @@ class _Piped(Host[Held]):
     def _last_words(self) -> str: ...
 
     def submit(self, function: Work[Result], *arguments: object, effort: Effort | None = None) -> Future[Result]:
-        future: Future[Result] = Future()
-        self._backlog.append((future, function, arguments, self._allowance(effort)))
-        self._queue.submit(self._do_next)
-        return future
+        return self._enqueue(function, arguments, effort, first=False)
 
     def call(self, function: Work[Result], *arguments: object, effort: Effort | None = None) -> Result:
-        future: Future[Result] = Future()
-        self._backlog.appendleft((future, function, arguments, self._allowance(effort)))
-        self._queue.submit(self._do_next)
-        return future.result()
+        return self._enqueue(function, arguments, effort, first=True).result()
 
-    def _allowance(self, effort: Effort | None) -> Allowance:
-        """Another thread does not see the user's limit, so the host remembers the one under which it was made."""
-        return replace(self._usual, seconds=user_time_limit.get() or self._usual.seconds, effort=effort)
+    def _enqueue(self, work: Work[Result], values: Any, effort: Effort | None, first: bool) -> Future[Result]:
+        future: Future[Result] = Future()
+        # Another thread does not see the user's limit, so the host remembers the one under which it was made.
+        allowance = replace(self._usual, seconds=user_time_limit.get() or self._usual.seconds, effort=effort)
+        (self._backlog.appendleft if first else self._backlog.append)((future, work, values, allowance))
+        self._queue.submit(self._do_next)
+        return future
 
     def _do_next(self) -> None:
         future, function, arguments, allowance = self._backlog.popleft()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxproof.comparison.array_files import read_arrays
+from onnxproof.comparison.arrays import read_arrays
 from onnxproof.core.case import Array
 
 _MARK = "saved by onnxproof"

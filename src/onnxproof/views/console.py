@@ -23,13 +23,8 @@ def shown_progress(plain: bool) -> Iterator[Progress]:
     if plain or not sys.stderr.isatty():
         yield _Lines()
         return
-    columns = (
-        bars.SpinnerColumn(),
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TaskProgressColumn(),
-        bars.TimeElapsedColumn(),
-    )
+    label = bars.TextColumn("{task.description}", markup=False)
+    columns = bars.SpinnerColumn(), label, bars.BarColumn(), bars.TaskProgressColumn(), bars.TimeElapsedColumn()
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as display:
         yield _Bar(display)
 

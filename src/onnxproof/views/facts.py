@@ -1,8 +1,24 @@
-"""A report's facts as labelled lines, worded once for every format."""
+"""A report's facts as labelled lines and its figures as tables, worded once for every format."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from onnxproof.core.report import FaultStage, Finding, Report
+from onnxproof.core.report import (
+    EXIT_CODES,
+    Agreement,
+    CaseResult,
+    Check,
+    FaultStage,
+    Finding,
+    JobResult,
+    Measurement,
+    Obstacle,
+    Report,
+    Status,
+    Summary,
+)
 from onnxproof.core.text import some_of
 
 Facts = dict[str, str]
@@ -15,6 +31,13 @@ _STAGES: dict[FaultStage, str] = {
 }
 _NAMES_SHOWN = 4
 _LONGEST_TEXT = 100
+# `shapes_only`: no value was compared. `pooled`: a sample with no fault of its own, in a pool that misses a limit.
+CaseState = Status | Literal["shapes_only", "pooled"]
+
+_METRICS = {"top1": "top-1", "kl": "KL"}
+_UPPER_LIMITS = ("kl", "error", "unequal values")
+_OBSTACLES: dict[Obstacle | None, str] = {"memory": "memory limit", "time": "time limit", "runtime": "runtime limit"}
+_NUMERIC = frozenset({"Value", "Worst error", "Limit", "Cases that agree", "Size", "Latency"})
 
 
 def diagnosis(finding: Finding) -> Facts:
@@ -58,6 +81,16 @@ def kind_of_model(report: Report) -> str:
     return f"{report.model.library}, {report.model.task or report.model.framework}"
 
 
+def jobs_worst_first(summary: Summary) -> list[JobResult]:
+    return sorted(summary.jobs, key=lambda job: list(EXIT_CODES).index(job.verdict))
+
+
+def tally(summary: Summary) -> str:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in summary.counts.items())
+    reused = sum(job.reused for job in summary.jobs)
+    return f"{counts} ({reused} reused from an earlier run)." if reused else f"{counts}."
+
+
 def shortened(text: str) -> str:
     """`text`, cut at a space if it is long."""
     return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT].rsplit(" ", 1)[0] + " ..."
@@ -78,3 +111,187 @@ def _flat(value: object) -> str:
 
 def _known(facts: Mapping[str, object]) -> Facts:
     return {label: str(value) for label, value in facts.items() if value not in (None, "")}
+
+
+@dataclass(frozen=True)
+class Row:
+    """The text of each cell by its column's title. The first names the row."""
+
+    cells: dict[str, str]
+    failed: bool
+
+
+def columns(rows: Sequence[Row]) -> dict[str, bool]:
+    """Each title, and whether its column holds numbers."""
+    return {title: title in _NUMERIC for row in rows for title in row.cells}
+
+
+@dataclass(frozen=True)
+class _Figure:
+    """A number and its limit, from one case or from the pool of samples."""
+
+    output: str
+    metric: str
+    value: float
+    limit: float
+
+    @property
+    def is_within(self) -> bool:
+        return self.value <= self.limit if self.metric in _UPPER_LIMITS else self.value >= self.limit
+
+    @property
+    def share(self) -> float:
+        """How much of the room between a perfect result and the limit is used."""
+        used, room = (self.value, self.limit) if self.metric in _UPPER_LIMITS else (1 - self.value, 1 - self.limit)
+        if room and math.isfinite(used):
+            return used / room
+        return 0 if self.is_within else math.inf
+
+    def texts(self) -> tuple[str, str]:
+        """The value and the limit, with digits enough that a miss does not read as equal."""
+        for digits in range(3 if self.metric in _UPPER_LIMITS else 5, 18):
+            value, limit = f"{self.value:.{digits}g}", f"{self.limit:.{digits}g}"
+            if self.is_within or value != limit:
+                break
+        return value, limit
+
+
+def case_state(check: Check, case: CaseResult) -> CaseState:
+    if case.status != "agreed" or check.rule != "agreement":
+        return case.status
+    if not case.measurements:
+        return "shapes_only"
+    return "pooled" if _missed_outputs(check) & {each.output for each in case.measurements} else "agreed"
+
+
+def overview_rows(checks: Sequence[Check]) -> list[Row]:
+    """A row for each check. Size and latency are left out if no check has them."""
+    rows = []
+    for check in checks:
+        states = [case_state(check, case) for case in check.cases]
+        agreeing = states.count("agreed") + states.count("pooled")
+        differing = states.count("differed") + states.count("crashed")
+        cells = {
+            "Check": check.name,
+            "Verdict": check.verdict,
+            "Rule": _rule(check),
+            **dict(zip(("Decided by", "Value", "Limit"), _decision(check), strict=True)),
+            "Cases that agree": _count(agreeing, differing, pool_missed="pooled" in states),
+        }
+        if any(each.bytes for each in checks):
+            cells["Size"] = f"{check.bytes / 1e6:.1f} MB" if check.bytes else "-"
+        if any(each.latency_ms is not None for each in checks):
+            cells["Latency"] = "-" if check.latency_ms is None else f"{check.latency_ms:.1f} ms"
+        rows.append(Row(cells, failed=check.verdict == "fail"))
+    return rows
+
+
+def output_rows(check: Check) -> list[Row]:
+    """A row for each output, with the error that came closest to its limit, or went furthest beyond."""
+    measured: dict[str, list[Measurement]] = {}
+    agreeing: dict[str, set[str]] = {}
+    differing: dict[str, set[str]] = {}
+    for finding in check.findings:  # a wrong shape or type has no measurement
+        if finding.output and finding.case:
+            differing.setdefault(finding.output, set()).update([finding.case, *finding.cases])
+    for case in check.cases:
+        for each in case.measurements:
+            measured.setdefault(each.output, []).append(each)
+            cases_of = agreeing if each.agrees else differing
+            cases_of.setdefault(each.output, set()).add(case.name)
+    blamed = set().union(*differing.values())
+    broken = {
+        case.name
+        for case in check.cases
+        if case.status == "crashed" or (case.status == "differed" and case.name not in blamed)
+    }
+    choices = "greedy tokens" if any(case.steps for case in check.cases) else "top choices"
+    rows = []
+    for output in measured | differing:
+        measurements, bad = measured.get(output, []), broken | differing.get(output, set())
+        worst = max(measurements, key=lambda each: (not each.agrees, each.ratio), default=None)
+        pool_missed = output in _missed_outputs(check)
+        cells = {
+            "Output": output,
+            "Worst error": number(worst.error if worst else None),
+            "Limit": number(worst.limit if worst else None),
+            "Cases that agree": _count(len(agreeing.get(output, set()) - bad), len(bad), pool_missed=pool_missed),
+            "Agreement": _task_agreement(measurements, choices),
+        }
+        rows.append(Row(cells, failed=bool(bad) or pool_missed))
+    return rows
+
+
+def agreement_lines(check: Check) -> list[str]:
+    """The pooled figures: a line for each output and route."""
+    groups: dict[str, list[str]] = {}
+    has_routes = len({each.route for each in check.agreement}) > 1
+    for each in check.agreement:
+        route = f" from {each.route}" if has_routes else ""
+        value, limit = _pooled_figure(each).texts()
+        side = "at most" if each.metric in _UPPER_LIMITS else "at least"
+        bound = f"{side} {limit}" if each.agrees else f"must be {side} {limit}"
+        text = f"{_METRICS.get(each.metric, each.metric)} {value} ({bound})"
+        groups.setdefault(f"{each.output}{route}, {each.rows} rows", []).append(text)
+    return [f"{title}: {', '.join(texts)}" for title, texts in groups.items()]
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1e}" if value % 1 else f"{value:g}"
+
+
+def _missed_outputs(check: Check) -> set[str]:
+    return {each.output for each in check.agreement if not each.agrees}
+
+
+def _count(agreeing: int, differing: int, *, pool_missed: bool) -> str:
+    if pool_missed and not differing:  # no one case is to blame, and they do not all agree either
+        return f"{agreeing} pooled"
+    return f"{agreeing}/{agreeing + differing}" if agreeing or differing else "-"
+
+
+def _rule(check: Check) -> str:
+    if {each.rule for case in check.cases for each in case.measurements} - {"exact"} == {"user"}:
+        return "atol, rtol"
+    return "agreement" if check.rule == "agreement" else f"{check.precision} noise"
+
+
+def _decision(check: Check) -> tuple[str, str, str]:
+    """The metric that decided, its value and its limit. Only a pass is explained by a number within its limit."""
+    figures = [_pooled_figure(each) for each in check.agreement] + [
+        _Figure(each.output, "unequal values" if each.rule == "exact" else "error", each.error, each.limit)
+        for case in check.cases
+        for each in case.measurements
+        if each.error is not None and each.limit is not None
+    ]
+    if check.verdict != "pass":
+        figures = [each for each in figures if not each.is_within]
+    cause = "too little evidence" if check.verdict == "inconclusive" else "-"
+    if check.findings:
+        worst = check.findings[0]
+        cause = worst.kind.replace("_", " ")
+        has_number = worst.kind in ("tolerance", "output_mismatch")
+        figures = [each for each in figures if has_number and worst.output in (each.output, None)]
+    elif check.obstacle in _OBSTACLES:
+        cause, figures = _OBSTACLES[check.obstacle], []
+    if not figures:
+        return cause, "-", "-"
+    figure = max(figures, key=lambda each: each.share)
+    return _METRICS.get(figure.metric, figure.metric), *figure.texts()
+
+
+def _pooled_figure(agreement: Agreement) -> _Figure:
+    return _Figure(agreement.output, agreement.metric, agreement.value, agreement.limit)
+
+
+def _task_agreement(measurements: list[Measurement], choices: str) -> str:
+    def values(name: str) -> list[float]:
+        return [each.task_metrics[name] for each in measurements if name in each.task_metrics]
+
+    if total := int(sum(values("boxes"))):
+        return f"matched boxes {int(sum(values('boxes_matched')))}/{total}"
+    if total := int(sum(values("choices"))):
+        ties = int(sum(values("near_ties")))
+        tied = f" (near ties: {ties})" if ties else ""
+        return f"{choices} {total - int(sum(values('choices_differing')))}/{total}{tied}"
+    return f"cosine >= {min(cosines):.6f}" if (cosines := values("least_cosine")) else ""

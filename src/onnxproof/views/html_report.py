@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Self
 
-from onnxproof.core.report import CaseResult, Check, Measurement, ModuleError, Report
+from onnxproof.core.report import CaseResult, Check, Measurement, ModuleError, Report, Summary
 from onnxproof.core.text import printable
-from onnxproof.views import facts, tables
-from onnxproof.views.tables import CaseState, case_state
+from onnxproof.views import facts
+from onnxproof.views.facts import CaseState, case_state
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 
+PAGE_MARK = "onnxproof-batch"  # tells our page from a user's file of the same name
 _WORST_FIRST = ("fail", "inconclusive", "unverified", "pass")
 # SVG paths around the origin: circle, diamond, triangle, square, triangle on its tip.
 _SHAPES = (
@@ -34,10 +35,15 @@ _MARGIN = 5  # percent at each end, which sets zero and infinity apart from the 
 
 def html_text(report: Report) -> str:
     numbered = sorted(enumerate(report.checks, 1), key=lambda pair: _WORST_FIRST.index(pair[1].verdict))
-    return render_page("report.html", report=report, numbered_checks=numbered)
+    return _render_page("report.html", report=report, numbered_checks=numbered)
 
 
-def render_page(template: str, **values: object) -> str:
+def summary_html(summary: Summary) -> str:
+    jobs = facts.jobs_worst_first(summary)
+    return _render_page("batch.html", summary=summary, jobs=jobs, tally=facts.tally(summary), mark=PAGE_MARK)
+
+
+def _render_page(template: str, **values: object) -> str:
     return _environment().get_template(template).render(values)
 
 
@@ -54,8 +60,8 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(number=tables.number, counted=Counter)
-    environment.globals.update(case_chart=case_chart, depth_chart=depth_chart, facts=facts, tables=tables)
+    environment.filters.update(number=facts.number, counted=Counter)
+    environment.globals.update(lay_out_cases=case_chart, lay_out_depth=depth_chart, facts=facts)
     return environment
 
 

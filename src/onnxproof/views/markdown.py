@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from onnxproof.core.report import Check, Finding, Report
 from onnxproof.core.text import printable
 from onnxproof.views import facts
-from onnxproof.views.tables import Row, agreement_lines, columns, output_rows, overview_rows
+from onnxproof.views.facts import Row, agreement_lines, columns, output_rows, overview_rows
 
 _MOST_FINDINGS = 10
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word means nothing

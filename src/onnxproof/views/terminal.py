@@ -1,4 +1,4 @@
-"""A report for the terminal: short tables, what was not tested, and the verdict last, where the eye lands."""
+"""Reports and batches in the terminal: short tables, what is untested, and the verdict last, where the eye lands."""
 
 import shlex
 import sys
@@ -9,18 +9,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from onnxproof.core.report import FAILING_CASES, Report, Untested
+from onnxproof.core.report import EXIT_CODES, FAILING_CASES, Report, Summary, Untested
 from onnxproof.core.text import printable, some_of
 from onnxproof.views import facts
-from onnxproof.views.tables import Row, agreement_lines, columns, output_rows, overview_rows
+from onnxproof.views.facts import Row, agreement_lines, columns, output_rows, overview_rows
 
 _COLOURS = {"pass": "green", "fail": "red"}
-_MOST_FINDINGS = 5
+_MOST_FINDINGS, _MOST_ROWS = 5, 30
 _MOST_CHECKS_IN_FULL = 4  # of more, one that passed has only its row in the overview
 _SHORT_TITLES = {"Cases that agree": "cases"}
 
 
-def verdict_colour(verdict: str) -> str:
+def _colour(verdict: str) -> str:
     return _COLOURS.get(verdict, "yellow")
 
 
@@ -46,7 +46,7 @@ def print_report(report: Report, console: Console) -> None:
         rows = output_rows(check)
         if several and check.verdict != "unverified":
             console.print()
-            line(f"{check.name}: {check.verdict}", f"bold {verdict_colour(check.verdict)}")
+            line(f"{check.name}: {check.verdict}", f"bold {_colour(check.verdict)}")
             if check.verdict != "pass":
                 line(check.reason)
         elif rows:
@@ -63,12 +63,35 @@ def print_report(report: Report, console: Console) -> None:
             entries = [f"{label:<{width}}  {text}" for label, text in diagnosis.items()]
             section(f"Diagnosis of {check.name}" if several else "Diagnosis", entries, marker="")
     console.print()
-    verdict = Text(report.verdict.upper(), f"bold {verdict_colour(report.verdict)}")
-    console.print(Text.assemble(verdict, ": ", printable(report.reason)), soft_wrap=True)
+    _print_verdict(report.verdict, printable(report.reason), console)
     if report.export and report.folder:
         line(f"The files and the report are in {report.folder}")
         if any(Path(record.path).is_relative_to(FAILING_CASES) for record in report.files):
             line(f"To rerun the failing cases: onnxproof replay {shlex.quote(str(Path(report.folder, FAILING_CASES)))}")
+
+
+def print_summary(summary: Summary, page: Path, console: Console) -> None:
+    """Print a table of the jobs, and the verdict. Of a long batch, only the jobs that need attention get a row."""
+    jobs = [
+        job for job in facts.jobs_worst_first(summary) if len(summary.jobs) <= _MOST_ROWS or EXIT_CODES[job.verdict]
+    ]
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    table.add_column("job", overflow="fold")
+    table.add_column("verdict", no_wrap=True)
+    table.add_column("why", overflow="fold")
+    for job in jobs[:_MOST_ROWS]:
+        verdict = Text.assemble((job.verdict, _colour(job.verdict)), " (reused)" if job.reused else "")
+        reason = printable(job.reason) if EXIT_CODES[job.verdict] else ""
+        table.add_row(Text(printable(job.name)), verdict, Text(reason))
+    if jobs:
+        console.print(table)
+        console.print(f"and {len(jobs) - _MOST_ROWS} more\n" if len(jobs) > _MOST_ROWS else "")
+    _print_verdict(summary.verdict, facts.tally(summary), console)
+    console.print(Text(printable(f"The summary is {page}")), soft_wrap=True)
+
+
+def _print_verdict(verdict: str, reason: str, console: Console) -> None:
+    console.print(Text.assemble((verdict.upper(), f"bold {_colour(verdict)}"), ": ", reason), soft_wrap=True)
 
 
 def _untested_lines(untested: Sequence[Untested]) -> list[str]:

@@ -26,7 +26,7 @@ from onnxproof.core.folders import (
 )
 from onnxproof.core.report import MANIFEST_NAME, REPORT_NAME, Report, Untested, Verdict
 from onnxproof.detection.side_files import is_side_file
-from onnxproof.views.machine_readable import json_text
+from onnxproof.views.report_files import json_text
 
 _ADVICE = "Give another OUTPUT."
 _WEIGHTS = re.compile(r".*\.(safetensors|h5|keras|msgpack|ckpt|pth|pt2?)|.*model.*\.(bin|pb)")

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from onnxproof.cases.readers.intake import MIB, Intake, require_content
-from onnxproof.comparison.array_files import read_arrays
+from onnxproof.comparison.arrays import read_arrays
 from onnxproof.core.case import Array, Arrays, ArraySample
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.json_files import read_json

@@ -22,17 +22,9 @@ _MOST_BYTES = 16 * MIB
 _MARKS = {"\ufeff".encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")}
 _NOT_TEXT = re.compile(r"[\x00-\x08]")
 _DOS_END = "\x1a"
-_PAIRS = (
-    ("sentence1", "sentence2"),
-    ("text1", "text2"),
-    ("texta", "textb"),
-    ("question", "context"),
-    ("question", "sentence"),
-    ("question1", "question2"),
-    ("premise", "hypothesis"),
-    ("query", "passage"),
-    ("query", "document"),
-)
+_NUMBERED = (("sentence1", "sentence2"), ("text1", "text2"), ("texta", "textb"), ("question1", "question2"))
+_QUESTIONS = (("question", "context"), ("question", "sentence"), ("query", "passage"), ("query", "document"))
+_PAIRS = (*_NUMBERED, *_QUESTIONS, ("premise", "hypothesis"))
 _SINGLES = ("text", "sentence", "prompt", "question", "query", "review", "content", "document", "input", "inputs")
 _KNOWN = {*_SINGLES, *(name for pair in _PAIRS for name in pair), "textpair"}
 _NAMING_ADVICE = "Name the texts `text`, and the second of each pair `text_pair`."
