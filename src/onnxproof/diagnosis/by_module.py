@@ -37,7 +37,6 @@ class BorderValue:
     """A tensor of the original and the graph's value for it. A module answers for its children's inputs."""
 
     module: str
-    is_output: bool
     call: Call
     value: str
     error: float
@@ -74,15 +73,13 @@ class ForcedRuns:
         def visit(number: int, module: str, is_output: bool, responsible: str, tensor: torch.Tensor) -> None:
             own = tensor.detach().numpy()
             values = ((call, name, call.value(name)) for call, name in candidates[module, is_output])
-            fitting = [
-                (self._error(value, own), call, name)
-                for call, name, value in values
-                if value is not None and _fits(value, own)
-            ]
-            if fitting:
-                error, call, name = min(fitting, key=lambda entry: entry[0])
-                self._note_regrouped_output(number, module, call, name, own)
-                points[number] = BorderValue(responsible, is_output, call, name, error)
+            fitting = ((call, name, value) for call, name, value in values if value is not None and _fits(value, own))
+            if errors := [(self._error(value, own), call, name, value.shape) for call, name, value in fitting]:
+                error, call, name, shape = min(errors, key=lambda entry: entry[0])
+                # Inside the graph the same rows may be grouped otherwise, but not in what it gives out.
+                if shape != own.shape and any(name == each.name for each in call.graph.output):
+                    self.misfits[number] = Misfit(module, call, name, shape, own.shape)
+                points[number] = BorderValue(responsible, call, name, error)
             elif is_output and len(candidates[module, True]) == 1:
                 call, name = candidates[module, True][0]
                 if (value := call.value(name)) is not None:
@@ -90,12 +87,6 @@ class ForcedRuns:
 
         self._run(visit)
         return points
-
-    def _note_regrouped_output(self, number: int, module: str, call: Call, name: str, own: Array) -> None:
-        """Inside the graph the same rows may be grouped otherwise, but not in what it gives out."""
-        value = call.value(name)
-        if value is not None and value.shape != own.shape and any(name == each.name for each in call.graph.output):
-            self.misfits[number] = Misfit(module, call, name, value.shape, own.shape)
 
     def measure_own_errors(self, points: Mapping[int, BorderValue]) -> None:
         module = self._original.module
@@ -128,7 +119,7 @@ class ForcedRuns:
 
 
 def _masks(original: TorchOriginal, case: Case) -> dict[tuple[int, ...], Array]:
-    """Exporters differ, harmlessly, in what they compute under padding."""
+    """The case's masks, by shape. Exporters differ, harmlessly, in what they compute under padding."""
     signature = original.describe().signature
     masks = [
         (case.inputs[spec.name] != 0)[..., : case.steps[0] if case.steps and signature.is_stepped(spec) else None]
@@ -139,7 +130,7 @@ def _masks(original: TorchOriginal, case: Case) -> dict[tuple[int, ...], Array]:
 
 
 def _fits(value: Array, tensor: Array) -> bool:
-    """The same rows, however they are grouped."""
+    """Whether both have the same rows, however they are grouped."""
     same_rows = value.shape[-1:] == tensor.shape[-1:] and min(value.ndim, tensor.ndim) <= 2
     return value.size == tensor.size > 0 and (same_rows or value.squeeze().shape == tensor.squeeze().shape)
 
@@ -181,7 +172,7 @@ def _float_tensors(structure: Any) -> Iterator[torch.Tensor]:
 
 
 def locate_module(original: TorchOriginal, case: Case, recording: Recording, floor: float) -> Place:
-    """`floor` is the error that the graph's precision explains in any one module: 0 for float32."""
+    """The module at fault. `floor` is the error that the graph's precision explains in any one: 0 for float32."""
     modules = {name for name, _ in original.module.named_modules()}
     graphs = {id(call.graph): call.graph for call in recording.calls}
     node_owners = {key: owners(graph.node, modules) for key, graph in graphs.items()}
@@ -201,9 +192,9 @@ def locate_module(original: TorchOriginal, case: Case, recording: Recording, flo
     if culprit is None:
         return Place("No module that could be aligned has an error of its own beyond its noise.", depth=depth)
     call = culprit.call
-    sound = {point.value for point in points.values() if point.call is call} - {culprit.value}
+    settled = {point.value for point in points.values() if point.call is call} - {culprit.value}
     owner_of = dict(zip((node.output[0] for node in call.graph.node), node_owners[id(call.graph)], strict=True))
-    behind = call.nodes_behind(culprit.value, sound)
+    behind = call.nodes_behind(culprit.value, settled)
     nodes = [node for node in behind if owner_of[node.output[0]] == culprit.module] or behind
     subject = "Its own error" if culprit.module else "The top module's own error, outside all its children,"
     cause = f"{subject} is {culprit.own_error:.1e}, where rounding explains {culprit.limit:.1e}."
@@ -223,13 +214,10 @@ def changed_weight(original: TorchOriginal, module: str, call: Call, nodes: list
 def _first_lasting_misfit(
     misfits: dict[int, Misfit], points: dict[int, BorderValue], culprit: BorderValue | None, floor: float
 ) -> Misfit | None:
-    """The first wrong shape after the last value that agrees. One that agreement follows was only another layout."""
+    """The first wrong shape after the last value that agrees. One that agreement follows was only another grouping."""
     end = next((number for number, point in points.items() if point is culprit), float("inf"))
-    agreeing = [
-        number
-        for number, point in points.items()
-        if number < end and number not in misfits and point.error < max(_NEGLIGIBLE, floor)
-    ]
+    earlier = (number for number in points if number < end and number not in misfits)
+    agreeing = [number for number in earlier if points[number].error < max(_NEGLIGIBLE, floor)]
     return next((misfit for number, misfit in misfits.items() if max(agreeing, default=0) < number < end), None)
 
 
@@ -242,7 +230,7 @@ def _culprit(points: list[BorderValue], floor: float) -> BorderValue | None:
 
 
 def _without_mispairings(points: dict[int, BorderValue], floor: float) -> dict[int, BorderValue]:
-    """An exporter may move work across a module's border, as when it folds a batch norm into a convolution.
+    """The points, but for those where an exporter moved work across a border, as by folding a batch norm.
 
     The value there is then far from the original's, and yet all that is computed from it agrees.
     """

@@ -16,7 +16,7 @@ from onnxproof.diagnosis.place import Place, find_borders, owners
 from onnxproof.diagnosis.shrinking import Shrinker, Trials, as_probe
 from onnxproof.graphs.inspection import active_dropouts
 from onnxproof.graphs.program import Program
-from onnxproof.graphs.recording import Recorder, Recording, all_values, no_values
+from onnxproof.graphs.recording import Recorder, Recording, all_values
 from onnxproof.graphs.stepper import Stepper
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
@@ -47,7 +47,7 @@ def diagnosed(checked: Checked, suites: Suites, progress: Progress, run_captured
 
 
 def _one_per_cause(findings: tuple[Finding, ...]) -> list[Finding]:
-    """A fault upstream shows in every output and on every route, in much the same cases."""
+    """One finding for each cause. A fault upstream shows in every output and program, in much the same cases."""
     kept: list[tuple[Finding, set[str | None]]] = []
     for finding in findings:
         for index, (first, named) in enumerate(kept):
@@ -57,10 +57,8 @@ def _one_per_cause(findings: tuple[Finding, ...]) -> list[Finding]:
                 is_same_place = (finding.output, finding.route) == (first.output, first.route)
                 remark = "" if is_same_place or other in named else f" So does {other} in the same cases."
                 merged = tuple(dict.fromkeys((*first.cases, *finding.cases)))
-                kept[index] = (
-                    first.model_copy(update={"message": first.message + remark, "cases": merged}),
-                    {*named, other},
-                )
+                joined = first.model_copy(update={"message": first.message + remark, "cases": merged})
+                kept[index] = joined, {*named, other}
                 break
         else:
             kept.append((finding, {finding.output}))
@@ -96,12 +94,9 @@ class _Diagnosis:
             case = self._clearest(failing, smallest)
             crash = runs.run_one(program, case) if finding.kind == "crash" else None
             runs.stop()
-            stage, graph_is_sound = self._stage(recorder, case)
-            place = self._place(recorder, case, graph_is_sound, crash)
-        found = {
-            "module": place.module,
-            "nodes": place.nodes,
-            "cause": place.cause,
+            stage, graph_is_right = self._stage(recorder, case)
+            place = self._place(recorder, case, graph_is_right, crash)
+        found = place.finding_fields | {
             "stage": finding.stage or stage,
             "condition": "; ".join(conditions) or None,
             "smallest_case": smallest.name,
@@ -116,11 +111,11 @@ class _Diagnosis:
 
     @property
     def _shows_in_one_case(self) -> bool:
-        """Task agreement is judged over all the samples together, so no other case or run can reproduce its miss."""
+        """Whether one case can reproduce the finding. Task agreement is judged over all the samples together."""
         return not (self._trials.finding.kind == "tolerance" and isinstance(self._ran.judge.rule, AgreementRule))
 
     def _with_its_node_located(self, finding: Finding) -> Finding:
-        """For dropout and overflow, which were found by looking into one graph and not at a case's outputs."""
+        """The finding with its place, if it is a dropout or an overflow, which are found inside one graph."""
         for graph in self._checked.bundle.graphs:
             if graph.path.name == finding.graph and finding.kind in ("not_repeatable", "not_finite"):
                 names, cause = finding.nodes, "This {} overflows float16."
@@ -128,13 +123,11 @@ class _Diagnosis:
                     names, cause = tuple(active_dropouts(graph)[:1]), "This {} is in training mode."
                 with suppress(WorkError):
                     if place := self._reference.host.call(self._inspector.locate_node, [graph.path], names, cause):
-                        return finding.model_copy(
-                            update={"module": place.module, "nodes": place.nodes, "cause": place.cause}
-                        )
+                        return finding.model_copy(update=place.finding_fields)
         return finding
 
     def _preference(self, case: Case) -> tuple[bool, bool, float]:
-        """A case that only just fails is a poor guide, and lengths say more than offset positions."""
+        """A sort key: a case that only just fails is a poor guide, and lengths say more than offset positions."""
         measured = (each.measurements for each in self._checked.check.cases if each.name == case.name)
         ratio = max((each.ratio for each in next(measured, ())), default=inf)
         is_offset = as_probe(self._signature, case).first_position > 0
@@ -151,9 +144,9 @@ class _Diagnosis:
 
     def _clearest(self, failing: list[Case], smallest: Case) -> Case:
         """Of the cheap failing cases, the one furthest over its limit, up to the step at which it first differs."""
-        signature, route = self._signature, self._trials.program.name
+        signature, program = self._signature, self._trials.program.name
         results = [*self._checked.check.cases, *self._trials.failures.values()]
-        measured = {each.name: [m for m in each.measurements if m.route == route] for each in results}
+        measured = {each.name: [m for m in each.measurements if m.route == program] for each in results}
         cheap = max(2 * signature.estimate_work({}), signature.work_of(smallest))
         case = max(
             (case for case in (smallest, *failing) if signature.work_of(case) <= cheap),
@@ -194,16 +187,16 @@ class _Diagnosis:
             return None, False
         return "translation" if trials.agrees(case, captured) else "capture", False
 
-    def _place(self, recorder: Child[Recorder], case: Case, graph_is_sound: bool, crash: object) -> Place:
+    def _place(self, recorder: Child[Recorder], case: Case, graph_is_right: bool, crash: object) -> Place:
         host, inspector, trials = self._reference.host, self._inspector, self._trials
         if trials.finding.kind == "crash":
             paths = [graph.path for graph in trials.program.graphs]
             return host.call(inspector.locate_crash, paths, crash.summary if isinstance(crash, WorkError) else "")
-        if graph_is_sound and trials.runs.runtime != DEFAULT_RUNTIME:
+        if graph_is_right and trials.runs.runtime != DEFAULT_RUNTIME:
             return Place("The graph agrees on ONNX Runtime's CPU provider, so no module of it is at fault.")
         not_finite = trials.finding.kind == "not_finite"
         modules = None if not_finite else host.call(inspector.module_names)
-        recording = recorder.call(_record, case, modules, graph_is_sound, effort=self._effort)
+        recording = recorder.call(_record, case, modules, graph_is_right, effort=self._effort)
         if self._shows_in_one_case and trials.agrees(case, recording.outputs):
             return Place(
                 "The graph agrees with optimisation off. Exposing its inner values changes what the runtime "
@@ -216,7 +209,7 @@ class _Diagnosis:
 
 
 def _run_unoptimised(recorder: Recorder, case: Case) -> Spooled:
-    return recorder.record(case, no_values).outputs
+    return recorder.record(case, lambda graph: ()).outputs
 
 
 def _run_on_reference_evaluator(recorder: Recorder, case: Case) -> Spooled:

@@ -29,13 +29,13 @@ _MOST_POINTS_SHOWN = 400
 
 
 class Inspector:
-    """For an original whose inside cannot be seen. Nodes are still named, with the scope that the graph gives them."""
+    """The inspector of an original whose inside cannot be seen. It names nodes, with their scope in the graph."""
 
     def module_names(self, original: Any) -> set[str] | None:
         return None
 
     def locate_difference(self, original: Any, case: Case, recording: Recording, spool: Path, floor: float) -> Place:
-        """`floor` is the error that the graph's precision explains in any one module."""
+        """Where outputs begin to differ. `floor` is the error that the graph's precision explains in any one module."""
         return Place("The original has no modules that the graph's nodes can be aligned with, so none is named.")
 
     def changed_weight(self, original: Any, module: str, call: Call, node: onnx.NodeProto) -> str | None:
@@ -46,21 +46,15 @@ class Inspector:
         if found is None:
             return Place("No node makes NaN or infinity when its value is exposed.")
         call, node, what = found
-        module, cause = (
-            self._module_of(original, call.graph, node),
-            f"This {node.op_type} is the first node that makes {what}.",
-        )
+        module = self._module_of(original, call.graph, node)
+        cause = f"This {node.op_type} is the first node that makes {what}."
         change = self.changed_weight(original, module, call, node) if module else None
         return Place(f"{cause} {change}" if change else cause, module, node_names([node]))
 
     def locate_crash(self, original: Any, paths: Sequence[Path], runtime_error: str) -> Place:
-        """ONNX Runtime's error names the node."""
+        """The place of the node that ONNX Runtime's error names."""
         named = re.search(r"Name:'([^']+)'|Node \(([^)]+)\)", runtime_error)
-        place = (
-            self.locate_node(original, paths, set(filter(None, named.groups())), "The runtime stops at this {}.")
-            if named
-            else None
-        )
+        place = named and self.locate_node(original, paths, [named[1] or named[2]], "The runtime stops at this {}.")
         return place or Place("The runtime's message names no node of the graph.")
 
     def locate_node(self, original: Any, paths: Sequence[Path], names: Collection[str], cause: str) -> Place | None:
@@ -73,13 +67,12 @@ class Inspector:
 
     def _module_of(self, original: Any, graph: onnx.GraphProto, node: onnx.NodeProto) -> str | None:
         modules = self.module_names(original)
-        return (
-            scope_of(node) if modules is None else owners(graph.node, modules)[list(graph.node).index(node)]
-        ) or None
+        module = scope_of(node) if modules is None else owners(graph.node, modules)[list(graph.node).index(node)]
+        return module or None
 
 
 class _ByModule(Inspector):
-    """For PyTorch, which only that process may import."""
+    """The inspector of a PyTorch original. Only the original's process may import PyTorch."""
 
     def module_names(self, original: Any) -> set[str]:
         return {name for name, _ in original.module.named_modules()}
@@ -96,7 +89,7 @@ class _ByModule(Inspector):
 
 
 class _ByNode(Inspector):
-    """For an ONNX original."""
+    """The inspector of an ONNX original."""
 
     def locate_difference(self, original: Any, case: Case, recording: Recording, spool: Path, floor: float) -> Place:
         return _first_differing_node(Recorder(original.program, spool).record(case, all_values), recording, floor)

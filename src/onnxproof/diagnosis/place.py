@@ -23,21 +23,25 @@ _DYNAMO_SCOPES = "pkg.torch.onnx.name_scopes"
 
 @dataclass(frozen=True)
 class Place:
-    """With no module and no nodes, `cause` says why none could be named."""
+    """Where a fault is. With no module and no nodes, `cause` says why none could be named."""
 
     cause: str
     module: str | None = None
     nodes: tuple[str, ...] = ()
     depth: tuple[ModuleError, ...] = ()
 
+    @property
+    def finding_fields(self) -> dict[str, object]:
+        return {"module": self.module, "nodes": self.nodes, "cause": self.cause}
+
 
 def node_names(nodes: Sequence[onnx.NodeProto]) -> tuple[str, ...]:
-    telling = [node for node in nodes if node.op_type != "Constant"]
-    return tuple(node.name or f"{node.op_type} -> {node.output[0]}" for node in telling[-_MOST_NODES:])
+    computing = [node for node in nodes if node.op_type != "Constant"]
+    return tuple(node.name or f"{node.op_type} -> {node.output[0]}" for node in computing[-_MOST_NODES:])
 
 
 def first_not_finite(recording: Recording) -> tuple[Call, onnx.NodeProto, str] | None:
-    """The call, the node, and whether it makes "NaN" or "infinity"."""
+    """The call and the node where values stop being finite, and whether it makes "NaN" or "infinity"."""
     for call in recording.calls:
         producers = {name: node for node in call.graph.node for name in node.output}
         if spoiled := next((value.name for value in call.graph.output if _state(call, value.name)), None):
@@ -61,22 +65,17 @@ def _state(call: Call, name: str) -> str:
 def weights_read(file: GraphFile, nodes: Iterable[onnx.NodeProto]) -> dict[str, Array]:
     read = {name for node in nodes for name in node.input}
     tensors = (tensor for graph in all_graphs(file.model.graph) for tensor in graph.initializer if tensor.name in read)
-    return {
-        tensor.name: file.stored[tensor.name].mapped()
-        if tensor.name in file.stored
-        else onnx.numpy_helper.to_array(tensor)
-        for tensor in tensors
-        if tensor.data_type == onnx.TensorProto.FLOAT
-    }
+    floats = {tensor.name: tensor for tensor in tensors if tensor.data_type == onnx.TensorProto.FLOAT}
+    stored, to_array = file.stored, onnx.numpy_helper.to_array
+    return {name: stored[name].mapped() if name in stored else to_array(tensor) for name, tensor in floats.items()}
 
 
 def describe_change(own: Mapping[str, Array], in_graph: Mapping[str, Array]) -> str | None:
     """A sentence on the first of the original's weights that the graph has only in another form."""
     for name, weight in own.items():
         named = [array for key, array in in_graph.items() if name in key]
-        alike = [
-            form for array in named or in_graph.values() for form in (array, array.T) if form.shape == weight.shape
-        ]
+        forms = (form for array in named or in_graph.values() for form in (array, array.T))
+        alike = [form for form in forms if form.shape == weight.shape]
         if not alike or any(np.array_equal(form, weight) for form in alike):
             continue
         closest = min(alike, key=lambda form: np.nan_to_num(abs(form - weight), nan=1, posinf=1).sum())
@@ -103,13 +102,12 @@ def scope_of(node: onnx.NodeProto) -> str | None:
         return None
     # TorchScript's tracer writes /encoder/layers/layers.0/dense/MatMul, and ours encoder.layers.0.dense/MatMul.
     parts = [part for part in node.name.split("/")[:-1] if part]
-    return ".".join(
-        part for part, following in zip(parts, [*parts[1:], ""], strict=False) if not following.startswith(f"{part}.")
-    )
+    pairs = zip(parts, [*parts[1:], ""], strict=False)
+    return ".".join(part for part, following in pairs if not following.startswith(f"{part}."))
 
 
 def owners(nodes: Sequence[onnx.NodeProto], modules: Collection[str]) -> list[str | None]:
-    """A node that names no known module goes with the latest node that it reads from."""
+    """Each node's module. One that names no known module goes with the latest node that it reads from."""
     resolve = cache(lambda scope: _resolve(scope, modules))
     found: list[str | None] = []
     producers: dict[str, int] = {}
@@ -125,7 +123,7 @@ def owners(nodes: Sequence[onnx.NodeProto], modules: Collection[str]) -> list[st
 
 
 def _resolve(scope: str, modules: Collection[str]) -> str | None:
-    """The exporter may have wrapped the model, traced a part of it, or numbered a module's calls."""
+    """A scope's module. The exporter may have wrapped the model, traced a part of it, or numbered a module's calls."""
     if not scope:
         return ""
     parts = scope.split(".")
@@ -139,7 +137,7 @@ def _resolve(scope: str, modules: Collection[str]) -> str | None:
     return None
 
 
-def within(module: str | None, ancestor: str) -> bool:
+def _within(module: str | None, ancestor: str) -> bool:
     return module is not None and (not ancestor or module == ancestor or module.startswith(f"{ancestor}."))
 
 
@@ -163,10 +161,10 @@ def find_borders(graph: onnx.GraphProto, node_owners: Sequence[str | None]) -> B
     for name, reader in (*reads, *((value.name, None) for value in graph.output)):
         if name in made_in:
             for module in _lineage(made_in[name]):
-                if not within(reader, module) and (module or reader is None):
+                if not _within(reader, module) and (module or reader is None):
                     given.setdefault(module, {})[name] = None
             for module in _lineage(reader):
-                if module and not within(made_in[name], module):
+                if module and not _within(made_in[name], module):
                     taken.setdefault(module, {})[name] = None
     return Borders(*({module: list(names) for module, names in side.items()} for side in (taken, given)))
 

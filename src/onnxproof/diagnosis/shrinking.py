@@ -24,6 +24,7 @@ from onnxproof.verifier.rules.rule import Judgement
 
 _MOST_TRIALS = 80
 _MOST_ROWS = 12
+_FAILED = ("differed", "crashed")
 
 
 class BudgetSpentError(Exception):
@@ -74,12 +75,10 @@ class Trials:
         else:
             judgements = self._judgements(case, actual)
             actual.discard()
-        same = next(
-            (each.finding for each in judgements if each.finding and each.finding.kind == self.finding.kind), None
-        )
-        if same is None:
+        findings = (each.finding for each in judgements if each.finding)
+        if (same := next((each for each in findings if each.kind == self.finding.kind), None)) is None:
             return None if any(each.finding or each.doubt for each in judgements) else False
-        result = CaseResult(
+        self.failures[case.name] = CaseResult(
             name=case.name,
             shapes=case.shapes,
             steps=case.steps,
@@ -87,12 +86,11 @@ class Trials:
             detail=same.message,
             measurements=tuple(each.measurement for each in judgements if each.measurement),
         )
-        self.failures[case.name] = result
         return True
 
 
 class Shrinker:
-    """After `shrink`, `case` is the smallest failing case that was found, and `conditions` say when the fault shows."""
+    """Searches for the smallest failing `case`, and for the `conditions` under which the fault shows."""
 
     def __init__(self, trials: Trials, failing: Sequence[Case], verified: Sequence[CaseResult]) -> None:
         self._trials, self._signature, self._verified = trials, trials.suite.signature, verified
@@ -106,7 +104,9 @@ class Shrinker:
             if self._take(self._probe):
                 self._shrink_probe()
             else:  # the same shapes with other values agree
-                self.case, condition = narrow_values(self._trials, self.case)
+                unexplained = f"only with some values, such as those of {self.case.name}"
+                found = _by_token_id(self._trials, self.case)
+                self.case, condition = found or (_one_row(self._trials, self.case), unexplained)
                 self.conditions.append(condition)
             self.finished = True
 
@@ -114,10 +114,8 @@ class Shrinker:
         probe = self._probe
         if probe.steps and not self._take(replace(probe, steps=())):
             self._take(replace(probe, steps=(1,))) or self._take(replace(probe, steps=(2,)))
-            several = self._probe.steps == (2,)
-            self.conditions.append(
-                f"only when {'several tokens come at once' if several else 'decoding'} on a filled cache"
-            )
+            when = "several tokens come at once" if self._probe.steps == (2,) else "decoding"
+            self.conditions.append(f"only when {when} on a filled cache")
         if probe.padding != "none" and not self._take(replace(self._probe, padding="none")):
             on_both_sides = {"left", "right"} <= self._failing_paddings
             self.conditions.append("only with padding" if on_both_sides else f"only with {probe.padding} padding")
@@ -143,8 +141,8 @@ class Shrinker:
         padded = self._probe.padding != "none" and axis.kind == "length"
         least = axis.nearest(1 + stepped + padded)
         if self._probe.sizes[name] <= least or self._take(self._at(name, least)):
-            agreeing = {sizes[name] for sizes in self._sizes_where("agreed")}
-            if len(agreeing) == 1 and not self.conditions and not agreeing & {s[name] for s in self._failing_sizes()}:
+            agreeing = self._sizes_of(name, "agreed")
+            if len(agreeing) == 1 and not self.conditions and not agreeing & self._sizes_of(name, *_FAILED):
                 self.conditions.append(f"agrees only at {name} {agreeing.pop()}")
             return
         below = least
@@ -161,15 +159,13 @@ class Shrinker:
         axis, size = self._signature.axes[name], self._probe.sizes[name]
         above = size + axis.multiple
         if axis.admits(above) and self._trials.fails(self._built(self._at(name, above))) is False:
-            alone = {sizes[name] for sizes in self._failing_sizes()} <= {size}
+            alone = self._sizes_of(name, *_FAILED) <= {size}
             return f"only at {name} {size}" if alone else f"differs at {name} {size}, agrees at {below} and {above}"
         return f"agrees up to {name} {below}, differs from {size}"
 
-    def _sizes_where(self, status: str) -> list[dict[str, int]]:
-        return [self._signature.sizes_of(case.shapes) for case in self._verified if case.status == status]
-
-    def _failing_sizes(self) -> list[dict[str, int]]:
-        return [*self._sizes_where("differed"), *self._sizes_where("crashed")]
+    def _sizes_of(self, axis: str, *statuses: str) -> set[int]:
+        """The sizes of an axis in the verified cases that ended so."""
+        return {self._signature.sizes_of(case.shapes)[axis] for case in self._verified if case.status in statuses}
 
     def _at(self, name: str, size: int) -> Probe:
         return replace(self._probe, sizes={**self._probe.sizes, name: size})
@@ -190,8 +186,7 @@ class Shrinker:
             words.append(f"from_position={probe.first_position}")
         if probe.steps:
             words.append(f"steps={'+'.join(map(str, probe.steps))}")
-        named = replace(probe, name=f"shrunk({','.join(words)})")
-        return self._trials.suite.case_of(named)
+        return self._trials.suite.case_of(replace(probe, name=f"shrunk({','.join(words)})"))
 
 
 def as_probe(signature: Signature, case: Case) -> Probe:
@@ -206,13 +201,6 @@ def as_probe(signature: Signature, case: Case) -> Probe:
             first_position = int(array.min())
     sizes = signature.usual_sizes | signature.sizes_of(case.shapes)
     return Probe(case.name, sizes, padding, first_position=first_position, steps=case.steps[1:])
-
-
-def narrow_values(trials: Trials, case: Case) -> tuple[Case, str]:
-    """A smaller failing case, and the condition in words."""
-    if found := _by_token_id(trials, case):
-        return found
-    return _one_row(trials, case), f"only with some values, such as those of {case.name}"
 
 
 def _by_token_id(trials: Trials, case: Case) -> tuple[Case, str] | None:

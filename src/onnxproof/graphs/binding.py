@@ -1,21 +1,37 @@
-"""Pairs a graph's tensors with the original's, and says how, or what keeps them from being paired."""
+"""Pairs graphs' tensors with the original's, and wires the graphs into a program as Optimum's clients do."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Finding, Kind
-from onnxproof.core.signature import Input
+from onnxproof.core.signature import Input, Signature
 from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.core.text import some_of
+from onnxproof.graphs.bundle import Part
 from onnxproof.graphs.graph_file import GraphFile
-from onnxproof.graphs.matching import Matching, Wanted, is_state, match_ports, usual_name
-from onnxproof.graphs.program import FILLED_IN, BoundGraph, Port
+from onnxproof.graphs.matching import Matching, Wanted, is_known, is_state, match_ports, state_update, usual_name
+from onnxproof.graphs.program import (
+    FILLED_IN,
+    AfterPrompt,
+    BoundGraph,
+    CaseInput,
+    Feed,
+    FullMask,
+    OutputOf,
+    Port,
+    Positions,
+    Program,
+    Stage,
+    State,
+)
 
 _MOST_LISTED = 6
-_SOLE = "as the only candidate"
+_TOKENS, _MASK, _POSITIONS = "input_ids", "attention_mask", "position_ids"
+_LOGITS, _HIDDEN = "logits", "last_hidden_state"
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,9 @@ class Expected:
         return [spec.name for spec in self.inputs]
 
 
+Binder = Callable[[GraphFile, Expected], BoundGraph]
+
+
 @dataclass(frozen=True)
 class Binding:
     graph: BoundGraph
@@ -43,7 +62,7 @@ class Binding:
 
 
 def bind(graph: GraphFile, expected: Expected, name_map: Mapping[str, str]) -> Binding:
-    """Raises OnnxproofError where only the user can say which tensor is which."""
+    """Bind a graph's ports. Raises OnnxproofError where only the user can say which tensor is which."""
     takes = Wanted([*expected.input_names, *FILLED_IN], names.PAST, expected.synonyms)
     gives = Wanted([*expected.outputs, *expected.optional_outputs], names.PRESENT, expected.synonyms)
     inputs = match_ports(graph, graph.inputs, takes, name_map)
@@ -56,8 +75,7 @@ def bind(graph: GraphFile, expected: Expected, name_map: Mapping[str, str]) -> B
         _bind_sole(outputs, expected.outputs)
         _refuse_to_guess(graph, inputs, outputs, expected)
     bound = BoundGraph(graph.path, inputs.bound, outputs.bound, graph.is_ours)
-    if not graph.is_ours:
-        bound = _with_channels_first(bound, expected.inputs)
+    bound = bound if graph.is_ours else _with_channels_first(bound, expected.inputs)
     notes = [f"{graph.path.name}: {note}" for note in _notes(bound, inputs, outputs)]
     findings = list(_faults(graph, inputs, outputs, expected))
     return Binding(bound, findings, notes, [port.name for port in outputs.unbound])
@@ -74,11 +92,11 @@ def _refuse_displaced_input(inputs: Matching) -> None:
 
 def _bind_sole(matching: Matching, wanted: Sequence[str]) -> None:
     if len(wanted) == 1 and len(matching.unknown) == 1:
-        matching.add(matching.unknown[0], wanted[0], _SOLE)
+        matching.add(matching.unknown[0], wanted[0], "as the only candidate")
 
 
 def _refuse_to_guess(graph: GraphFile, inputs: Matching, outputs: Matching, expected: Expected) -> None:
-    """A right graph under other names must not fail, and the order of its tensors proves nothing."""
+    """Ask for --map where names are unclear: a right graph must not fail for them, and order proves nothing."""
     unfed = [spec for spec in expected.inputs if spec.name not in inputs.bound]
     doubtful = [port.name for port in inputs.unknown if any(_could_be(port, spec) for spec in unfed)]
     caches = [port.name for port in inputs.unknown if expected.cached and len(port.shape or ()) > 2]
@@ -149,11 +167,8 @@ def _map_hint(matching: Matching, missing: Sequence[str]) -> str:
 
 def _task_hint(given: Sequence[str], wanted: Sequence[str]) -> str:
     usual = {usual_name(name) for name in given}
-    tasks = [
-        name
-        for name, task in COMMON_TASKS.items()
-        if set(task.outputs) <= usual and not set(task.outputs) <= set(wanted)
-    ]
+    fitting = {name: set(task.outputs) for name, task in COMMON_TASKS.items() if usual.issuperset(task.outputs)}
+    tasks = [name for name, outputs in fitting.items() if not outputs.issubset(wanted)]
     if not tasks:
         return ""
     if len(tasks) == 1:
@@ -167,3 +182,155 @@ def _map_flags(pairs: Sequence[tuple[str, str]]) -> str:
 
 def _listed(tensors: Sequence[str]) -> str:
     return some_of(tensors, _MOST_LISTED)
+
+
+def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound: Binder) -> Program:
+    """The program of one set. Raises OnnxproofError where a part is missing, or cannot be stepped."""
+    required = [output.name for output in signature.outputs if not output.optional]
+    optional = [output.name for output in signature.outputs if output.optional]
+    enough = [output.name for output in signature.outputs if output.suffices]
+    expected = Expected(signature.inputs, required, optional, signature.decoding is not None, sufficient_outputs=enough)
+    source = signature.without([names.DECODER_TOKENS])
+    has_decoder = source.inputs != signature.inputs
+    if "encoder" in files and not has_decoder:
+        graph = bound(files["encoder"], expected)
+        return Program(graph.path.name, (_stage(graph, "every", _whole(signature)),), _states([graph]))
+    stages, feeds = [], _feeds(signature)
+    if "encoder" in files:
+        synonyms = {names.ENCODER_RESULT: _HIDDEN, "hidden_states": _HIDDEN}
+        encoder = bound(files["encoder"], Expected(source.inputs, [_HIDDEN], synonyms=synonyms))
+        stages.append(Stage(encoder, "once", _whole(source), {_HIDDEN: names.ENCODER_RESULT}))
+        expected, feeds = _of_decoder(files["first"], signature, required), _decoder_feeds(signature)
+    elif has_decoder:
+        _require_both_halves(files["first"], signature)
+    first = bound(files["first"], expected)
+    later = bound(files["later"], expected) if signature.decoding and "later" in files else first
+    states = _states([first, later])
+    if signature.decoding is None:
+        return Program(name, (*stages, _stage(first, "every", feeds)), states)
+    if later is first and not states:
+        stages.append(_stage(first, "every", feeds))
+    else:
+        _require_room_to_step(first, later, states)
+        singly = _prompt_length(first) == 1
+        stages.append(replace(_stage(first, "prompt", feeds), one_token_a_call=singly))
+        stages.append(replace(_stage(later, "step", feeds), one_token_a_call=singly or _takes_one_token(later)))
+    return Program(name, tuple(stages), states, signature.decoding.tokens, (_LOGITS,))
+
+
+def _stage(graph: BoundGraph, when: Literal["prompt", "step", "every"], feeds: Mapping[str, Feed]) -> Stage:
+    return Stage(graph, when, feeds, {name: name for name in graph.outputs if not is_state(name, names.PRESENT)})
+
+
+def _whole(signature: Signature) -> dict[str, Feed]:
+    return {spec.name: CaseInput(spec.name) for spec in signature.inputs}
+
+
+def _feeds(signature: Signature) -> dict[str, Feed]:
+    """The feeds of a graph that takes all the original's inputs."""
+    if signature.decoding is None:
+        return _whole(signature)
+    tokens = signature.decoding.tokens
+    mask, positions = FullMask(CaseInput(tokens, "so_far")), Positions(tokens)
+    feeds: dict[str, Feed] = {tokens: CaseInput(tokens, "new"), _MASK: mask, _POSITIONS: positions}
+    for spec in signature.inputs:
+        part: Literal["whole", "new", "so_far"] = "so_far" if spec.name == _MASK else "new"
+        if spec.name != tokens:
+            part = part if signature.is_stepped(spec) else "whole"
+            feeds[spec.name] = CaseInput(spec.name, part, feeds.get(spec.name))
+    return feeds | {"cache_position": Positions(), names.USE_CACHE_BRANCH: AfterPrompt()}
+
+
+def _decoder_feeds(signature: Signature) -> dict[str, Feed]:
+    """The feeds of a decoder behind an encoder, which calls its own tokens `input_ids`."""
+    feeds = _feeds(replace(signature, inputs=(signature.input(names.DECODER_TOKENS),)))
+    hidden = OutputOf(names.ENCODER_RESULT)
+    mask = CaseInput(_MASK, otherwise=FullMask(hidden))
+    return {_TOKENS: feeds.pop(names.DECODER_TOKENS), **feeds, names.ENCODER_STATES: hidden, names.ENCODER_MASK: mask}
+
+
+def _of_decoder(graph: GraphFile, signature: Signature, outputs: list[str]) -> Expected:
+    inputs = [
+        replace(signature.input(names.DECODER_TOKENS), name=_TOKENS),
+        Input(names.ENCODER_STATES, "float32", "values", ("rows", "positions", "features")),
+        Input(names.ENCODER_MASK, "int64", "mask", ("rows", "positions")),
+    ]
+    synonyms = {names.DECODER_TOKENS: _TOKENS}
+    taken = {usual_name(port.name) for port in graph.inputs}
+    if names.DECODER_TOKENS in taken and names.ENCODER_MASK not in taken:  # named as the whole model's arguments are
+        synonyms[_MASK] = names.ENCODER_MASK
+    return Expected(inputs, outputs, cached=True, synonyms=synonyms)
+
+
+def _states(graphs: Iterable[BoundGraph]) -> tuple[State, ...]:
+    """The graphs' states, in the order in which the last graph takes them."""
+    found: dict[str, State] = {}
+    for name, port in (entry for graph in graphs for entry in graph.inputs.items() if is_state(entry[0], names.PAST)):
+        # As transformers.js starts a cache: every named axis but the first is 0.
+        shape = tuple(size if isinstance(size, int) else 0 for size in (port.shape or ())[1:])
+        state = State(name, name.replace(names.PAST, names.PRESENT, 1), state_update(name), shape)
+        found[name] = found.pop(name, state)
+    return tuple(found.values())
+
+
+def _prompt_length(graph: BoundGraph) -> int | None:
+    """The number of tokens that a graph takes, if it is fixed."""
+    port = graph.inputs.get(names.DECODER_TOKENS) or graph.inputs.get(_TOKENS)
+    length = port.shape[-1] if port and port.shape else None
+    return length if isinstance(length, int) else None
+
+
+def _takes_one_token(later: BoundGraph) -> bool:
+    """Whether later steps take one token each. Optimum's graphs declare a length of 1, and merging hides that."""
+    if names.USE_CACHE_BRANCH in later.inputs and not later.is_ours:
+        return True
+    ports = (later.inputs.get(_TOKENS), later.outputs.get(_LOGITS))
+    return any(port and port.shape and port.shape[1:2] == (1,) for port in ports)
+
+
+def _require_both_halves(graph: GraphFile, signature: Signature) -> None:
+    taken = {usual_name(port.name) for port in graph.inputs} - {spec.name for spec in signature.inputs}
+    if names.ENCODER_STATES in taken or any(state_update(name) == "keep" for name in taken):
+        raise OnnxproofError(
+            f"{graph.path} is only a decoder, and cannot run without the rest of its set. "
+            f"Put {names.ENCODER_FILE} and the decoder for the first step beside it."
+        )
+    takes_only_a_source = all(is_known(port.name) and port.name != names.DECODER_TOKENS for port in graph.inputs)
+    if signature.decoding and takes_only_a_source and [port.name for port in graph.outputs] == [_HIDDEN]:
+        raise OnnxproofError(
+            f"{graph.path} is only an encoder, and the original has a decoder too. "
+            f"Put it in one folder with the decoder, as {names.ENCODER_FILE} and {names.DECODER_FILE}."
+        )
+
+
+def _require_room_to_step(first: BoundGraph, later: BoundGraph, states: Iterable[State]) -> None:
+    """Refuse a fixed prompt or KV cache: a pass must not rest on leaving out the graph for the later tokens."""
+    if later.is_ours:
+        return
+    growing = (later.inputs[each.input] for each in states if each.update == "append" and each.input in later.inputs)
+    shape = next((port.shape for port in growing), None)
+    fixed_cache = shape and all(isinstance(size, int) for size in shape[1:])
+    if fixed_cache or (_prompt_length(first) or 1) > 1:
+        graph, what = (later, "cache") if fixed_cache else (first, "prompt")
+        raise OnnxproofError(
+            f"{graph.path} fixes the length of its {what}, and onnxproof decodes on a cache that grows from any "
+            "prompt. Export it with dynamic sequence axes."
+        )
+
+
+def state_faults(program: Program) -> Iterator[Finding]:
+    """The findings on graphs that do not give the state that the next step takes, in the order of its inputs."""
+    prompt, step = program.stage("prompt"), program.stage("step")
+    if not (prompt and step):
+        return
+    taken = [each for each in program.states if each.input in step.graph.inputs]
+    for graph in {stage.graph.path: stage.graph for stage in (prompt, step)}.values():
+        needed = [each.output for each in taken if graph is prompt.graph or each.update != "keep"]
+        if missing := [name for name in needed if name not in graph.outputs]:
+            message = f"{graph.path.name} lacks the output {missing[0]}, which the next step needs."
+            yield Finding(kind="output_count", message=message, output=missing[0], graph=graph.path.name)
+            continue
+        has_optimums_names = all(graph.outputs[name].name == name for name in needed)
+        if has_optimums_names and [name for name in graph.outputs if name in needed] != needed:
+            message = f"{graph.path.name} gives its cache in another order than it is taken, and clients pair by order."
+            yield Finding(kind="output_mismatch", message=message, graph=graph.path.name)

@@ -37,7 +37,7 @@ class GraphSet:
 
 @dataclass(frozen=True)
 class Bundle:
-    """`notes` say how the files were chosen. They are read once, so make a new bundle after changing them."""
+    """Sets of graphs, with `notes` on how they were chosen. Files are read once: make a new bundle after a change."""
 
     root: Path
     sets: tuple[GraphSet, ...]
@@ -49,7 +49,7 @@ class Bundle:
 
     @cached_property
     def graphs(self) -> list[GraphFile]:
-        """Raises GraphError if one is missing or unusable."""
+        """The files, read. Raises GraphError if one is missing or unusable."""
         if missing := [path for path in self.paths if not os.path.lexists(path)]:
             raise GraphError(f"{missing[0]} is missing, and the model needs it.")
         return [read_graph(path) for path in self.paths]

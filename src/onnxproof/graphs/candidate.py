@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
-from onnxproof.graphs.binding import Expected, bind
+from onnxproof.graphs.binding import Expected, bind, state_faults, wire
 from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import SENTENCE_OUTPUTS, GivenNames, check_targets, read_name_map
 from onnxproof.graphs.program import NEUTRAL, BoundGraph, Program
-from onnxproof.graphs.wiring import state_faults, wire
 
 
 @dataclass
@@ -31,13 +31,12 @@ class Candidate:
 
     @property
     def dropped_inputs(self) -> list[str]:
-        return [
-            spec.name for spec in self.signature.inputs if any(not each.port_for(spec.name) for each in self.programs)
-        ]
+        names = (spec.name for spec in self.signature.inputs)
+        return [name for name in names if not all(each.port_for(name) for each in self.programs)]
 
 
 def bind_candidate(bundle: Bundle, signature: Signature, given: GivenNames = ()) -> Candidate:
-    """Raises OnnxproofError where the graphs cannot be judged: a part is missing, or their names are unclear."""
+    """Bind a bundle to a signature. Raises OnnxproofError where a part is missing, or the names are unclear."""
     name_map = read_name_map(given, bundle.graphs)
     check_targets(name_map, bundle.graphs, signature)
     candidate = Candidate(signature, bundle, notes=list(bundle.notes))
@@ -69,8 +68,7 @@ def _program(candidate: Candidate, graph_set: GraphSet, name_map: Mapping[str, s
     program = wire(graph_set.name, files, candidate.signature, bound)
     candidate.findings += state_faults(program)
     if unused := [path.name for path in graph_set.paths if all(path != each.path for each in program.graphs)]:
-        why = "the original's task has no use for it"
-        candidate.untested.append(Untested(what=" + ".join(unused), why=why))
+        candidate.untested.append(Untested(what=" + ".join(unused), why="the original's task has no use for it"))
     return program
 
 
@@ -83,19 +81,13 @@ def _filled_in_inputs(candidate: Candidate) -> Iterator[Untested]:
 
 
 def _narrow_tensors(candidate: Candidate) -> None:
-    signature, dropped = candidate.signature, candidate.dropped_inputs
+    signature, programs, dropped = candidate.signature, candidate.programs, candidate.dropped_inputs
     # A sentence embedder reads single texts, so Optimum exports it without segment ids.
-    embeds_sentences = any(
-        port.name in SENTENCE_OUTPUTS
-        for graph in candidate.bundle.graphs
-        if not graph.is_ours
-        for port in graph.outputs
-    )
+    foreign = (graph for graph in candidate.bundle.graphs if not graph.is_ours)
+    embeds_sentences = any(port.name in SENTENCE_OUTPUTS for graph in foreign for port in graph.outputs)
     spare = [spec for spec in signature.inputs if spec.optional or (embeds_sentences and spec.role == "segments")]
     inputs = [spec.name for spec in spare if spec.name in dropped]
-    outputs = [
-        each.name for each in signature.outputs if not all(program.gives(each.name) for program in candidate.programs)
-    ]
+    outputs = [each.name for each in signature.outputs if not all(program.gives(each.name) for program in programs)]
     candidate.untested += [Untested(what=f"the input {name}", why="the graph does not take it") for name in inputs]
     lacking = [each.name for each in signature.outputs if each.suffices and each.name in outputs]
     candidate.untested += [Untested(what=f"the output {name}", why="the graph does not give it") for name in lacking]
@@ -126,15 +118,13 @@ def _narrow_axes(candidate: Candidate) -> None:
     signature = candidate.signature
     fixed: dict[int | str, int] = {}
     asked = {axis for graph in candidate.bundle.graphs for axis in graph.asked_dynamic}
-    for spec, port in (
-        (spec, program.port_for(spec.name)) for spec in signature.inputs for program in candidate.programs
-    ):
+    for spec, program in product(signature.inputs, candidate.programs):
+        port = program.port_for(spec.name)
         if port is None or port.shape is None:
             continue
         if not _compatible(spec.shape, port.shape):
-            message = (
-                f"The input {port.name} has the shape {list(port.shape)}, and the original takes {list(spec.shape)}."
-            )
+            shapes = f"{list(port.shape)}, and the original takes {list(spec.shape)}"
+            message = f"The input {port.name} has the shape {shapes}."
             candidate.findings.append(Finding(kind="shape", message=message))
             continue
         pairs = zip(spec.shape, port.shape, strict=True)
@@ -150,17 +140,13 @@ def _narrow_axes(candidate: Candidate) -> None:
             candidate.findings.append(Finding(kind="frozen_axis", message=message, axis=str(axis)))
         elif signature.axes[str(axis)].dynamic:
             candidate.untested.append(Untested(what=f"{axis} other than {size}", why="the graph declares it fixed"))
-    changed = {
-        str(axis): size
-        for axis, size in fixed.items()
-        if signature.axes[str(axis)].dynamic or signature.axes[str(axis)].size != size
-    }
-    if changed:
+    already = {name: axis.size for name, axis in signature.axes.items() if not axis.dynamic}
+    if changed := {str(axis): size for axis, size in fixed.items() if already.get(str(axis)) != size}:
         candidate.signature = signature.with_fixed(changed)
 
 
 def _fixed_rows(programs: list[Program], batch_axis: int | str) -> dict[int | str, int]:
-    """A decoder may fix its batch on the cache alone, or only in the graph for later steps."""
+    """The batch size, if fixed. A decoder may fix it on the KV cache alone, or only in the graph for later steps."""
     shapes = (port.shape for program in programs for graph in program.graphs for port in graph.inputs.values())
     sizes = [shape[0] for shape in shapes if shape and len(shape) > 1 and isinstance(shape[0], int)]
     return {batch_axis: sizes[0]} if sizes and isinstance(batch_axis, str) else {}

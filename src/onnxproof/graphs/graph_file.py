@@ -30,7 +30,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class GraphFile:
-    """`model` is the graph with the data of the tensors in `stored` left out."""
+    """A checked ONNX file. `model` is its graph with the data of the tensors in `stored` left out."""
 
     path: Path
     model: onnx.ModelProto
@@ -39,7 +39,7 @@ class GraphFile:
 
     @property
     def inputs(self) -> list[Port]:
-        """Old exporters list the weights among the inputs too."""
+        """The inputs, without the weights that old exporters list among them."""
         weights = {tensor.name for tensor in self.model.graph.initializer}
         return [_port(value) for value in self.model.graph.input if value.name not in weights]
 
@@ -85,7 +85,7 @@ class GraphFile:
 
 
 def read_graph(path: Path) -> GraphFile:
-    """Raises GraphError if the file, or external data that it names, is unusable."""
+    """Read a graph. Raises GraphError if the file, or external data that it names, is unusable."""
     model, inline = _read_without_weights(path)
     if not all(isinstance(text, str) for text in _texts(model)):  # protobuf gives bytes for what is not UTF-8
         raise GraphError(f"{path} is damaged: a name in it is not text. Export or copy it again.")
@@ -214,7 +214,7 @@ def _external(graph: Path, tensor: onnx.TensorProto) -> StoredTensor:
 
 
 def _lies_inside(path: Path, graph: Path) -> bool:
-    """In the Hub's cache, a snapshot's files are links into the `blobs` folder of the same repository."""
+    """Whether a file is in the graph's folder or, as the Hub's cache links it, in its repository's `blobs`."""
     real = Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
     if real.is_relative_to(graph.parent.resolve()):
         return True
@@ -231,11 +231,8 @@ def _dtype(graph: Path, tensor: onnx.TensorProto) -> np.dtype[np.generic]:
 
 def _needed_bytes(graph: Path, tensor: onnx.TensorProto) -> int:
     dtype = _dtype(graph, tensor)
-    bits = next(
-        (packed for packed in (4, 2) if dtype.name.startswith((f"int{packed}", f"uint{packed}", f"float{packed}_"))),
-        None,
-    )
-    return -(-prod(tensor.dims) * (bits or 8 * dtype.itemsize) // 8)
+    packed = (bits for bits in (4, 2) if dtype.name.startswith((f"int{bits}", f"uint{bits}", f"float{bits}_")))
+    return -(-prod(tensor.dims) * next(packed, 8 * dtype.itemsize) // 8)
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:

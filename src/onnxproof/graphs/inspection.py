@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 
@@ -37,7 +38,7 @@ _PACKED = ("MatMulNBits", "MatMulBnb4")
 
 
 def compared_numbers(graphs: Iterable[GraphFile]) -> set[int]:
-    """Whole numbers that a node compares with, and bounds that the tracer assumed and the graph does not check."""
+    """The numbers that nodes compare with, as a fault at one size or id must, and the tracer's unchecked bounds."""
     numbers: set[int] = set()
     for graph in graphs:
         numbers.update(graph.traced_bounds)
@@ -50,12 +51,10 @@ def compared_numbers(graphs: Iterable[GraphFile]) -> set[int]:
 
 def lookup_tables(graphs: Iterable[GraphFile]) -> list[StoredTensor]:
     """The float32 matrices from which a Gather picks rows."""
-    tables = [
-        graph.stored[node.input[0]]
-        for graph in graphs
-        for node in all_nodes(graph.model.graph)
-        if node.op_type == "Gather" and node.input and node.input[0] in graph.stored
-    ]
+    tables = []
+    for graph in graphs:
+        read = (node.input[0] for node in all_nodes(graph.model.graph) if node.op_type == "Gather" and node.input)
+        tables += [graph.stored[name] for name in read if name in graph.stored]
     return [table for table in dict.fromkeys(tables) if len(table.shape) == 2 and table.dtype == np.float32]
 
 
@@ -71,7 +70,13 @@ def active_dropouts(graph: GraphFile) -> list[str]:
 
 
 def _small_constants(graph: GraphFile) -> dict[str, Array]:
-    constants = dict(_small_initializers(graph))
+    constants = {}
+    for tensor in (tensor for each in all_graphs(graph.model.graph) for tensor in each.initializer):
+        stored = graph.stored.get(tensor.name)
+        if stored and 0 < prod(stored.shape) <= _MOST_ELEMENTS:
+            constants[tensor.name] = stored.mapped()
+        else:
+            constants.update(_if_small(tensor.name, tensor))
     for node in all_nodes(graph.model.graph):
         if node.op_type == "Constant" and node.attribute and node.output:
             constants.update(_small_constant(node))
@@ -80,31 +85,19 @@ def _small_constants(graph: GraphFile) -> dict[str, Array]:
     return constants
 
 
-def _small_initializers(graph: GraphFile) -> Iterator[tuple[str, Array]]:
-    for tensor in (tensor for each in all_graphs(graph.model.graph) for tensor in each.initializer):
-        if prod(tensor.dims) <= _MOST_ELEMENTS:
-            stored = graph.stored.get(tensor.name)
-            yield from (
-                [(tensor.name, stored.mapped())] if stored and all(stored.shape) else _decoded(tensor.name, tensor)
-            )
-
-
-def _small_constant(node: onnx.NodeProto) -> Iterator[tuple[str, Array]]:
+def _small_constant(node: onnx.NodeProto) -> dict[str, Array]:
     attribute = node.attribute[0]
     if attribute.HasField("t"):
-        if prod(attribute.t.dims) <= _MOST_ELEMENTS:
-            yield from _decoded(node.output[0], attribute.t)
-    else:
-        yield node.output[0], np.array([*attribute.ints, *attribute.floats] or [attribute.i or attribute.f])
+        return _if_small(node.output[0], attribute.t)
+    return {node.output[0]: np.array([*attribute.ints, *attribute.floats] or [attribute.i or attribute.f])}
 
 
-def _decoded(name: str, tensor: onnx.TensorProto) -> Iterator[tuple[str, Array]]:
-    """Nothing for a malformed tensor, which the runtime will refuse."""
-    if tensor.data_location != onnx.TensorProto.EXTERNAL:
-        try:
-            yield name, onnx.numpy_helper.to_array(tensor)
-        except (ValueError, TypeError, KeyError):
-            return
+def _if_small(name: str, tensor: TensorProto) -> dict[str, Array]:
+    """A small tensor's values, under `name`. Nothing for a malformed one, which the runtime will refuse."""
+    if prod(tensor.dims) <= _MOST_ELEMENTS and tensor.data_location != TensorProto.EXTERNAL:
+        with suppress(ValueError, TypeError, KeyError):
+            return {name: onnx.numpy_helper.to_array(tensor)}
+    return {}
 
 
 def _whole(values: Array) -> list[int]:
@@ -124,7 +117,7 @@ class StoredPrecision:
 
 
 def stored_precision(graphs: Sequence[GraphFile]) -> StoredPrecision:
-    """That of most of the weights that the graphs multiply by.
+    """The precision of most of the weights that the graphs multiply by. Names and metadata can claim anything.
 
     Lookup tables do not count: they can outweigh all layers, and quantisers often leave them alone.
     """
@@ -168,7 +161,7 @@ def _origin(name: str, sources: dict[str, str]) -> str:
 
 
 def _live_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """Those that an output depends on, in whatever order the file has them."""
+    """The nodes that an output depends on, in whatever order the file has them."""
     makers = {name: node for node in graph.node for name in node.output}
     wanted = [value.name for value in graph.output]
     while wanted:

@@ -63,10 +63,8 @@ def cache_name(name: str, prefix: str) -> str | None:
     rest = [word.removesuffix("s") for word in words if word not in _CACHE_WORDS and word not in layers]
     if words[0] not in ("past", "present", "cache") or len(layers) != 1 or rest not in (["key"], ["value"]):
         return None
-    attention = (
-        ["encoder"] if {"cross", "encoder"} & {*words} else ["decoder"] if {"self", "decoder"} & {*words} else []
-    )
-    return ".".join([prefix, *layers, *attention, *rest])
+    side = ["encoder"] if {"cross", "encoder"} & {*words} else ["decoder"] if {"self", "decoder"} & {*words} else []
+    return ".".join([prefix, *layers, *side, *rest])
 
 
 def is_state(name: str, prefix: str) -> bool:
@@ -101,7 +99,7 @@ class Wanted:
 
 @dataclass
 class Matching:
-    """`meanings` and `reasons` are keyed by the graph's own names. An exact name needs no reason."""
+    """What the ports of one side mean, and why, by the graph's own names. An exact name needs no reason."""
 
     ports: Sequence[Port]
     meanings: dict[str, str] = field(default_factory=dict)
@@ -140,13 +138,14 @@ def match_ports(graph: GraphFile, ports: Sequence[Port], wanted: Wanted, name_ma
     for port in matching.unbound:
         if port.name not in wanted.synonyms:
             matching.add(port, wanted.exactly(port.name), "by its name")
-    for port in matching.unbound if not graph.is_ours else ():
-        matching.add(port, wanted.by_alias(port.name), "as a known alias")
+    if not graph.is_ours:
+        for port in matching.unbound:
+            matching.add(port, wanted.by_alias(port.name), "as a known alias")
     return matching
 
 
 def read_name_map(given: GivenNames, graphs: Sequence[GraphFile]) -> dict[str, str]:
-    """Checks all that can be checked before the original is loaded."""
+    """The user's names as a mapping, checked as far as that can be done before the original is loaded."""
     if isinstance(given, Mapping):
         pairs = list(given.items())
     else:

@@ -201,24 +201,16 @@ def filled_in(name: str, ports: Mapping[str, Port], inputs: Mapping[str, Array])
         return np.full((1,) * len(declared or ()), main[-1] if name == "num_logits_to_keep" else False)
     if name == "cache_position":
         return np.arange(main[-1])
-    shape = _shape(declared, main, _named_sizes(ports, inputs)) if declared else main
+    shapes = ((port.shape or (), inputs[each].shape) for each, port in ports.items() if each in inputs)
+    named = {axis: size for pair in shapes for axis, size in zip(*pair, strict=False) if isinstance(axis, str)}
+    shape = _shape(declared, main, named) if declared else main
     if name == "position_ids":
         return np.broadcast_to(np.arange(shape[-1]), shape)
     return np.zeros(shape) if name == "token_type_ids" else np.ones(shape)
 
 
-def _named_sizes(ports: Mapping[str, Port], inputs: Mapping[str, Array]) -> dict[str, int]:
-    return {
-        axis: size
-        for name, port in ports.items()
-        if name in inputs
-        for axis, size in zip(port.shape or (), inputs[name].shape, strict=False)
-        if isinstance(axis, str)
-    }
-
-
 def _shape(declared: tuple[int | str | None, ...], main: tuple[int, ...], named: Mapping[str, int]) -> tuple[int, ...]:
-    """What the graph leaves open follows the main input: its rows, then its last axes."""
+    """The declared shape, in which what is left open follows the main input: its rows, then its last axes."""
     trailing = (*(1,) * len(declared), *main[1:])[len(main) :]
     pairs = zip(declared, (main[0], *trailing), strict=True)
     return tuple(axis if isinstance(axis, int) else named.get(axis or "", size) for axis, size in pairs)

@@ -65,7 +65,7 @@ class Recorder:
         return recording
 
     def each_call(self, cases: Sequence[Case], choose: Chooser) -> Iterator[tuple[Case, Call]]:
-        """Loads the graphs once, and forgets each call that it has handed on."""
+        """Each case's calls. It loads the graphs once, and forgets each call that it has handed on."""
         recording = Recording()
         stepper = Stepper(lambda path: _Exposed(path, choose, False, recording, self.spool)).open(self.program)
         for case in cases:
@@ -74,12 +74,8 @@ class Recorder:
                 recording.calls.clear()
 
 
-def no_values(graph: onnx.GraphProto) -> set[str]:
-    return set()
-
-
 def all_values(graph: onnx.GraphProto) -> set[str]:
-    """But for what is computed from weights alone, which can be as large as they are."""
+    """All values but those that are computed from weights alone, which can be as large as they are."""
     varying = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
     for node in graph.node:
         if not varying.isdisjoint(names_read(node)):
@@ -100,9 +96,8 @@ class _Exposed:
         session, graph, exposed = self._opened[on_cache]
         wanted = list(dict.fromkeys([*outputs, *exposed]))
         results = dict(zip(wanted, session.run(wanted, feeds), strict=True))
-        floats = {
-            name: value for name, value in results.items() if isinstance(value, np.ndarray) and value.dtype.kind == "f"
-        }
+        arrays = ((name, value) for name, value in results.items() if isinstance(value, np.ndarray))
+        floats = {name: value for name, value in arrays if value.dtype.kind == "f"}
         self._recording.calls.append(Call(self._path, graph, Spooled.write([floats], self._spool)))
         return [results[name] for name in outputs]
 
@@ -116,14 +111,12 @@ class _Exposed:
         plain.CopyFrom(graph)
         declared = {value.name for value in graph.output}
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed if name not in declared)
-        session = OnnxRuntimeSession(
-            folder / self._path.name, optimised=self._optimised, content=model.SerializeToString()
-        )
-        return session, plain, exposed
+        path, content = folder / self._path.name, model.SerializeToString()
+        return OnnxRuntimeSession(path, optimised=self._optimised, content=content), plain, exposed
 
 
 def _linked_to_its_weights(path: Path) -> tuple[onnx.ModelProto, Path]:
-    """Weights inside the file become external data in that same file, so that they are not copied."""
+    """The model and its folder. Weights inside the file become external data in it, so that they are not copied."""
     file = read_graph(path)
     real = {stored.path: stored.path.resolve() for stored in file.stored.values()}
     folder = Path(os.path.commonpath([each.parent for each in real.values()])) if real else path.parent
@@ -137,7 +130,7 @@ def _linked_to_its_weights(path: Path) -> tuple[onnx.ModelProto, Path]:
 
 
 def _inline_branch(graph: onnx.GraphProto, on_cache: bool) -> None:
-    """A value inside a merged decoder's If cannot be an output."""
+    """Replace a merged decoder's If with one branch, since a value inside it cannot be an output."""
     if len(graph.node) != 1 or graph.node[0].op_type != "If" or graph.node[0].input[0] != names.USE_CACHE_BRANCH:
         return
     choice = onnx.NodeProto()
@@ -145,10 +138,8 @@ def _inline_branch(graph: onnx.GraphProto, on_cache: bool) -> None:
     branch = next(each.g for each in choice.attribute if each.name == ("then_branch" if on_cache else "else_branch"))
     graph.node.extend(branch.node)
     graph.initializer.extend(branch.initializer)
-    pairs = zip(branch.output, choice.output, strict=True)
-    graph.node.extend(
-        onnx.helper.make_node("Identity", [inner.name], [outer]) for inner, outer in pairs if inner.name != outer
-    )
+    pairs = zip((value.name for value in branch.output), choice.output, strict=True)
+    graph.node.extend(onnx.helper.make_node("Identity", [inner], [outer]) for inner, outer in pairs if inner != outer)
 
 
 @dataclass(frozen=True)
@@ -198,7 +189,7 @@ def find_large_values(recorder: Recorder, cases: Sequence[Case]) -> list[LargeVa
 
 
 def _own_peak(node: onnx.NodeProto, spans: Mapping[str, Span]) -> float:
-    """Of the node's float16 results, unless it only passes on a mask or an infinity."""
+    """The peak of the node's float16 results, unless it only passes on a mask or an infinity."""
     read = [spans[name] for name in node.input if name in spans]
     made = [spans[name] for name in node.output if name in spans and spans[name].is_half]
     if not made or not read or node.op_type in _INFINITE_BY_DESIGN or any(each.high == np.inf for each in read):

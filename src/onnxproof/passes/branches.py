@@ -41,7 +41,7 @@ def _as_model(merged: ir.Model, branch: ir.Graph) -> onnx.ModelProto:
 
 
 def _serialised(model: ir.Model) -> onnx.ModelProto:
-    """Weights get no declared type, which would go stale when a tool transposes or converts one."""
+    """The model as protobuf. Weights get no declared type, which goes stale when a tool converts one."""
     for value in model.graph.initializers.values():
         value.type = value.shape = None
     return ir.to_proto(model)

@@ -72,7 +72,7 @@ def _needing_precision(graph: onnx.GraphProto) -> Iterator[str]:
 
 
 def _computed_from(graph: onnx.GraphProto, sources: set[str]) -> set[str]:
-    """Those values, and all that depend on more of them than their shapes."""
+    """The `sources`, and all values that depend on more of them than their shapes."""
     found = set(sources)
     for node in graph.node:
         if node.op_type not in ("Shape", "Size") and not found.isdisjoint(names_read(node)):
@@ -81,7 +81,7 @@ def _computed_from(graph: onnx.GraphProto, sources: set[str]) -> set[str]:
 
 
 def _out_of_range(graph: onnx.GraphProto, measured: Mapping[str, float]) -> Iterator[str]:
-    """Whatever makes or reads a value that could overflow, or that would vanish, as an epsilon does."""
+    """The nodes that make or read a value that could overflow, or that would vanish, as an epsilon does."""
     peaks = dict(measured)
     for name, tensor in _constants(graph):
         if tensor.data_type == TensorProto.FLOAT:

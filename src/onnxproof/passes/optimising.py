@@ -10,7 +10,7 @@ from onnxproof.runtimes.onnx_runtime import CPU, imported_onnxruntime
 
 
 def optimised(model: onnx.ModelProto, level: str, scratch: Path) -> onnx.ModelProto:
-    """O1 folds constants, O2 also fuses operators, and O3 also computes GELU by tanh."""
+    """The optimised model. O1 folds constants, O2 also fuses operators, and O3 also computes GELU by tanh."""
     onnxruntime = imported_onnxruntime()
     source, target = scratch / "plain.onnx", scratch / "optimised.onnx"
     save(model, source, external=True)

@@ -14,7 +14,7 @@ _HIDDEN = "Unquantised"
 
 
 def in_int8(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
-    """Weights get a scale for each channel, and activations get theirs at run time."""
+    """The model in dynamic int8. Weights get a scale for each channel, and activations get theirs at run time."""
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     target = scratch / "int8.onnx"
@@ -35,7 +35,7 @@ def in_int8(model: onnx.ModelProto, scratch: Path) -> onnx.ModelProto:
 
 
 def _with_int8_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Convolutions keep computing in float32, from kernels that are stored with a scale for each channel."""
+    """The model with its kernels stored in int8, with a scale for each channel. Convolutions stay in float32."""
     graph = model.graph
     kernels = {node.input[1] for node in graph.node if node.op_type in ("Conv", "FusedConv")}
     floats = (each for each in graph.initializer if each.name in kernels and each.data_type == each.FLOAT)
@@ -51,7 +51,7 @@ def _with_int8_kernels(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def in_q4(model: onnx.ModelProto) -> onnx.ModelProto:
-    """The weights of matrix products. Embedding tables and convolutions stay as they are."""
+    """The model with the weights of matrix products in 4 bits. Embedding tables and convolutions stay as they are."""
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     quantiser = MatMulNBitsQuantizer(_with_tied_tables_hidden(model), block_size=_Q4_BLOCK)

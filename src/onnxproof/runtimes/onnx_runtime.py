@@ -79,7 +79,7 @@ def _device(device: str | None) -> tuple[bool, int | None]:
 
 
 def _full_name(given: str, known: list[str]) -> str:
-    """The whole name in any case, or a start of it that only one provider has."""
+    """The provider with that name in any case, or with a start of it that only one provider has."""
     short = {name.removesuffix(_SUFFIX).lower(): name for name in known}
     wanted = given.strip().lower().removesuffix(_SUFFIX.lower())
     matches = [wanted] if wanted in short else [name for name in short if wanted and name.startswith(wanted)]
@@ -91,7 +91,7 @@ def _full_name(given: str, known: list[str]) -> str:
 
 
 def cpu_features() -> str:
-    """Those that decide which int8 and float16 kernels run. Only Linux lists them in a file."""
+    """The processor's features that decide which int8 and float16 kernels run. Only Linux lists them in a file."""
     try:
         words = set(Path("/proc/cpuinfo").read_text(errors="replace").split())
     except OSError:
@@ -100,7 +100,7 @@ def cpu_features() -> str:
 
 
 class OnnxRuntimeSession:
-    """`content` stands in for the file's own, and its external data is then looked for in the folder of `path`."""
+    """A graph on ONNX Runtime. `content` stands in for the file's own, with its external data beside `path`."""
 
     def __init__(
         self, path: Path, provider: Provider = CPU, *, optimised: bool = True, content: bytes | None = None
@@ -154,7 +154,7 @@ class OnnxRuntimeSession:
             )
 
     def _require_work_on_provider(self) -> None:
-        """A provider may leave some nodes to the CPU, as CUDA does with shapes, but not all."""
+        """Refuse a provider that takes no node. It may leave some to the CPU, as CUDA does with shapes."""
         assignment = getattr(self._session, "get_provider_graph_assignment_info", None)  # from ONNX Runtime 1.24
         if assignment and all(part.ep_name != self._provider.name for part in assignment()):
             raise OnnxproofError(

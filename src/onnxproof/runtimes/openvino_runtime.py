@@ -39,6 +39,6 @@ class OpenVinoSession:
 
 
 def _gist(error: Exception) -> RuntimeError:
-    """OpenVINO's messages start with the places in its source that the error passed through."""
+    """The error without the places in OpenVINO's source that it passed through."""
     lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("Exception from")]
     return RuntimeError(" ".join(lines) or str(error))

@@ -22,6 +22,16 @@ trial (float[1, 8, 8, 8] x) => (float[1, 8, 8, 8] y) {
     y = MatMul(positive, matrix)
 }
 """
+_TYPES = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
+_TYPE_TRIAL = """
+<ir_version: 8, opset_import: ["" : 17]>
+trial (float[8, 8] x) => (float[8, 8] y) {{
+    half = Cast<to = {kind}>(x)
+    product = MatMul(half, half)
+    sum = Add(product, half)
+    y = Cast<to = 1>(sum)
+}}
+"""
 
 
 def require_ready(options: RunOptions) -> None:
@@ -52,20 +62,10 @@ def _try_loading(runtime: Runtime) -> None:
     runtime.opener()
 
 
-_TYPES = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
-_TYPE_TRIAL = """
-<ir_version: 8, opset_import: ["" : 17]>
-trial (float[8, 8] x) => (float[8, 8] y) {{
-    half = Cast<to = {kind}>(x)
-    product = MatMul(half, half)
-    sum = Add(product, half)
-    y = Cast<to = 1>(sum)
-}}
-"""
-
-
 def require_type_runs(precision: Precision, options: RunOptions) -> None:
-    for runtime in choose_runtimes(options) if precision in _TYPES else ():
+    if precision not in _TYPES:
+        return
+    for runtime in choose_runtimes(options):
         if (runtime, precision) == (DEFAULT_RUNTIME, "fp16"):  # it falls back on float32 kernels
             continue
         try:

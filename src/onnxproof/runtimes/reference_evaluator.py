@@ -14,7 +14,7 @@ from onnxproof.runtimes.linked_model import load_linked
 
 
 class Erf(OpRun):
-    """The evaluator's own rounds to float32, whatever the type. It finds a replacement by the class's name."""
+    """Erf in any type. The evaluator's own rounds to float32, and it finds a replacement by the class's name."""
 
     def _run(self, x: Array) -> tuple[Array]:
         return (np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape).astype(x.dtype),)
@@ -33,7 +33,7 @@ class ReferenceSession:
         return [self._as_declared(name, np.asarray(result)) for name, result in zip(outputs, results, strict=True)]
 
     def _as_declared(self, name: str, result: Array) -> Array:
-        """NumPy widens some results that ONNX keeps in their type."""
+        """The result in its declared type, since NumPy widens some that ONNX does not."""
         if not self._declared[name]:
             return result
         dtype = onnx.helper.tensor_dtype_to_np_dtype(self._declared[name])

@@ -28,13 +28,13 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class Runtime:
-    """`target` names the opener as an entry point does. `slowness` is how many times its work counts in the budget."""
+    """What can run a graph. `target` names its opener as an entry point does."""
 
     name: str
     target: str
     package: str
     provider: Provider | None = None
-    slowness: float = 1.0
+    slowness: float = 1.0  # how many times its work counts in the budget
 
     @property
     def label(self) -> str:
@@ -74,7 +74,7 @@ _BUILT_IN = {
 
 
 def choose_runtimes(options: RunOptions) -> tuple[Runtime, ...]:
-    """Raises if one is unknown or not installed. It loads none of them."""
+    """The runtimes that were asked for. Raises if one is unknown or not installed. It loads none of them."""
     names = dict.fromkeys(name.strip().lower() for name in options.runtimes or [DEFAULT_RUNTIME.name])
     runtimes = [_BUILT_IN.get(name) or _added(name) for name in names]
     if "openvino" in names and find_spec("openvino") is None:
@@ -87,15 +87,12 @@ def choose_runtimes(options: RunOptions) -> tuple[Runtime, ...]:
 
 def _added(name: str) -> Runtime:
     points = entry_points(group=ENTRY_POINT_GROUP)
-    found = {point.value: point.dist.name if point.dist else point.module for point in points if _named(point) == name}
+    named = (point for point in points if point.name.lower() == name)
+    found = {point.value: point.dist.name if point.dist else point.module for point in named}
     if len(found) > 1:
         raise OnnxproofError(f"{' and '.join(sorted(found.values()))} each add a runtime {name}. Uninstall one.")
     if found:
         return Runtime(name, *found.popitem())
-    known = list(dict.fromkeys([*_BUILT_IN, *sorted(map(_named, points))]))
+    known = list(dict.fromkeys([*_BUILT_IN, *sorted(point.name.lower() for point in points)]))
     near = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1, cutoff=0.5))
     raise OnnxproofError(f"Unknown runtime '{name}'.{near} Choose from: {', '.join(known)}.")
-
-
-def _named(point: EntryPoint) -> str:
-    return point.name.lower()

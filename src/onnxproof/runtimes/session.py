@@ -27,7 +27,7 @@ class UnsupportedError(WorkError):
 
 
 class CheckedSession:
-    """A runtime that breaks its contract must not make the graph look wrong, or right."""
+    """A session that is held to its contract, so that a broken runtime cannot make a graph look wrong, or right."""
 
     def __init__(self, runtime: str, opener: Opener, path: Path) -> None:
         self._runtime = runtime

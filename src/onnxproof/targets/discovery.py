@@ -49,7 +49,7 @@ def folder_of_networks(onnx: str | os.PathLike[str]) -> Path | None:
 
 
 def bundle_of_network(folder: Path) -> Bundle:
-    """Where the folder holds no graph, the bundle names the missing one."""
+    """The bundle in one network's folder. Where that holds no graph, it names the missing one."""
     entries = (*entry_names(folder), *entry_names(folder / names.HUB_GRAPH_FOLDER))
     if any(map(is_graph_file, entries)):
         return find_bundle(folder)
@@ -57,7 +57,7 @@ def bundle_of_network(folder: Path) -> Bundle:
 
 
 def bundle_among(root: Path, files: Iterable[str], source: str) -> Bundle:
-    """Chooses by name alone, so that nothing has to be downloaded first. `files` are relative to `root`."""
+    """The bundle among `files`, which are relative to `root`. Names alone decide, so nothing is downloaded first."""
     graphs = _graph_paths(root, files)
     near = [path for path in graphs if path.parent in (root, root / names.HUB_GRAPH_FOLDER)]
     if not graphs:
@@ -105,13 +105,12 @@ def _only_sets(graphs: list[Path]) -> tuple[GraphSet, ...]:
     if len({name.part for name in parsed.values()}) == 1:
         plain = [path for path, name in parsed.items() if name.is_float32] or graphs
         return (GraphSet.of(plain[0]),) if len(plain) == 1 else ()
-    if len({(path.parent, name.variant) for path, name in parsed.items()}) == 1:
-        return _sets(_by_part(graphs))
-    return ()
+    variants = {(path.parent, name.variant) for path, name in parsed.items()}
+    return _sets(_by_part(graphs)) if len(variants) == 1 else ()
 
 
 def _by_part(graphs: Iterable[Path]) -> dict[str, Path]:
-    """Of `model.onnx` and `model_fp32.onnx`, the plain name wins."""
+    """The graphs by their part. Of `model.onnx` and `model_fp32.onnx`, the plain name wins."""
     return {graph_name(path.name).part: path for path in sorted(graphs, key=lambda path: -len(path.name))}
 
 
@@ -170,11 +169,10 @@ def obtain_bundle(model: object, onnx: str | os.PathLike[str], hub: HubOptions, 
 
 
 def _download(listing: Listing, hub: HubOptions, progress: Progress, with_companions: bool) -> Bundle:
-    """Only the graphs that are taken, and the data files that they name."""
+    """Download the graphs that are taken, and the data files that they name."""
     from onnxproof.detection.hub import Snapshot
 
-    assert listing.location
-    assert listing.commit
+    assert listing.location and listing.commit
     snapshot = Snapshot(listing.location, listing.commit, hub)
     if listing.chosen:
         bundle = bundle_around(snapshot.folder, listing.files if with_companions else (), listing.chosen)

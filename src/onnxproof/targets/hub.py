@@ -24,7 +24,7 @@ def complete_for_transformers_js(folder: Path) -> None:
 
 
 def _declare_data_files(folder: Path) -> None:
-    """transformers.js fetches a data file only if config.json says that there is one, and fails if there is none."""
+    """List the data files in config.json: transformers.js fetches only those, and fails if one is missing."""
     data_files = sorted((folder / names.HUB_GRAPH_FOLDER).glob(f"*.onnx{names.DATA_SUFFIX}"))
     config = _read_if_present(folder / "config.json")
     if data_files or _JS_EXTERNAL_DATA in config.get(_JS_CONFIG, {}):
@@ -34,7 +34,7 @@ def _declare_data_files(folder: Path) -> None:
 
 
 def _declare_decoder_depth(folder: Path) -> None:
-    """Older T5 configs leave it to the Python class to copy the encoder's. transformers.js then feeds no cache."""
+    """Add the decoder's depth to an older T5 config. Without it, transformers.js feeds no KV cache."""
     config = _read_if_present(folder / "config.json")
     is_t5 = config.get("model_type") in ("t5", "mt5", "longt5")
     if is_t5 and "num_layers" in config and config.get("num_decoder_layers") is None:
@@ -42,7 +42,7 @@ def _declare_decoder_depth(folder: Path) -> None:
 
 
 def _declare_special_tokens(folder: Path) -> None:
-    """Older checkpoints leave them to special_tokens_map.json or the Python class. transformers.js then cannot pad."""
+    """Add the special tokens that older checkpoints leave to other files or to Python, so transformers.js can pad."""
     config = _read_if_present(folder / "tokenizer_config.json")
     added = _read_if_present(folder / "tokenizer.json").get("added_tokens", ())
     special = {token["content"] for token in added if token.get("special")}

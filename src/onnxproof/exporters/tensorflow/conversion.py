@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from logging.handlers import BufferingHandler
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,13 @@ from onnxproof.core.graph_walk import all_graphs, all_nodes
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import LARGEST_FILE
 from onnxproof.exporters.exporter import stamp
-from onnxproof.exporters.recipe import Recipe, Traced
+from onnxproof.exporters.recipe import Recipe
 from onnxproof.sources.tensorflow.original import TensorFlowOriginal, output_axes
 
 _NEWEST_OPSET = 18
 
 
-def convert(original: TensorFlowOriginal, recipe: Recipe) -> Traced:
+def convert(original: TensorFlowOriginal, recipe: Recipe, folder: Path) -> None:
     _require_within_limits(original, recipe.opset)
     signature = recipe.signature
     sizes = {name: None if axis.dynamic else axis.size for name, axis in signature.axes.items()}
@@ -39,25 +41,19 @@ def convert(original: TensorFlowOriginal, recipe: Recipe) -> Traced:
     except MemoryError:
         raise
     except Exception as error:
-        raise OnnxproofError(
-            f"tf2onnx cannot convert {original.source}: {first_line(error).rstrip('.')}. "
-            "--verbose shows the whole error."
-        ) from error
+        cause = f"tf2onnx cannot convert {original.source}: {first_line(error).rstrip('.')}"
+        raise OnnxproofError(f"{cause}. --verbose shows the whole error.") from error
     _require_converted(model, errors, original.source, recipe.opset)
     _name_axes(model.graph, signature, output_axes(signature, original.results))
     stamp(model, signature, bounds=[])
-    return Traced((model.SerializeToString(),))
-
-
-def write_model(traced: Traced, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / names.MODEL_FILE
     if os.environ.get("FORCE_ONNX_EXTERNAL_DATA") != "1":
-        path.write_bytes(traced.graphs[0])
+        path.write_bytes(model.SerializeToString())
         return
     data = path.with_name(path.name + names.DATA_SUFFIX)
     data.unlink(missing_ok=True)  # ONNX would append to that of an earlier attempt
-    onnx.save_model(onnx.load_from_string(traced.graphs[0]), path, save_as_external_data=True, location=data.name)
+    onnx.save_model(model, path, save_as_external_data=True, location=data.name)
 
 
 def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelProto:
@@ -103,17 +99,12 @@ def _erfc(graph: Any, node: Any, name: str, arguments: object) -> None:
 @contextmanager
 def _collected_errors() -> Iterator[list[logging.LogRecord]]:
     """The errors that tf2onnx logs, which are kept out of the caller's log."""
-    errors: list[logging.LogRecord] = []
-
-    class Collector(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            errors.append(record)
-
-    logger, collector = logging.getLogger("tf2onnx"), Collector(logging.ERROR)
+    logger, collector = logging.getLogger("tf2onnx"), BufferingHandler(capacity=sys.maxsize)
+    collector.setLevel(logging.ERROR)
     propagated, logger.propagate = logger.propagate, False
     logger.addHandler(collector)
     try:
-        yield errors
+        yield collector.buffer
     finally:
         logger.removeHandler(collector)
         logger.propagate = propagated
@@ -132,10 +123,8 @@ def _require_converted(model: onnx.ModelProto, errors: list[logging.LogRecord], 
         if node.name in reasons or not onnx.defs.has(node.op_type, opset, node.domain)
     }
     if left:
-        listed = ", ".join(
-            f"{operator} (in {name}{f': {reasons[name]}' if name in reasons else ''})"
-            for operator, name in left.items()
-        )
+        places = {op: f"{name}: {reasons[name]}" if name in reasons else name for op, name in left.items()}
+        listed = ", ".join(f"{op} (in {place})" for op, place in places.items())
         advice = f"Try --opset {_NEWEST_OPSET}, or build" if opset < _NEWEST_OPSET else "Build"
         raise OnnxproofError(
             f"{source} uses what tf2onnx cannot convert: {listed}. {advice} that layer from other operators."

@@ -19,6 +19,6 @@ class TensorFlowExporter(Exporter):
 
 
 def _convert(original: Any, recipe: Recipe, folder: Path) -> None:
-    from onnxproof.exporters.tensorflow.conversion import convert, write_model
+    from onnxproof.exporters.tensorflow.conversion import convert
 
-    write_model(convert(original, recipe), folder)
+    convert(original, recipe, folder)

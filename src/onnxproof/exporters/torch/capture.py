@@ -47,15 +47,12 @@ def whole_model(original: TorchOriginal, signature: Signature) -> Unit:
 def example_inputs(signature: Signature) -> Tensors:
     """Inputs to trace with: padded, so that masks matter, and with no dynamic size of 1, which would look fixed."""
     sizes = {name: axis.nearest(2) for name, axis in signature.dynamic_axes.items() if axis.size < 2}
-    tensors: dict[str, torch.Tensor] = as_tensors(build_case(signature, Probe("trace", sizes, "right"), seed=0).inputs)
-    return tensors
+    return as_tensors(build_case(signature, Probe("trace", sizes, "right"), seed=0).inputs)
 
 
 def input_axes(signature: Signature) -> dict[str, Axes]:
-    dynamic = signature.dynamic_axes
-    return {
-        spec.name: tuple(str(axis) if axis in dynamic else None for axis in spec.shape) for spec in signature.inputs
-    }
+    dynamic: dict[int | str, str] = {name: name for name in signature.dynamic_axes}
+    return {spec.name: tuple(map(dynamic.get, spec.shape)) for spec in signature.inputs}
 
 
 @dataclass(frozen=True)
@@ -91,12 +88,8 @@ class _Wrapper(torch.nn.Module):
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         inputs = dict(zip(self._unit.examples, tensors, strict=True))
         # One symbol per axis name, from the start: it halves the tracer's algebra, and makes all layers alike.
-        named = [
-            (axis, size)
-            for name, t in inputs.items()
-            for axis, size in zip(self._unit.axes[name], t.shape, strict=True)
-            if axis
-        ]
+        pairs = (pair for name, t in inputs.items() for pair in zip(self._unit.axes[name], t.shape, strict=True))
+        named = [(axis, size) for axis, size in pairs if axis]
         sizes = dict(reversed(named))
         for axis, size in sorted(named, key=lambda entry: " + " in entry[0]):
             private_api.assume(size == sum(sizes[term] for term in axis.split(" + ")))
@@ -143,9 +136,8 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
 
 def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.export.ExportedProgram, _Seen]:
     seen = _Seen()
-    dynamic = tuple(
-        {index: torch.export.Dim.AUTO for index, axis in enumerate(unit.axes[name]) if axis} for name in unit.examples
-    )
+    varying = ([index for index, axis in enumerate(unit.axes[name]) if axis] for name in unit.examples)
+    dynamic = tuple(dict.fromkeys(indices, torch.export.Dim.AUTO) for indices in varying)
     with torch.no_grad(), private_api.allowing_sizes_of_one(any_size):
         program = torch.export.export(
             _Wrapper(root, unit, seen),

@@ -12,16 +12,15 @@ from onnxproof.exporters.torch.editing import computed, constant, prune, renamed
 
 
 def decoder_forms(traced: ir.Model) -> Iterator[ir.Model]:
-    """For the first step, for later steps, and both merged. The last is made by taking the others apart."""
+    """The decoders for the first step, for later steps, and both merged. The last takes the others apart."""
     outputs = [renamed_copy(value, value.name) for value in traced.graph.outputs]
     first, later = traced.clone(), traced
     for model, adapt in ((first, _build_in_empty_past), (later, _take_cross_cache)):
         adapt(model.graph)
         prune(model)
         yield model
-    yield ir.Model(
-        _merged(first.graph, later.graph, outputs), ir_version=traced.ir_version, functions=[*traced.functions.values()]
-    )
+    merged = _merged(first.graph, later.graph, outputs)
+    yield ir.Model(merged, ir_version=traced.ir_version, functions=[*traced.functions.values()])
 
 
 def _build_in_empty_past(graph: ir.Graph) -> None:
@@ -64,7 +63,7 @@ def _take_cross_cache(graph: ir.Graph) -> None:
 
 
 def _measure_encoder_by_cache(graph: ir.Graph, keys: ir.Value) -> None:
-    """Where only the shape of the encoder's result is read, the cache can tell it."""
+    """Where only the shape of the encoder's result is read, take it from the KV cache."""
     states = next(value for value in graph.inputs if value.name == names.ENCODER_STATES)
     add = partial(computed, before=graph[0], name="")
     sizes = add("cross_sizes", "Gather", add("cross_shape", "Shape", keys), constant(graph, [0, 2]))
@@ -116,5 +115,5 @@ def _branch(label: str, graph: ir.Graph, outputs: list[ir.Value]) -> ir.Graph:
 
 
 def _shape(value: ir.Value) -> Any:
-    """Every input and output has one."""
+    """The shape of an input or output, which is never None."""
     return value.shape

@@ -60,7 +60,7 @@ def make_placeholder(value: ir.Value) -> None:
 
 
 def placeholders(graph: ir.Graph) -> dict[ir.Value, tuple[int, ...]]:
-    """Each with its shape."""
+    """The graph's placeholders, each with its shape."""
     tensors = ((value, value.const_value) for value in graph.initializers.values())
     return {value: tensor.shape.numpy() for value, tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
 
@@ -101,7 +101,7 @@ def _swaps_axes(node: ir.Node) -> bool:
 
 
 def _multiply_by_tied_weight(graph: ir.Graph, node: ir.Node, weight: ir.Value, shape: tuple[int, ...]) -> None:
-    """An embedding table that is also the output layer is stored once. Only Gemm reads a matrix transposed."""
+    """Make a MatMul a Gemm, which reads a matrix transposed, so that a tied embedding table is stored once."""
     x, result, add = node.inputs[0], node.outputs[0].name, partial(computed, before=node)
     rows = add(f"{result}_rows", "Reshape", x, constant(graph, [-1, shape[1]]))
     product = add(f"{result}_product", "Gemm", rows, weight, transB=1)

@@ -1,19 +1,28 @@
-"""The exporter of PyTorch models. PyTorch is imported only in the tracers' processes, by the functions at the end."""
+"""The exporter of PyTorch models, which lays weightless graphs out as files with a gap for each weight.
 
+It runs in the parent process, also on a hit in the graph cache, so it does without onnx_ir, which is slow to import.
+PyTorch is imported only in the tracers' processes, by the functions with imports of their own.
+"""
+
+import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from importlib import import_module
+from math import prod
 from pathlib import Path
 from typing import Any
 
+import onnx
+
+from onnxproof.core import graph_names as names
+from onnxproof.core import wire
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord
 from onnxproof.exporters.exporter import Build, Exporter, TraceError
-from onnxproof.exporters.recipe import Gap, Piece, Recipe, Traced, TracedPart
-from onnxproof.exporters.torch.files import files_of
+from onnxproof.exporters.recipe import TRANSPOSED, Gap, Piece, Recipe, Traced, TracedPart
 from onnxproof.exporters.torch.graph_cache import GraphCache
 from onnxproof.graphs.program import Program
 from onnxproof.processes.hosts import ThisProcess
@@ -21,6 +30,13 @@ from onnxproof.processes.messages import reported_as
 from onnxproof.processes.spool import Spooled
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import random_weights_error
+
+_ALIGNMENT = 4096  # lets a runtime map a weight instead of reading it
+_FILES = {
+    "model": (names.MODEL_FILE,),
+    "encoder": (names.ENCODER_FILE,),
+    "decoder": (names.DECODER_FILE, names.DECODER_WITH_PAST_FILE, names.MERGED_DECODER_FILE),
+}
 
 
 class _WriteError(OnnxproofError):
@@ -44,10 +60,8 @@ class TorchExporter(Exporter):
             with suppress(_WriteError):
                 return self._write(recipe, cached, folder, from_cache=True)
         self._progress("Tracing")
-        tracing = [
-            host.submit(_trace, recipe, part, effort=self._effort)
-            for host, part in zip(self._hosts, recipe.parts, strict=False)
-        ]
+        tracers = zip(self._hosts, recipe.parts, strict=False)
+        tracing = [host.submit(_trace, recipe, part, effort=self._effort) for host, part in tracers]
         with reported_as(f"Exporting {self._network.source}", TraceError):
             traced = [future.result() for future in tracing]
         self._uncached = [(recipe, part, each) for part, each in zip(recipe.parts, traced, strict=True)]
@@ -76,27 +90,22 @@ class TorchExporter(Exporter):
     def _write(self, recipe: Recipe, traced: list[Traced], folder: Path, from_cache: bool) -> Build:
         self._progress("Writing")
         with reported_as(f"Writing the export of {self._network.source}", _WriteError):
-            parts = [ThisProcess(each).call(files_of, part) for each, part in zip(traced, recipe.parts, strict=True)]
+            parts = [ThisProcess(each).call(_files_of, part) for each, part in zip(traced, recipe.parts, strict=True)]
             pieces = (piece for files in parts for file in files.values() for piece in file)
             weights = {piece.weight for piece in pieces if isinstance(piece, Gap)}
             if random := sorted(weights.intersection(self._network.description.unloaded)):
                 raise random_weights_error(self._network.source, recipe.signature.task, random)
-            writing = [
-                host.submit(_write_weights, files, folder, effort=self._effort)
-                for host, files in zip(self._hosts, parts, strict=False)
-            ]
+            writers = zip(self._hosts, parts, strict=False)
+            writing = [host.submit(_write_weights, files, folder, effort=self._effort) for host, files in writers]
             wait(writing)
             for future in writing:
                 future.result()
         repeated = tuple(stack for each in traced for stack in each.repeated)
         route = "cached_graph" if from_cache else "repeated_layers" if repeated else "full_trace"
         axes = tuple(recipe.signature.dynamic_axes)
-        return Build(
-            ExportRecord(route=route, repeated=repeated, opset=recipe.opset, dynamic_axes=axes),
-            tuple(each.note for each in traced if each.note),
-            {axis: place for each in traced for axis, place in each.loops.items()},
-            from_cache,
-        )
+        record = ExportRecord(route=route, repeated=repeated, opset=recipe.opset, dynamic_axes=axes)
+        loops = {axis: place for each in traced for axis, place in each.loops.items()}
+        return Build(record, tuple(each.note for each in traced if each.note), loops, from_cache)
 
 
 def _prepare(original: Any, is_cached: Callable[[str], bool] | None) -> str | None:
@@ -125,3 +134,52 @@ def _run_captured(original: Any, recipe: Recipe, program: Program, case: Case, s
     from onnxproof.exporters.torch.tracing import run_captured
 
     return run_captured(original.for_export(), recipe, program, case, spool)
+
+
+def _files_of(traced: Traced, part: TracedPart) -> dict[str, list[Piece]]:
+    """By name, the pieces of each graph's file, and of its data file if it needs one."""
+    files = {}
+    for name, graph in zip(_FILES[part], traced.graphs, strict=False):
+        model = onnx.load_from_string(graph)
+        weights = [tensor for tensor in model.graph.initializer if tensor.data_location == tensor.EXTERNAL]
+        for tensor in weights:
+            tensor.ClearField("external_data")
+        too_large = len(graph) + sum(len(_gap(tensor)) for tensor in weights) > wire.LARGEST_FILE
+        if too_large or os.environ.get("FORCE_ONNX_EXTERNAL_DATA") == "1":
+            files[name + names.DATA_SUFFIX] = _data_file(weights, name + names.DATA_SUFFIX)
+        files[name] = _graph_file(model)
+    return files
+
+
+def _gap(tensor: onnx.TensorProto) -> Gap:
+    size = prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return Gap(tensor.name.removesuffix(TRANSPOSED), tensor.name.endswith(TRANSPOSED), tuple(tensor.dims), size)
+
+
+def _data_file(weights: list[onnx.TensorProto], location: str) -> list[Piece]:
+    """The pieces of a data file. Each large weight gets a note of where it lies."""
+    pieces: list[Piece] = []
+    end = 0
+    for tensor in weights:
+        if len(gap := _gap(tensor)) >= wire.SMALLEST_EXTERNAL:
+            padding = bytes(-end % _ALIGNMENT)
+            for key, value in (("location", location), ("offset", end + len(padding)), ("length", len(gap))):
+                tensor.external_data.add(key=key, value=str(value))
+            pieces += [padding, gap]
+            end += len(padding) + len(gap)
+    return pieces
+
+
+def _graph_file(model: onnx.ModelProto) -> list[Piece]:
+    """The pieces of a graph's file. The weights that are in no data file follow the graph, as its last fields."""
+    initializers = model.graph.initializer
+    weights: list[Piece] = []
+    for index in reversed(range(len(initializers))):
+        if (tensor := initializers[index]).data_location == tensor.EXTERNAL and not tensor.external_data:
+            gap, bare = _gap(tensor), onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+            start = bare.SerializeToString() + wire.header(wire.TENSOR_RAW_DATA, len(gap))
+            weights[:0] = [wire.header(wire.GRAPH_INITIALIZER, len(start) + len(gap)) + start, gap]
+            del initializers[index]
+    graph = [model.graph.SerializeToString(), *weights]
+    model.ClearField("graph")
+    return [model.SerializeToString() + wire.header(wire.MODEL_GRAPH, sum(map(len, graph))), *graph]

@@ -15,15 +15,8 @@ _LIBRARIES = ("torch", "transformers", "onnx", "onnxscript", "onnx-ir")
 # These differ between fine-tunes, and no graph depends on them.
 _INCIDENTAL = {
     *("_name_or_path", "name_or_path", "_commit_hash", "transformers_version", "architectures", "dtype", "torch_dtype"),
-    *(
-        "id2label",
-        "label2id",
-        "finetuning_task",
-        "problem_type",
-        "generation_config",
-        "warnings_issued",
-        "pretrained_cfg",
-    ),
+    *("id2label", "label2id", "finetuning_task", "problem_type"),
+    *("generation_config", "warnings_issued", "pretrained_cfg"),
 }
 
 
@@ -71,9 +64,8 @@ def _plain(value: Any, described: dict[int, object]) -> object:
     if isinstance(value, torch.Tensor):
         return tuple(value.shape), value.dtype
     if isinstance(value, dict):
-        return sorted(
-            (str(key), repr(_plain(item, described))) for key, item in value.items() if key not in _INCIDENTAL
-        )
+        kept = (key for key in value if key not in _INCIDENTAL)
+        return sorted((str(key), repr(_plain(value[key], described))) for key in kept)
     if isinstance(value, list | tuple):
         return [_plain(item, described) for item in value]
     if isinstance(value, set | frozenset):
@@ -82,9 +74,8 @@ def _plain(value: Any, described: dict[int, object]) -> object:
         return type(value).__qualname__
     if callable(value) and hasattr(value, "__qualname__"):
         library = str(getattr(value, "__module__", None) or "torch").partition(".")[0]
-        if library not in ("torch", "transformers", "timm", "diffusers") and not isinstance(
-            getattr(value, "__self__", None), torch.nn.Module
-        ):
+        is_method = isinstance(getattr(value, "__self__", None), torch.nn.Module)
+        if library not in ("torch", "transformers", "timm", "diffusers") and not is_method:
             raise _UnknownError
         return value.__qualname__
     if hasattr(value, "to_dict"):  # a config, which most modules share
@@ -92,9 +83,6 @@ def _plain(value: Any, described: dict[int, object]) -> object:
             described[id(value)] = hashlib.sha256(repr(_plain(vars(value), described)).encode()).hexdigest()
         return described[id(value)]
     if " at 0x" in repr(value):
-        return (
-            type(value).__qualname__,
-            _plain(getattr(value, "__dict__", {}), described),
-            getattr(value, "keywords", None),
-        )
+        attributes = _plain(getattr(value, "__dict__", {}), described)
+        return type(value).__qualname__, attributes, getattr(value, "keywords", None)
     return value

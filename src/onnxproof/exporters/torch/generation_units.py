@@ -66,9 +66,8 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
         examples[names.ENCODER_MASK], axes[names.ENCODER_MASK] = mask, states
 
     def decode(inputs: Tensors, cache: Any, cached: bool = True) -> Any:
-        return original.decode(
-            inputs["input_ids"], inputs[names.ENCODER_STATES], inputs.get(names.ENCODER_MASK), cache, cached
-        )
+        states, states_mask = inputs[names.ENCODER_STATES], inputs.get(names.ENCODER_MASK)
+        return original.decode(inputs["input_ids"], states, states_mask, cache, cached)
 
     if not signature.decoding.cached:
         return Unit(lambda inputs: {"logits": decode(inputs, None, cached=False).logits}, examples, axes)
@@ -77,11 +76,8 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
     prompt = examples | {"input_ids": tokens[:, :past_length]}
     _require_plain_cache(decode(prompt, None), signature)
     text_config = getattr(original.model.config, "decoder", None)
-    keeps_cross = (
-        text_config is None
-        or hasattr(text_config, "decoder_layers")
-        or not quirk_of(original.model.config.model_type).wraps_decoder
-    )
+    is_wrapped = text_config is not None and not hasattr(text_config, "decoder_layers")
+    keeps_cross = not (is_wrapped and quirk_of(original.model.config.model_type).wraps_decoder)
     own = ".decoder" if keeps_cross else ""
     first = decode(prompt, cache_utils.EncoderDecoderCache(cache_utils.DynamicCache(), cache_utils.DynamicCache()))
     past = dict(_entries(cache_of(first).self_attention_cache, names.PAST, own))

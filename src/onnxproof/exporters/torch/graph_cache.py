@@ -15,14 +15,13 @@ from pathlib import Path
 
 from onnxproof.exporters.recipe import Recipe, Traced, TracedPart
 
-_LARGEST_TOTAL = 256 << 20
 _DIGEST_BYTES = 32
 
 
 @dataclass(frozen=True)
 class GraphCache:
     folder: Path
-    limit: int = _LARGEST_TOTAL
+    limit: int = 256 << 20  # bytes in all
 
     @classmethod
     def of_user(cls) -> "GraphCache":
@@ -58,7 +57,7 @@ class GraphCache:
             self._evict()
 
     def _evict(self) -> None:
-        """The least recently used go first."""
+        """Remove the least recently used entries that are beyond the limit."""
         entries = []
         for path in (*self.folder.glob("*.graph"), *self.folder.glob("*.part")):
             with suppress(FileNotFoundError):

@@ -21,15 +21,12 @@ op: Any = opset18  # its annotations cannot tell which type a constant has
 _LOWEST = float(np.finfo(np.float32).min)
 _FIRST_OPSET_WITH_GELU, _FIRST_OPSET_WITH_ATTENTION = 20, 23
 _aten = torch.ops.aten
-_ON_SIZES = {getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "getitem")} | {
-    torch.sym_max,
-    torch.sym_min,
-}
 _RENAMED = {
     _aten.__and__.Tensor: _aten.bitwise_and.Tensor,
     _aten.__or__.Tensor: _aten.bitwise_or.Tensor,
     _aten.min.other: _aten.minimum.default,
 }
+_DETACHING = (_aten.detach.default, _aten.detach_.default)
 _IN_PLACE = {
     _aten.add_.Tensor: _aten.add.Tensor,
     _aten.div_.Tensor: _aten.div.Tensor,
@@ -38,32 +35,57 @@ _IN_PLACE = {
 }
 
 
+def _operators(names: str, *private: str) -> set[Any]:
+    """The named operators that this release of PyTorch has."""
+    return {aten(name) for name in (*names.split(), *private)} - {None}
+
+
+_VIEWS = _operators(
+    """alias.default chunk.default contiguous.default expand.default flatten.using_ints permute.default
+    reshape.default select.int slice.Tensor split.Tensor split_with_sizes.default squeeze.dim t.default transpose.int
+    unbind.int unsqueeze.default view.default"""
+)
+_FRESH = _operators(
+    """abs.default add.Tensor addmm.default arange.default arange.start bitwise_and.Tensor bitwise_not.default
+    bitwise_or.Tensor bmm.default cat.default clone.default conv1d.default conv2d.default cos.default cumsum.default
+    div.Tensor embedding.default eq.Scalar eq.Tensor exp.default full_like.default gather.default ge.Scalar ge.Tensor
+    gelu.default group_norm.default gt.Scalar gt.Tensor index.Tensor layer_norm.default le.Scalar le.Tensor
+    lift_fresh_copy.default linear.default log.default lt.Scalar lt.Tensor matmul.default max_pool2d.default mean.dim
+    minimum.default mul.Tensor ne.Scalar ne.Tensor neg.default new_ones.default ones.default pow.Tensor_Scalar
+    relu.default repeat.default rsqrt.default scaled_dot_product_attention.default sigmoid.default silu.default
+    sin.default softmax.int stack.default sub.Tensor sum.dim_IntList sym_size.int tanh.default topk.default
+    upsample_bicubic2d.vec where.ScalarOther where.self zeros.default zeros_like.default""",
+    CAST,
+    INFERENCE_BATCH_NORM,
+    WEIGHT_NORM,
+)
+_SIZES = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.getitem, torch.sym_max, torch.sym_min}
+_CHECKS = _operators("sym_constrain_range_for_size.default", SIZE_CHECK, TYPE_CHECK)
+
+
 def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any, Callable[..., Any]]:
-    aten = torch.ops.aten
+    def calls(target: Any) -> Any:
+        return program.graph.find_nodes(op="call_function", target=target)
+
     table: dict[Any, Callable[..., Any]] = {}
-    if weight_norm := private_api.aten(private_api.WEIGHT_NORM):
+    if weight_norm := aten(WEIGHT_NORM):
         table[weight_norm] = _weight_norm
-    calls = program.graph.find_nodes(op="call_function", target=aten.scaled_dot_product_attention.default)
-    if opset < _FIRST_OPSET_WITH_ATTENTION and calls and all(map(_is_plain_attention, calls)):
-        table[aten.scaled_dot_product_attention.default] = _attention
-    gelus = program.graph.find_nodes(op="call_function", target=aten.gelu.default)
-    exact = (
-        call.kwargs.get("approximate", "none") == "none" and call.meta["val"].dtype == torch.float32 for call in gelus
-    )
-    if opset < _FIRST_OPSET_WITH_GELU and all(exact):
-        table[aten.gelu.default] = _gelu
-    repeats = program.graph.find_nodes(op="call_function", target=aten.repeat_interleave.self_int)
-    if any(isinstance(call.args[1], torch.fx.Node) for call in repeats):
-        table[aten.repeat_interleave.self_int] = _repeat_interleave
-    divisions = program.graph.find_nodes(op="call_function", target=operator.floordiv)
-    if any(_is_negative(operand) for call in divisions for operand in call.args):
+    attention = _aten.scaled_dot_product_attention.default
+    if opset < _FIRST_OPSET_WITH_ATTENTION and calls(attention) and all(map(_is_plain_attention, calls(attention))):
+        table[attention] = _attention
+    kinds = {(call.kwargs.get("approximate", "none"), call.meta["val"].dtype) for call in calls(_aten.gelu.default)}
+    if opset < _FIRST_OPSET_WITH_GELU and kinds <= {("none", torch.float32)}:
+        table[_aten.gelu.default] = _gelu
+    if any(isinstance(call.args[1], Node) for call in calls(_aten.repeat_interleave.self_int)):
+        table[_aten.repeat_interleave.self_int] = _repeat_interleave
+    if any(_is_negative(operand) for call in calls(operator.floordiv) for operand in call.args):
         table[operator.floordiv] = _floor_divide
     return table
 
 
 def _is_negative(operand: Any) -> bool:
     """Whether it is negative in the trace's example."""
-    value = operand.meta["val"] if isinstance(operand, torch.fx.Node) else operand
+    value = operand.meta["val"] if isinstance(operand, Node) else operand
     example: Any = private_api.example_size(value) if isinstance(value, torch.SymInt) else value
     return example is not None and bool(example < 0)
 
@@ -84,7 +106,7 @@ def _repeat_interleave(self: TTensor, repeats: INT64, dim: int | None = None, ou
     return op.Reshape(copies, op.Concat(op.Shape(tensor, end=axis), rest, op.Shape(tensor, start=axis + 1), axis=0))
 
 
-def _is_plain_attention(call: torch.fx.Node) -> bool:
+def _is_plain_attention(call: Node) -> bool:
     query: Any = call.args[0]
     fake = query.meta["val"]
     extras = (*call.args[4:], *(value for name, value in call.kwargs.items() if name not in ("scale", "attn_mask")))
@@ -131,36 +153,6 @@ def _weight_norm(direction: FLOAT, length: FLOAT, dim: int = 0) -> Any:
     return op.Mul(direction, op.Div(length, op.ReduceL2(direction, op.Constant(value_ints=others))))
 
 
-def _operators(names: str, *private: str) -> set[Any]:
-    """Those that this release of PyTorch has."""
-    return {aten(name) for name in (*names.split(), *private)} - {None}
-
-
-_VIEWS = _operators(
-    """alias.default chunk.default
-    contiguous.default expand.default flatten.using_ints permute.default reshape.default select.int
-    slice.Tensor split.Tensor split_with_sizes.default squeeze.dim t.default transpose.int unbind.int unsqueeze.default
-    view.default"""
-)
-_FRESH = _operators(
-    """abs.default add.Tensor addmm.default arange.default
-    arange.start bitwise_and.Tensor bitwise_not.default bitwise_or.Tensor bmm.default cat.default clone.default
-    conv1d.default conv2d.default cos.default cumsum.default div.Tensor embedding.default eq.Scalar eq.Tensor
-    exp.default full_like.default gather.default ge.Scalar ge.Tensor gelu.default group_norm.default gt.Scalar
-    gt.Tensor index.Tensor
-    layer_norm.default le.Scalar le.Tensor lift_fresh_copy.default linear.default log.default lt.Scalar lt.Tensor
-    matmul.default max_pool2d.default mean.dim minimum.default mul.Tensor ne.Scalar ne.Tensor neg.default
-    new_ones.default ones.default pow.Tensor_Scalar relu.default repeat.default rsqrt.default
-    scaled_dot_product_attention.default sigmoid.default silu.default sin.default softmax.int stack.default sub.Tensor
-    sum.dim_IntList sym_size.int tanh.default topk.default upsample_bicubic2d.vec where.ScalarOther where.self
-    zeros.default zeros_like.default""",
-    CAST,
-    INFERENCE_BATCH_NORM,
-    WEIGHT_NORM,
-)
-_CHECKS = _operators("sym_constrain_range_for_size.default", SIZE_CHECK, TYPE_CHECK)
-
-
 def skip_second_trace_if_possible(program: torch.export.ExportedProgram) -> None:
     """Rewrite the program in place. Its meaning stays, so no harm is done if the second trace is needed after all."""
     graph = program.graph
@@ -172,11 +164,7 @@ def skip_second_trace_if_possible(program: torch.export.ExportedProgram) -> None
         if node.op == "call_function" and about_sizes and not node.users:  # only a check read it
             graph.erase_node(node)
     program.graph_module.recompile()
-    if all(
-        node.target in _VIEWS or node.target in _FRESH or node.target in _ON_SIZES
-        for node in graph.nodes
-        if node.op == "call_function"
-    ):
+    if {node.target for node in graph.nodes if node.op == "call_function"} <= _VIEWS | _FRESH | _SIZES:
         program.run_decompositions = lambda *arguments, **options: program
 
 
@@ -187,9 +175,7 @@ def _rewrite(node: Node) -> None:
         node.graph.erase_node(node)
     elif target in _RENAMED:
         node.target = _RENAMED[target]
-    elif target in (_aten.detach.default, _aten.detach_.default) or (
-        target is _aten.dropout.default and not arguments[2]
-    ):
+    elif target in _DETACHING or (target is _aten.dropout.default and not arguments[2]):
         _bypass(node, source)
     elif getattr(target, "overloadpacket", None) in (_aten.to, _aten.type_as):
         dtype = node.meta["val"].dtype
@@ -205,12 +191,7 @@ def _rewrite(node: Node) -> None:
         _as_sum_with_negative(node)
     elif target is _aten.unsqueeze.default and node.meta["val"].is_complex():
         _as_unsqueezed_pairs(node)
-    elif (
-        target is _aten.batch_norm.default
-        and not arguments[5]
-        and None not in arguments[1:5]
-        and aten(INFERENCE_BATCH_NORM)
-    ):
+    elif target is _aten.batch_norm.default and not arguments[5] and None not in arguments[1:5]:
         _as_inference_batch_norm(node)
 
 
@@ -224,16 +205,11 @@ def _bypass(node: Node, source: Node) -> None:
 
 def _has_no_alias(tensor: Node, writer: Node) -> bool:
     """Whether nothing but `writer`'s own result can show what it writes."""
-    made_here = tensor.target in _FRESH or (
-        tensor.target is operator.getitem and getattr(tensor.args[0], "target", None) in _FRESH
-    )
+    maker = tensor.args[0] if tensor.target is operator.getitem else tensor
     operands = [argument.meta["val"] for argument in writer.all_input_nodes]
     same_type = all(getattr(operand, "dtype", None) == tensor.meta["val"].dtype for operand in operands)
-    return (
-        made_here
-        and same_type
-        and all(user is writer or (user < writer and user.target in _FRESH) for user in tensor.users)
-    )
+    read_before = all(user is writer or (user < writer and user.target in _FRESH) for user in tensor.users)
+    return getattr(maker, "target", None) in _FRESH and same_type and read_before
 
 
 def _as_sum_with_negative(node: Node) -> None:
@@ -259,6 +235,8 @@ def _as_unsqueezed_pairs(node: Node) -> None:
 
 
 def _as_inference_batch_norm(node: Node) -> None:
+    if not aten(INFERENCE_BATCH_NORM):
+        return
     with node.graph.inserting_before(node):
         whole = node.graph.call_function(aten(INFERENCE_BATCH_NORM), (*node.args[:5], *node.args[6:8]))
     statistics: Any = node.args[3]

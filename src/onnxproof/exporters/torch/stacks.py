@@ -166,12 +166,8 @@ class _Repeater:
         for value in (*self._given, *outputs):
             if self._layer_of(value) >= self._template.stop:
                 value.name = self._shifted(value.name, added)
-        own = [
-            (value, group)
-            for group in (inputs, outputs, weights)
-            for value in group
-            if self._layer_of(value) in self._template
-        ]
+        groups = (inputs, outputs, weights)
+        own = [(value, group) for group in groups for value in group if self._layer_of(value) in self._template]
         graph.extend(template)  # which moves them behind all that they share
         current: dict[_Operand, _Operand] = {}
         for shift in range(stack.period, added + 1, stack.period):
@@ -218,9 +214,8 @@ class _Repeater:
             elif any(value in given or 0 <= colours[value] < stack.head for value in node.inputs):
                 # Only the start of the next layer, up to its first weight, may lack a twin.
                 raise NotRepeatableError(f"{node.name} computes differently from one layer to the next")
-        handed_on = {
-            value: other for value, other in twins.items() if 0 <= colours[value] < stack.head and value is not other
-        }
+        earlier = (value for value in twins if 0 <= colours[value] < stack.head)
+        handed_on = {value: twins[value] for value in earlier if twins[value] is not value}
         read_from_outside = {value for node in after if node not in paired for value in node.inputs}
         read_from_outside |= {value for value in self._graph.outputs if self._layer_of(value) == _SHARED}
         if not handed_on or any(value in handed_on or colours[value] in self._template for value in read_from_outside):

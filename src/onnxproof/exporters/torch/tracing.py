@@ -3,6 +3,7 @@
 import traceback
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,16 +41,14 @@ def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
         except Exception as error:
             note = f"All layers were traced, since they could not be repeated: {first_line(_root_cause(error), 160)}"
     try:
-        return _trace(original, recipe, part, [], note)
+        return replace(_trace(original, recipe, part, []), note=note)
     except (OnnxproofError, MemoryError):
         raise
     except Exception as error:
         raise RuntimeError(f"{first_line(_root_cause(error)).rstrip('.:')}{_where(error)}. {_why(error)}") from error
 
 
-def _trace(
-    original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: list[Stack], note: str | None = None
-) -> Traced:
+def _trace(original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: list[Stack]) -> Traced:
     root = original.module
     captured = capture_part(original, recipe.signature, part, stacks)
     model = translate(captured, root, recipe.opset)
@@ -60,11 +59,11 @@ def _trace(
     forms = decoder_forms(model) if part == "decoder" and has_past else [model]
     graphs = tuple(_serialised(form, recipe.signature, captured.bounds) for form in forms)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
-    return Traced(graphs, layers, note, captured.loops)
+    return Traced(graphs, layers, loops=captured.loops)
 
 
 def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> bytes:
-    """With each node's name made unique, from its module's to `bert.encoder.layer.7.output.dense/MatMul`."""
+    """The stamped graph, with unique node names such as `bert.encoder.layer.7.output.dense/MatMul`."""
     proto = ir.to_proto(model)
     counts: Counter[str] = Counter()
     for node in all_nodes(proto.graph):
@@ -77,7 +76,7 @@ def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> byt
 
 
 def capture_part(original: TorchOriginal, signature: Signature, part: TracedPart, stacks: list[Stack]) -> Captured:
-    """With only the first layers of each of `stacks`."""
+    """Capture one part of the patched model, with only the first layers of each of `stacks`."""
     root = original.module
     with shortened(root, stacks), traceable(root), torch.no_grad():
         return capture(root, _unit(original, signature, part))
@@ -106,9 +105,8 @@ def _why(error: BaseException) -> str:
 def _where(error: BaseException) -> str:
     """The last line of the model's own code on the way to the error."""
     frames = traceback.extract_tb(_root_cause(error).__traceback__)
-    own = [
-        frame for frame in frames if not {"torch", "onnxproof", "onnxscript", "sympy"} & set(Path(frame.filename).parts)
-    ]
+    libraries = {"torch", "onnxproof", "onnxscript", "sympy"}
+    own = [frame for frame in frames if libraries.isdisjoint(Path(frame.filename).parts)]
     return f" (at {Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
 
 

@@ -18,15 +18,7 @@ from onnxproof.exporters.torch.operators import skip_second_trace_if_possible, t
 from onnxproof.exporters.torch.weights import find_weight
 from onnxproof.sources.pytorch.private_api import remembering_translations
 
-_REDUCTIONS_WITH_AXES_INPUT_FROM_18 = {
-    "ReduceL1",
-    "ReduceL2",
-    "ReduceLogSumExp",
-    "ReduceMax",
-    "ReduceMean",
-    "ReduceMin",
-    "ReduceProd",
-}
+_REDUCTIONS = {f"Reduce{kind}" for kind in ("L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod")}
 # Attributes that older opsets lack, with the value that means what those do anyway.
 _DEFAULTS = {"noop_with_empty_axes": 0, "antialias": 0, "keep_aspect_ratio_policy": "stretch", "reduction": "none"}
 
@@ -141,7 +133,7 @@ def _lower(graph: ir.Graph, node: ir.Node, opset: int) -> None:
     for name, default in _DEFAULTS.items():
         if name in attributes and attributes[name].value == default:
             del attributes[name]
-    if node.op_type in _REDUCTIONS_WITH_AXES_INPUT_FROM_18 and len(node.inputs) > 1:
+    if node.op_type in _REDUCTIONS and len(node.inputs) > 1:  # their axes are an input from opset 18
         if (axes := node.inputs[1]) is not None and axes.const_value is not None:
             node.resize_inputs(1)
             if axes.const_value.size:

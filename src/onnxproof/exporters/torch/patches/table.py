@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.exporters.torch.patches import experts, layers
+from onnxproof.exporters.torch.patches import layers
 from onnxproof.sources.pytorch.original import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
@@ -32,6 +32,10 @@ def _named(name: str) -> Callable[[torch.nn.Module], bool]:
     return lambda module: type(module).__name__ == name
 
 
+def _exactly(kind: type) -> Callable[[torch.nn.Module], bool]:
+    return lambda module: type(module) is kind
+
+
 def _scan(function: str, replacement: Callable[..., Any]) -> Patch:
     return Patch(
         "It loops over the tokens in Python, which a trace unrolls for one length.",
@@ -47,14 +51,10 @@ _LOOPS_OVER_EXPERTS = "It loops over the experts that were chosen, which no trac
 _FIXES_WINDOWS = "The translator works out its windows for the traced size."
 # Of two rows for one attribute, the first wins.
 PATCHES = (
-    Patch(
-        "It branches on the largest position, and stores the outcome.",
-        layers.depends_on_length,
-        layers.stateless_rotary,
-    ),
-    Patch(_LOOPS_OVER_EXPERTS, experts.are_stacked, experts.stacked),
-    Patch(_LOOPS_OVER_EXPERTS, _named("SwitchTransformersExperts"), experts.one_module_each),
-    Patch(_LOOPS_OVER_EXPERTS, _named("DbrxExperts"), experts.concatenated),
+    Patch("It branches on the largest position, and stores that.", layers.depends_on_length, layers.stateless_rotary),
+    Patch(_LOOPS_OVER_EXPERTS, layers.are_stacked_experts, layers.stacked_experts),
+    Patch(_LOOPS_OVER_EXPERTS, _named("SwitchTransformersExperts"), layers.separate_experts),
+    Patch(_LOOPS_OVER_EXPERTS, _named("DbrxExperts"), layers.concatenated_experts),
     Patch(
         "It casts its layers on every call, to the type that they have. A traced weight cannot be swapped.",
         lambda module: type(module).__name__.endswith("Router") and getattr(module, "dtype", None) is torch.float32,
@@ -62,12 +62,8 @@ PATCHES = (
         "to",
         torch.nn.Module.children,
     ),
-    Patch(
-        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool1d, partial(layers.adaptive_average, 1)
-    ),
-    Patch(
-        _FIXES_WINDOWS, lambda module: type(module) is torch.nn.AdaptiveAvgPool2d, partial(layers.adaptive_average, 2)
-    ),
+    Patch(_FIXES_WINDOWS, _exactly(torch.nn.AdaptiveAvgPool1d), partial(layers.adaptive_average, 1)),
+    Patch(_FIXES_WINDOWS, _exactly(torch.nn.AdaptiveAvgPool2d), partial(layers.adaptive_average, 2)),
     Patch(
         "It shuffles an image's patches, which no answer depends on.",
         _named("ViltEmbeddings"),
