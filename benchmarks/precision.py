@@ -17,10 +17,9 @@ from numpy.typing import NDArray
 
 import onnxproof
 from onnxproof.cases.given import GivenInputs
-from onnxproof.core.options import LoadOptions
-from onnxproof.core.precision import Precision, Variant
-from onnxproof.core.progress import silent
+from onnxproof.core.options import LoadOptions, Precision, Variant
 from onnxproof.core.report import Check
+from onnxproof.core.text import silent
 from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.passes.table import rewrite
 from onnxproof.runtimes.registry import RunOptions

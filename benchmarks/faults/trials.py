@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnxproof
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.replay import replay_cases
 

@@ -16,8 +16,8 @@ from onnxproof.core.case import ArraySample
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, LoadOptions, ModuleOptions, declared_in
-from onnxproof.core.progress import silent
 from onnxproof.core.report import Report
+from onnxproof.core.text import silent
 from onnxproof.keywords import DetectKeywords, ExportKeywords, PathLike, VerifyKeywords, load_options
 from onnxproof.sources.opening import detect_model, is_plain
 from onnxproof.verifier.settings import CheckOptions
@@ -147,9 +147,8 @@ def _records(model: object, given: ExportKeywords | VerifyKeywords) -> tuple[Exp
     if is_plain(model):  # its samples say how it is called, and any other model's are just more cases
         samples, module = None, ModuleOptions(samples, axes)
     elif axes is not None:
-        raise OnnxproofError(
-            "dynamic_axes names axes only for a plain PyTorch module: this model has its own. Drop it."
-        )
+        reason = "dynamic_axes names axes only for a plain PyTorch module: this model has its own"
+        raise OnnxproofError(f"{reason}. Drop it.")
     additions = Additions.read(given.get("config"), samples)
     making, load, check = option_records({**given, "inputs": files, "task": additions.task(given.get("task"))})
     if additions.samples and not making.verify:

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 from onnxproof.comparison.tolerance import ToleranceOption
 from onnxproof.core.checkpoint import HubOptions
-from onnxproof.core.options import DEFAULT_OPSET, SHAPES, Keyword, LoadOptions, declared_in
-from onnxproof.core.precision import PRECISIONS, Precision
+from onnxproof.core.options import DEFAULT_OPSET, PRECISIONS, SHAPES, Keyword, LoadOptions, Precision, declared_in
 from onnxproof.targets.table import TARGETS
 
 if TYPE_CHECKING:

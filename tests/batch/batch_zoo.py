@@ -14,7 +14,7 @@ from onnxproof.batch.manifest import read_manifest
 from onnxproof.batch.output_folder import in_their_folders
 from onnxproof.batch.run import BatchOptions, run_batch
 from onnxproof.cli.main import COMMANDS
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 
 _PATIENCE_SECONDS = 300
 _ENDLESS = """

@@ -67,6 +67,23 @@ def test_a_job_that_no_node_can_hold_ends_with_a_message(tmp_path, monkeypatch):
     assert cluster.cancel.call_count == 2
 
 
+def test_a_local_cluster_starts_without_the_dashboards_process(monkeypatch):
+    import ray
+    from ray._private.node import Node
+
+    from onnxproof.batch.ray_session import _start_here
+
+    def init(*arguments, **options):
+        assert Node.start_api_server is not original
+        raise RuntimeError("no cluster")
+
+    original = Node.start_api_server
+    monkeypatch.setattr(ray, "init", init)
+    with pytest.raises(RuntimeError, match="no cluster"):
+        _start_here(1, {})
+    assert Node.start_api_server is original
+
+
 @pytest.mark.slow
 def test_twenty_models_give_the_same_summary_here_and_on_ray(tmp_path, ray_folders):
     from support.onnx_graphs import save_encoder

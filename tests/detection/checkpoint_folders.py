@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from onnxproof.core.checkpoint import HubOptions
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.fetch import fetch
 

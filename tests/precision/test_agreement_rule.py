@@ -7,7 +7,7 @@ import pytest
 
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
-from onnxproof.core.precision import AgreementLimits
+from onnxproof.core.options import AgreementLimits
 from onnxproof.core.signature import Output, Signature
 from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.judge import Judge

@@ -4,7 +4,7 @@ import pytest
 
 import onnxproof
 from onnxproof import OnnxproofError
-from onnxproof.core.precision import plan_variants
+from onnxproof.core.options import plan_variants
 from onnxproof.targets.table import HUB
 
 

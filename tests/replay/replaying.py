@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.core.progress import silent
 from onnxproof.core.report import MANIFEST_NAME
+from onnxproof.core.text import silent
 from onnxproof.runtimes.registry import RunOptions
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.replay import replay_cases

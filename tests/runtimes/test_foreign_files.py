@@ -11,7 +11,7 @@ from detection import test_detect_on_hub
 import onnxproof
 from onnxproof import GraphError, OnnxproofError
 from onnxproof.core.checkpoint import HubOptions
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.targets.discovery import bundle_among, bundle_around, obtain_bundle

@@ -7,7 +7,7 @@ from support.tiny_models import BERT, randomised, tiny_model
 
 import onnxproof
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 from onnxproof.sources.hf.loading import load_checkpoint
 from onnxproof.sources.opening import obtain
 

@@ -16,7 +16,7 @@ import onnxproof
 from onnxproof.core.case import Case
 from onnxproof.core.errors import MissingExtraError, OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 from onnxproof.sources import load
 from onnxproof.sources.hf.loading import load_checkpoint
 from onnxproof.sources.opening import obtain

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 from onnxproof.sources.load import load_original
 from onnxproof.sources.opening import obtain
 from onnxproof.sources.readable_folder import readable_folder

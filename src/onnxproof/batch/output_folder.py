@@ -81,17 +81,15 @@ class JobFolder:
         record = self.record()
         in_the_way = [] if record else list(filter(os.path.lexists, (*self._reports, self.path / _RECORD, self.model)))
         if foreign := in_the_way or [path for path in (self.path, self.model) if path.is_symlink() or path.is_file()]:
-            raise OnnxproofError(
-                f"{foreign[0]} is in the way, and no batch wrote it. Move it, or give this entry another name."
-            )
+            advice = "Move it, or give this entry another name."
+            raise OnnxproofError(f"{foreign[0]} is in the way, and no batch wrote it. {advice}")
         self.path.mkdir(exist_ok=True)
         folders.clear_leftovers(self.path)
         listed = folders.exported_hashes(self.model)
         exported = folders.unchanged_files(self.model, listed)
         if edited := sorted(set(filter(os.path.lexists, map(self.model.joinpath, listed))) - exported):
-            raise OnnxproofError(
-                f"{edited[0]} has changed since the batch wrote it. Move or remove it, or give this entry another name."
-            )
+            advice = "Move or remove it, or give this entry another name."
+            raise OnnxproofError(f"{edited[0]} has changed since the batch wrote it. {advice}")
         record = (record or JobRecord()).model_copy(update={"fingerprint": None})
         self._save(record)
         # The last good export stays until a new one passes. Beside a user's files it must go first, since

@@ -34,14 +34,11 @@ class RayPool:
                 raise OnnxproofError("No Ray node has a CPU for tasks. Add a worker node, or drop --ray.")
             versions, unseen = ray.get(reference)
         except RayError as error:
-            raise OnnxproofError(
-                f"The Ray workers cannot run onnxproof: {_gist(error)}. Install the same release on every node."
-            ) from error
+            advice = "Install the same release on every node."
+            raise OnnxproofError(f"The Ray workers cannot run onnxproof: {_gist(error)}. {advice}") from error
         if unseen:
-            raise OnnxproofError(
-                f"The Ray workers cannot see {unseen[0]}. Put the manifest and OUTPUT on storage that every node "
-                "mounts at the same path."
-            )
+            advice = "Put the manifest and OUTPUT on storage that every node mounts at the same path."
+            raise OnnxproofError(f"The Ray workers cannot see {unseen[0]}. {advice}")
         return dict(versions)
 
     def run(self, tasks: Sequence[JobTask], finished: Callable[[JobResult], None]) -> None:
@@ -67,9 +64,8 @@ class RayPool:
                     reason = f"No Ray node has {need}. Add one, and run the batch again."
                     finished(running.pop(reference).unjudged(reason))
         except (RayError, ConnectionError) as error:
-            raise OnnxproofError(
-                f"The Ray cluster was lost: {_gist(error)}. Run the batch again; finished jobs are kept."
-            ) from error
+            advice = "Run the batch again; finished jobs are kept."
+            raise OnnxproofError(f"The Ray cluster was lost: {_gist(error)}. {advice}") from error
         finally:
             _cancel(running)
 

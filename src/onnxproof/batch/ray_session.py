@@ -40,9 +40,8 @@ def ray_session(address: str, jobs: int | None) -> Iterator[None]:
             else:
                 ray.init(address, **quiet)
         except Exception as error:  # Ray raises many classes, plain Exception among them
-            raise OnnxproofError(
-                f"Cannot use Ray at '{address}': {first_line(error).rstrip('.')}. Check the cluster, or drop --ray."
-            ) from error
+            advice = "Check the cluster, or drop --ray."
+            raise OnnxproofError(f"Cannot use Ray at '{address}': {first_line(error).rstrip('.')}. {advice}") from error
         yield
     finally:
         ray.shutdown()
@@ -83,6 +82,5 @@ def _require_listening(address: str) -> None:
     try:
         socket.create_connection((host, port), _CONNECT_SECONDS).close()
     except OSError as error:
-        raise OnnxproofError(
-            f"No Ray cluster answers at {host}:{port} ({error.strerror or error}). Check that, or use --ray local."
-        ) from error
+        problem = f"No Ray cluster answers at {host}:{port} ({error.strerror or error})"
+        raise OnnxproofError(f"{problem}. Check that, or use --ray local.") from error

@@ -14,8 +14,8 @@ from onnxproof.batch.output_folder import JobFolder, claimed, in_their_folders, 
 from onnxproof.batch.ray_session import ray_session, require_ray
 from onnxproof.batch.task import JobTask, run_task
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import JobResult, Summary
+from onnxproof.core.text import Progress
 from onnxproof.processes.limits import available_cores, available_memory
 
 

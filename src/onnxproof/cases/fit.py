@@ -223,9 +223,8 @@ def _ends(spec: Input, asked: Range) -> tuple[float, float]:
     if low > high:
         raise OnnxproofError(f"{shown}, which holds no {spec.dtype} value. Widen it.")
     if low < least or high > most:
-        raise OnnxproofError(
-            f"{shown}, and it takes [{least:g}, {most:g}]. Narrow it, or name the input that it is for: name:[0,1]."
-        )
+        advice = "Narrow it, or name the input that it is for: name:[0,1]."
+        raise OnnxproofError(f"{shown}, and it takes [{least:g}, {most:g}]. {advice}")
     if spec.role == "mask" and high < 1:
         raise OnnxproofError(f"{shown}, which leaves nothing to compare. Include 1.")
     return low, high

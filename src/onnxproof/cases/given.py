@@ -75,10 +75,8 @@ def parse_shapes(given: Mapping[str, Sequence[int]] | Sequence[str]) -> Shapes:
         except (TypeError, ValueError):
             shape = (0,)
         if not name or min(shape, default=1) < 1:
-            raise OnnxproofError(
-                f"--input-shapes {shown} is not a name and whole sizes of 1 or more. "
-                "Write it as input_ids:[1,16] or input_ids:1x16."
-            )
+            advice = "Write it as input_ids:[1,16] or input_ids:1x16."
+            raise OnnxproofError(f"--input-shapes {shown} is not a name and whole sizes of 1 or more. {advice}")
         shapes[name] = shape
     return shapes
 
@@ -92,9 +90,8 @@ def parse_ranges(given: Mapping[str, tuple[float, float]] | Sequence[str]) -> di
             low = high = math.nan
         numbers = [end for end in (low, high) if end is not None]
         if not numbers or not all(map(math.isfinite, numbers)) or numbers != sorted(numbers):
-            raise OnnxproofError(
-                f"--val-range {shown} is not two finite numbers, the lower first. Write it as [0,1] or name:[0,1]."
-            )
+            advice = "Write it as [0,1] or name:[0,1]."
+            raise OnnxproofError(f"--val-range {shown} is not two finite numbers, the lower first. {advice}")
         ranges[name] = low, high
     return ranges
 

@@ -21,8 +21,7 @@ import typer
 from onnxproof.cli.flags import spread_values, with_flags
 from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line
 from onnxproof.core.options import declared_in
-from onnxproof.core.streams import protect_streams
-from onnxproof.core.text import printable
+from onnxproof.core.text import printable, protect_streams
 from onnxproof.keywords import DetectKeywords, ExportKeywords, ReplayKeywords, VerifyKeywords, load_options
 
 COMMANDS: dict[str, type] = {"export": ExportKeywords, "verify": VerifyKeywords}

@@ -6,8 +6,8 @@ from typing import NoReturn
 
 import typer
 
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import EXIT_CODES, Report
+from onnxproof.core.text import Progress
 from onnxproof.keywords import PathLike
 from onnxproof.processes.hosts import show_child_output
 from onnxproof.views.command import command_from_arguments

@@ -83,9 +83,8 @@ def _parse_limit(option: str, value: Any) -> float:
     try:
         limit = float(value)
     except (TypeError, ValueError):
-        raise OnnxproofError(
-            f"{option} must be a number, not {value!r}. Give VALUE or OUTPUT:VALUE, such as 1e-4 or logits:1e-4."
-        ) from None
+        advice = "Give VALUE or OUTPUT:VALUE, such as 1e-4 or logits:1e-4."
+        raise OnnxproofError(f"{option} must be a number, not {value!r}. {advice}") from None
     if not limit >= 0:  # also true of NaN
         raise OnnxproofError(f"{option} must be 0 or more, not {value!r}.")
     return limit

@@ -9,7 +9,7 @@ from typing import Any
 from onnxproof.core.checkpoint import Checkpoint, Framework, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.progress import silent
+from onnxproof.core.text import silent
 from onnxproof.detection.detect import detect_checkpoint, detect_framework, detect_library, locate
 from onnxproof.detection.fetch import fetch
 from onnxproof.detection.library import canonical_framework, canonical_library

@@ -354,10 +354,8 @@ def _uninterrupted() -> Iterator[None]:
         yield
         return
     caught: list[int] = []
-    handlers = {
-        each: signal.signal(each, lambda number, frame: caught.append(number))
-        for each in (signal.SIGINT, signal.SIGTERM)
-    }
+    signals = (signal.SIGINT, signal.SIGTERM)
+    handlers = {each: signal.signal(each, lambda number, frame: caught.append(number)) for each in signals}
     try:
         yield
     finally:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from onnxproof.core import errors
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.precision import Precision
+from onnxproof.core.options import Precision
 
 REPORT_NAME = "onnxproof.json"
 MANIFEST_NAME = "onnxproof-cases.json"  # of a folder of saved cases

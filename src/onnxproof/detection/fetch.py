@@ -8,8 +8,7 @@ from pathlib import Path
 from onnxproof.core.checkpoint import Checkpoint, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
-from onnxproof.core.progress import Progress, silent
-from onnxproof.core.text import some_of
+from onnxproof.core.text import Progress, silent, some_of
 from onnxproof.detection.detect import detect_checkpoint, plain_file
 from onnxproof.detection.library import no_weights_error, part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, is_shard, joined, names_in, standard_name

@@ -15,8 +15,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from onnxproof.core.checkpoint import Evidence, HubLocation, HubOptions
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.progress import Progress, silent
-from onnxproof.core.text import some_of
+from onnxproof.core.text import Progress, silent, some_of
 from onnxproof.detection.listing import Listing, cached_snapshot, files_under, is_hidden, joined, subfolders, walk
 
 LISTING_TIMEOUT_SECONDS = 10

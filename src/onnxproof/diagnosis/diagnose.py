@@ -9,8 +9,8 @@ import onnx
 
 from onnxproof.core.case import Case
 from onnxproof.core.errors import first_line
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import FaultStage, Finding
+from onnxproof.core.text import Progress
 from onnxproof.diagnosis.inspectors import INSPECTORS
 from onnxproof.diagnosis.place import Place, find_borders, owners
 from onnxproof.diagnosis.shrinking import Shrinker, Trials, as_probe

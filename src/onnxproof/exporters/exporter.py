@@ -12,9 +12,9 @@ import onnx
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord
 from onnxproof.core.signature import Signature
+from onnxproof.core.text import Progress
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.graphs.program import Program
 from onnxproof.processes.limits import Effort

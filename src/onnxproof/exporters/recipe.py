@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxproof.core.options import DEFAULT_OPSET
-from onnxproof.core.precision import Variant
+from onnxproof.core.options import DEFAULT_OPSET, Variant
 from onnxproof.core.signature import Signature
 from onnxproof.targets.table import OPTIMUM, Target
 

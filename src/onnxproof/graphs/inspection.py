@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from onnxproof.core.case import Array
 from onnxproof.core.graph_walk import all_graphs, all_nodes, names_read, subgraphs
-from onnxproof.core.precision import Precision
+from onnxproof.core.options import Precision
 from onnxproof.core.wire import StoredTensor
 from onnxproof.graphs.graph_file import GraphFile
 

@@ -10,7 +10,7 @@ import threading
 import traceback
 from typing import IO, Any
 
-from onnxproof.core.streams import protect_streams
+from onnxproof.core.text import protect_streams
 from onnxproof.processes.messages import UNREADABLE_REQUEST, Reply, portable, send
 
 

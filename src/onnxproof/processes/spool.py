@@ -41,7 +41,6 @@ def _store(array: Array, folder: Path) -> Array | Path:
     try:
         np.save(path, array)
     except OSError as error:  # it must not pass for a crash of the model that made the array
-        raise OnnxproofError(
-            f"Cannot keep large outputs in {folder} ({error}). Free some space, or set TMPDIR."
-        ) from error
+        advice = "Free some space, or set TMPDIR."
+        raise OnnxproofError(f"Cannot keep large outputs in {folder} ({error}). {advice}") from error
     return path

@@ -7,7 +7,7 @@ import onnx
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
-from onnxproof.core.precision import Precision
+from onnxproof.core.options import Precision
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.messages import WorkError
 from onnxproof.runtimes.onnx_runtime import CPU, OnnxRuntimeSession, Provider

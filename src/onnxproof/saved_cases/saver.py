@@ -13,8 +13,8 @@ from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.folders import real_path
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import Untested, original_record
+from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.matching import read_name_map
 from onnxproof.processes.messages import LimitReachedError, reported_as

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from onnxproof.core.case import Case
 from onnxproof.core.folders import sha256
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import OriginalRecord, Untested
+from onnxproof.core.text import Progress
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.program import BoundGraph, Moment, Program

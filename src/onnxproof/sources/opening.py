@@ -13,9 +13,8 @@ from onnxproof.core.case import ArraySample
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
-from onnxproof.core.options import LoadOptions
-from onnxproof.core.precision import Precision
-from onnxproof.core.progress import Progress
+from onnxproof.core.options import LoadOptions, Precision
+from onnxproof.core.text import Progress
 from onnxproof.detection.detect import detect_checkpoint, plain_file
 from onnxproof.detection.fetch import fetch
 from onnxproof.graphs.inspection import stored_precision

@@ -8,7 +8,7 @@ from typing import Literal
 
 from onnxproof.core.case import Array, Arrays, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.precision import FLOAT32_BITS
+from onnxproof.core.options import FLOAT32_BITS
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of

@@ -11,8 +11,7 @@ from pathlib import Path
 from onnxproof.core import graph_names as names
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import GraphError, OnnxproofError
-from onnxproof.core.progress import Progress
-from onnxproof.core.text import some_of
+from onnxproof.core.text import Progress, some_of
 from onnxproof.detection.detect import list_hub_graphs
 from onnxproof.detection.listing import Listing, entry_names, suggest_path
 from onnxproof.detection.pipelines import INDEX_FILE

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from onnxproof.core.precision import Precision, is_judged_by_agreement
+from onnxproof.core.options import Precision, is_judged_by_agreement
 from onnxproof.core.signature import Signature
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate, bind_candidate

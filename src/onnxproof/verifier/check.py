@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from onnxproof.core.case import Case
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import Check, Finding
 from onnxproof.core.signature import Signature
+from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.matching import GivenNames

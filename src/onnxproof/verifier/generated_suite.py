@@ -14,7 +14,7 @@ from onnxproof.cases.plan import GIGA, Plan, default_budget
 from onnxproof.cases.samples import built_in_batches, is_synthetic, sample_set
 from onnxproof.core.case import Array, Arrays, ArraySample, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.precision import Precision
+from onnxproof.core.options import Precision
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import StoredTensor

@@ -14,7 +14,7 @@ from statistics import median
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.precision import FLOAT32_BITS
+from onnxproof.core.options import FLOAT32_BITS
 from onnxproof.core.signature import Output, Signature
 from onnxproof.processes.hosts import Host
 from onnxproof.processes.limits import Effort

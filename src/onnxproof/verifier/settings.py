@@ -8,7 +8,7 @@ from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.precision import PRECISIONS, AgreementLimits, Precision
+from onnxproof.core.options import PRECISIONS, AgreementLimits, Precision
 from onnxproof.core.signature import Signature
 from onnxproof.runtimes.registry import RunOptions
 

@@ -7,9 +7,9 @@ from itertools import combinations
 
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import Check, Finding, Obstacle, Untested
 from onnxproof.core.signature import Output
+from onnxproof.core.text import Progress
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.inspection import active_dropouts
 from onnxproof.graphs.program import Program

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
-from onnxproof.core.progress import Progress
-from onnxproof.core.text import printable
+from onnxproof.core.text import Progress, printable
 
 
 def stdout_console(piped_width: int = 160) -> Console:

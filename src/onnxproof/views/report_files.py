@@ -124,9 +124,8 @@ def check_report_paths(given: str | os.PathLike[str] | Sequence[str | os.PathLik
     paths = [Path(each).expanduser() for each in ([given] if isinstance(given, str | os.PathLike) else given)]
     for path in paths:
         if path.suffix.lower() not in _FORMATS:
-            raise OnnxproofError(
-                f"Cannot tell the format of the report {path}. End its name with one of {', '.join(_FORMATS)}."
-            )
+            advice = f"End its name with one of {', '.join(_FORMATS)}."
+            raise OnnxproofError(f"Cannot tell the format of the report {path}. {advice}")
         _require_free(path)
     return paths
 
@@ -164,13 +163,11 @@ def _require_free(path: Path) -> None:
     real = real_path(path)
     exists = os.path.lexists(real)
     if not is_writable(nearest_existing(real.parent)) or (exists and not (real.is_file() and os.access(real, os.W_OK))):
-        raise OnnxproofError(
-            f"The report {path} cannot be written there. Give the path of a file in a writable folder."
-        )
+        advice = "Give the path of a file in a writable folder."
+        raise OnnxproofError(f"The report {path} cannot be written there. {advice}")
     if exists and not is_report(path):
-        raise OnnxproofError(
-            f"{path} exists, and is not an onnxproof report. Remove it, or give --report another name."
-        )
+        advice = "Remove it, or give --report another name."
+        raise OnnxproofError(f"{path} exists, and is not an onnxproof report. {advice}")
     old = Report.load(real) if real.name == REPORT_NAME and exists and real.stat().st_size else None
     if old is not None and old.export and not old.folder:
         raise OnnxproofError(f"{path} is an export's own record of its files. Give --report another name.")

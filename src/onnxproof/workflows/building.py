@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.options import ExportOptions
-from onnxproof.core.precision import Precision
+from onnxproof.core.options import ExportOptions, Precision
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
 from onnxproof.diagnosis.diagnose import diagnosed

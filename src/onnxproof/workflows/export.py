@@ -7,12 +7,11 @@ from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import files_in
-from onnxproof.core.options import ExportOptions, LoadOptions
-from onnxproof.core.precision import Variant
-from onnxproof.core.progress import Progress
+from onnxproof.core.options import ExportOptions, LoadOptions, Variant
 from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
+from onnxproof.core.text import Progress
 from onnxproof.processes.limits import time_limit
 from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.readiness import require_ready, require_type_runs

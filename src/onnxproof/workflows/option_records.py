@@ -6,8 +6,7 @@ from typing import cast
 
 from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.core.options import ExportOptions, LoadOptions
-from onnxproof.core.precision import AgreementLimits, plan_variants
+from onnxproof.core.options import AgreementLimits, ExportOptions, LoadOptions, plan_variants
 from onnxproof.keywords import Names, PathLike, load_options, with_defaults
 from onnxproof.runtimes.registry import RunOptions
 from onnxproof.targets.table import target_named

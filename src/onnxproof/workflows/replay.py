@@ -7,8 +7,8 @@ from pathlib import Path
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import Report, Untested
+from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.processes.limits import time_limit
 from onnxproof.runtimes.readiness import require_ready

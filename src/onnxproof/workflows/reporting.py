@@ -13,8 +13,8 @@ from typing import Any, Self
 from onnxproof.cases.plan import GIGA
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import file_state, sha256
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import Check, FileRecord, OriginalRecord, Report, Untested, original_record
+from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.processes.messages import LimitReachedError
 from onnxproof.runtimes.onnx_runtime import cpu_features

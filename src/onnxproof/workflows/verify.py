@@ -8,10 +8,9 @@ from pathlib import Path
 from onnxproof.core import graph_names as names
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.options import LoadOptions
-from onnxproof.core.precision import Precision, is_judged_by_agreement
-from onnxproof.core.progress import Progress
+from onnxproof.core.options import LoadOptions, Precision, is_judged_by_agreement
 from onnxproof.core.report import Report
+from onnxproof.core.text import Progress
 from onnxproof.diagnosis.diagnose import diagnosed
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.inspection import stored_precision

@@ -32,9 +32,8 @@ class Intake:
         """Counts the size that a header promises against the limit, before anything is unpacked."""
         self._bytes += size
         if self._bytes > MOST_BYTES:
-            raise OnnxproofError(
-                f"With {path}, the inputs take over {MOST_BYTES // MIB} MiB once unpacked. Give fewer or smaller ones."
-            )
+            advice = "Give fewer or smaller ones."
+            raise OnnxproofError(f"With {path}, the inputs take over {MOST_BYTES // MIB} MiB once unpacked. {advice}")
 
 
 def require_content(path: Path, most_bytes: int = MOST_BYTES) -> None:

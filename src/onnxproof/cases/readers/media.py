@@ -60,9 +60,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except OnnxproofError:
         raise
     except Exception as error:  # damage surfaces as anything from SyntaxError to struct.error
-        raise OnnxproofError(
-            f"{path} cannot be read as an image ({first_line(error, 120)}). Save it again as PNG or JPEG."
-        ) from error
+        advice = "Save it again as PNG or JPEG."
+        raise OnnxproofError(f"{path} cannot be read as an image ({first_line(error, 120)}). {advice}") from error
 
 
 def _rgb(image: Image.Image) -> Image.Image:

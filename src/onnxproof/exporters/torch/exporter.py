@@ -19,8 +19,8 @@ from onnxproof.core import graph_names as names
 from onnxproof.core import wire
 from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.progress import Progress
 from onnxproof.core.report import ExportRecord
+from onnxproof.core.text import Progress
 from onnxproof.exporters.exporter import Build, Exporter, TraceError
 from onnxproof.exporters.recipe import TRANSPOSED, Gap, Piece, Recipe, Traced, TracedPart
 from onnxproof.exporters.torch.graph_cache import GraphCache

@@ -9,7 +9,7 @@ from typing import Literal
 
 from onnxproof.comparison.distance import Distance, Sums, sums_of, sums_of_labels
 from onnxproof.core.case import Case
-from onnxproof.core.precision import AgreementLimits, Precision
+from onnxproof.core.options import AgreementLimits, Precision
 from onnxproof.core.report import Agreement, Finding, Measurement, Untested
 from onnxproof.core.signature import Output
 from onnxproof.verifier.pairing import with_classes_last

@@ -6,7 +6,7 @@ from typing import Literal
 
 from onnxproof.comparison.distance import Distance, Pair, distance, unexplained
 from onnxproof.core.case import Array, Case
-from onnxproof.core.precision import FLOAT32_BITS, MANTISSA_BITS, Precision
+from onnxproof.core.options import FLOAT32_BITS, MANTISSA_BITS, Precision
 from onnxproof.verifier.reference import LARGEST_USEFUL_NOISE, NOISE_MULTIPLE, Expectations
 from onnxproof.verifier.rules.rule import Doubt, Judgement, Observation, Rule
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxproof.comparison.distance import Distance, Pair, Sums, least_cosine, matched_boxes, top_choices
 from onnxproof.core.case import Case
-from onnxproof.core.precision import Precision
+from onnxproof.core.options import Precision
 from onnxproof.core.report import Agreement, Finding, Kind, Measurement, Untested
 from onnxproof.core.signature import Output
 from onnxproof.processes.spool import Spooled
