@@ -13,7 +13,7 @@ from onnxproof.comparison.arrays import as_array
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.compat.configs import ExporterConfig, bare_task, is_set, require_version
 from onnxproof.compat.dummy_inputs import DEFAULT_SHAPES
-from onnxproof.core.case import Array, Arrays, Case
+from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import TASKS, canonical_task
@@ -133,23 +133,14 @@ class Additions:
 
     def _complete(self, options: CheckOptions, signature: Signature) -> CheckOptions:
         assert self.config is not None
-        cases = []
-        config = with_task(self.config, signature.task)
+        config, cases, tolerances = with_task(self.config, signature.task), options.cases, options.tolerances
         # The standard generator alone would add nothing to the built-in cases.
         if config.DUMMY_INPUT_GENERATOR_CLASSES or is_set(config, "generate_dummy_inputs"):
-            cases.append(_dummy_case(config, signature, options.seed))
-        tolerances = _tolerances(config, options.tolerances, signature)
-        return replace(options, cases=(*options.cases, *cases), tolerances=tolerances)
-
-
-def _dummy_case(config: ExporterConfig, signature: Signature, seed: int) -> Case:
-    """Only fixed axes dictate a size: elsewhere the generators keep their own."""
-    fixed = {name: axis.size for name, axis in signature.axes.items() if not axis.dynamic and name in DEFAULT_SHAPES}
-    arrays = read_arrays(DUMMY_CASE, dummy_inputs(config, fixed, seed))
-    return replace(sample_case(signature, DUMMY_CASE, arrays, seed), real=False)
-
-
-def _tolerances(config: ExporterConfig, given: Tolerances, signature: Signature) -> Tolerances:
-    if given.atol is None and is_set(config, "ATOL_FOR_VALIDATION"):
-        given = replace(given, atol=atol_for_task(config.ATOL_FOR_VALIDATION, config.task))
-    return with_output_tolerances(given, config, [output.name for output in signature.outputs])
+            # Only fixed axes dictate a size: elsewhere the generators keep their own.
+            fixed = {name: a.size for name, a in signature.axes.items() if not a.dynamic and name in DEFAULT_SHAPES}
+            arrays = read_arrays(DUMMY_CASE, dummy_inputs(config, fixed, options.seed))
+            cases = (*cases, replace(sample_case(signature, DUMMY_CASE, arrays, options.seed), real=False))
+        if tolerances.atol is None and is_set(config, "ATOL_FOR_VALIDATION"):
+            tolerances = replace(tolerances, atol=atol_for_task(config.ATOL_FOR_VALIDATION, config.task))
+        tolerances = with_output_tolerances(tolerances, config, [output.name for output in signature.outputs])
+        return replace(options, cases=cases, tolerances=tolerances)

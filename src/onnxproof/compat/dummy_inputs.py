@@ -133,7 +133,7 @@ class DummyInputGenerator(ABC):
     @staticmethod
     def concat_inputs(inputs: Sequence[Any], dim: int) -> Any:
         joined = np.concatenate([as_array(each) for each in inputs], axis=dim)
-        return in_framework(joined, _framework_of(inputs[0]), joined.dtype)
+        return in_framework(joined, "np" if isinstance(inputs[0], np.ndarray) else "pt", joined.dtype)
 
     @classmethod
     def pad_input_on_dim(
@@ -168,7 +168,3 @@ def in_framework(array: Array, framework: str, dtype: Any) -> Any:
     if converted.dtype == ml_dtypes.bfloat16:  # PyTorch does not take it from NumPy
         return torch.from_numpy(converted.astype(np.float32)).bfloat16()
     return torch.from_numpy(converted)
-
-
-def _framework_of(value: object) -> str:
-    return "np" if isinstance(value, np.ndarray) else "pt"

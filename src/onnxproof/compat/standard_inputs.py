@@ -17,6 +17,7 @@ from onnxproof.core.errors import OnnxproofError
 
 _TOKENS = ("input_ids", "decoder_input_ids")
 _MASKS = ("attention_mask", "decoder_attention_mask")
+_BESIDE_TOKENS = ("token_type_ids", "position_ids", "bbox")
 _AUDIO_INPUTS = ("input_values", "input_features")
 _BOX_EXTENT = 1000
 Axes = dict[int, str]
@@ -43,16 +44,7 @@ _TWO_TOWER_AXES = {
 class StandardInputGenerator(DummyInputGenerator):
     """A size is the caller's, else the model config's, else the default. `names` are all the model's inputs."""
 
-    SUPPORTED_INPUT_NAMES = (
-        *_TOKENS,
-        *_MASKS,
-        "token_type_ids",
-        "position_ids",
-        "bbox",
-        "pixel_values",
-        "pixel_mask",
-        *_AUDIO_INPUTS,
-    )
+    SUPPORTED_INPUT_NAMES = (*_TOKENS, *_MASKS, *_BESIDE_TOKENS, "pixel_values", "pixel_mask", *_AUDIO_INPUTS)
 
     def __init__(self, task: str, config: NormalizedConfig, names: Collection[str], shapes: Mapping[str, int]) -> None:
         self._task, self._config, self._names, self._shapes = task, config, names, shapes

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from onnxproof.core.checkpoint import Checkpoint, Framework, HubOptions, Library
+from onnxproof.core.checkpoint import Checkpoint, HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import silent
@@ -18,15 +18,7 @@ from onnxproof.sources.load import require_loadable
 from onnxproof.sources.readable_folder import readable_folder
 
 # The most specific first: nearly all of these derive from a torch module too.
-_LIBRARIES: tuple[Library, ...] = (
-    "sentence_transformers",
-    "diffusers",
-    "transformers",
-    "timm",
-    "keras",
-    "tensorflow",
-    "torch",
-)
+_LIBRARIES = ("sentence_transformers", "diffusers", "transformers", "timm", "keras", "tensorflow", "torch")
 
 
 class TasksManager:
@@ -47,7 +39,11 @@ class TasksManager:
         if isinstance(model_name_or_path, str | os.PathLike):
             hub = HubOptions(revision, subfolder, cache_dir, token)
             return detect_framework(model_name_or_path, hub, framework=framework)
-        return canonical_framework(framework) if framework else _framework_of_object(model_name_or_path)
+        if framework:
+            return canonical_framework(framework)
+        _library_of_object(model_name_or_path)  # refuses what is no model
+        packages = _packages(model_name_or_path)
+        return "tf" if packages & {"keras", "tensorflow"} and "torch" not in packages else "pt"
 
     @classmethod
     def infer_library_from_model(
@@ -138,17 +134,13 @@ def _load(checkpoint: Checkpoint, hub: HubOptions, dtype: Any, model_kwargs: dic
             f"get_model_from_task does not load {checkpoint.library} models from {checkpoint.framework} weights. "
             f"Load {checkpoint.source} with that library, or give its name to onnxproof.export."
         )
-    return _from_transformers(checkpoint, hub.trust_remote_code, dtype, model_kwargs)
-
-
-def _from_transformers(checkpoint: Checkpoint, trust: bool, dtype: Any, model_kwargs: dict[str, Any]) -> Any:
     import transformers
 
     from onnxproof.sources.hf.loading import class_for_task, weights_settings
 
-    config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust)
-    model_class = class_for_task(config, str(checkpoint.task), trust)
-    usual = {"dtype": dtype or "float32"} | weights_settings(checkpoint, model_class, trust)
+    config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=hub.trust_remote_code)
+    model_class = class_for_task(config, str(checkpoint.task), hub.trust_remote_code)
+    usual = {"dtype": dtype or "float32"} | weights_settings(checkpoint, model_class, hub.trust_remote_code)
     return model_class.from_pretrained(checkpoint.folder, **usual | model_kwargs)
 
 
@@ -171,19 +163,13 @@ def _cast(model: Any, dtype: Any) -> Any:
     return model.to(getattr(torch, dtype) if isinstance(dtype, str) else dtype)
 
 
-def _library_of_object(model: object) -> Library:
+def _library_of_object(model: object) -> str:
     packages = _packages(model)
     if library := next((name for name in _LIBRARIES if name in packages), None):
         return library
     raise OnnxproofError(
         f"{_class_of(model).__name__} is no model of a known library. Give a model, its class, or its name or path."
     )
-
-
-def _framework_of_object(model: object) -> Framework:
-    _library_of_object(model)
-    packages = _packages(model)
-    return "tf" if packages & {"keras", "tensorflow"} and "torch" not in packages else "pt"
 
 
 def task_of_object(model: object) -> str | None:

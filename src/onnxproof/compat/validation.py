@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +25,8 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Check, Finding, original_record
-from onnxproof.core.signature import Signature
 from onnxproof.core.text import silent
+from onnxproof.core.signature import Output, Signature
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.processes.hosts import ThisProcess
@@ -86,8 +87,9 @@ def validate_model_outputs(
     def conclude(check: Check) -> None:
         make_report([check], original_record(checkpoint, None), folder=str(bundle.root)).raise_for_verdict()
 
-    if fault := _input_fault(graph, sample):
-        conclude(failed_before_running([fault]))
+    if set(taken := [port.name for port in graph.inputs]) != set(sample):
+        message = f"{graph.path.name} takes {_listed(taken, 'input')}, and the config has {_listed(sample, 'input')}."
+        conclude(failed_before_running([Finding(kind="input_count", message=message)]))
 
     from onnxproof.compat.module_original import ModuleOriginal
 
@@ -105,7 +107,7 @@ def validate_model_outputs(
     if shared := [port.name for port in graph.outputs if port.name in given and port.name in expected]:
         tolerances = with_output_tolerances(tolerances, config, shared)
         options = CheckOptions(tolerances, cases=(Case(DUMMY_CASE, sample),), only_given_cases=True, diagnose=False)
-        check = _check(original, checkpoint, bundle, _narrowed(signature, shared), options)
+        check = _check(original, checkpoint, bundle, replace(signature, outputs=tuple(map(Output, shared))), options)
         if fault is None or check.verdict == "fail":
             return conclude(check)
     assert fault, "with no output in common, the names or the counts differ"
@@ -127,14 +129,6 @@ def _general_atol(config: ExporterConfig, atol: float | Mapping[str, float] | No
     return next((limit for limit in limits if limit is not None), DEFAULT_ATOL)
 
 
-def _input_fault(graph: GraphFile, expected: Collection[str]) -> Finding | None:
-    taken = [port.name for port in graph.inputs]
-    if set(taken) == set(expected):
-        return None
-    message = f"{graph.path.name} takes {_listed(taken, 'input')}, and the config has {_listed(expected, 'input')}."
-    return Finding(kind="input_count", message=message)
-
-
 def _output_fault(graph: GraphFile, wanted: Sequence[str], count: int, whose: str) -> Finding | None:
     names = [port.name for port in graph.outputs]
     if sorted(names) == sorted(wanted):
@@ -144,12 +138,7 @@ def _output_fault(graph: GraphFile, wanted: Sequence[str], count: int, whose: st
 
 
 def _listed(names: Collection[str], noun: str) -> str:
-    return f"{len(names)} {noun}{'s' * (len(names) != 1)} ({', '.join(names)})"
-
-
-def _narrowed(signature: Signature, outputs: Sequence[str]) -> Signature:
-    by_name = {output.name: output for output in signature.outputs}
-    return Signature(signature.task, signature.inputs, tuple(by_name[name] for name in outputs))
+    return f"{len(names)} {noun}{'' if len(names) == 1 else 's'} ({', '.join(names)})"
 
 
 def _check(

@@ -66,22 +66,24 @@ def detect_checkpoint(
     if named := plain_file(model):
         return _detect_plain(os.fspath(model), named)
     listing = locate(model, hub)
-    found_framework, framework_reason = _framework(listing, given_framework, given_library)
+    if given_framework:
+        found_framework, framework_reason = given_framework, _GIVEN
+    elif given_library in FRAMEWORK_OF_LIBRARY:
+        found_framework = FRAMEWORK_OF_LIBRARY[given_library]
+        framework_reason = f"it follows from the library given, {given_library}"
+    else:
+        found_framework, framework_reason = framework_of(listing)
     found_library, library_reason = (given_library, _GIVEN) if given_library else library_of(listing, found_framework)
     found_task, task_reason = (given_task, _GIVEN) if given_task else task_of(listing, found_library)
     weights = choose_weights(listing, found_framework, found_library)
+    why = Evidence("framework", framework_reason), Evidence("library", library_reason), Evidence("task", task_reason)
     return Checkpoint(
         source=os.fspath(model),
         framework=found_framework,
         library=found_library,
         task=found_task,
         weights=weights.files,
-        evidence=(
-            *listing.evidence,
-            Evidence("framework", framework_reason),
-            Evidence("library", library_reason),
-            Evidence("task", task_reason),
-        ),
+        evidence=(*listing.evidence, *why),
         files=listing.files,
         folder=listing.folder,
         variant=weights.variant,
@@ -108,14 +110,6 @@ def detect_library(model: str | os.PathLike[str], hub: HubOptions) -> Library:
                 "Specify it with --library-name (library_name= in Python)."
             ) from error
         return library
-
-
-def _framework(listing: Listing, framework: Framework | None, library: Library | None) -> tuple[Framework, str]:
-    if framework:
-        return framework, _GIVEN
-    if library in FRAMEWORK_OF_LIBRARY:
-        return FRAMEWORK_OF_LIBRARY[library], f"it follows from the library given, {library}"
-    return framework_of(listing)
 
 
 @dataclass(frozen=True)

@@ -45,13 +45,14 @@ def _open(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> tuple[
     """A listing that downloads each file when it is asked for, its folder, and what to call once all are there."""
     if checkpoint.location is None or checkpoint.commit is None:
         assert checkpoint.folder
-        listing = Listing(_name(checkpoint), checkpoint.files, checkpoint.folder.joinpath, ())
+        listing = Listing(str(checkpoint.folder), checkpoint.files, checkpoint.folder.joinpath, ())
         return listing, checkpoint.folder, lambda: None
     from onnxproof.detection.hub import Snapshot
 
     snapshot = Snapshot(checkpoint.location, checkpoint.commit, hub)
     path_of = partial(snapshot.path_of, progress=progress)
-    listing = Listing(_name(checkpoint), checkpoint.files, path_of, (), location=checkpoint.location)
+    name = f"The cached copy of {checkpoint.source}" if checkpoint.location.offline else checkpoint.source
+    listing = Listing(name, checkpoint.files, path_of, (), location=checkpoint.location)
     return listing, snapshot.folder, snapshot.remember_revision
 
 
@@ -65,29 +66,30 @@ def _gather(checkpoint: Checkpoint, listing: Listing, hub: HubOptions) -> None:
         _refuse_custom_code(listing, checkpoint.library)
     small = [*side_file_names(listing), *_shard_indexes(checkpoint, listing)]
     if hub.trust_remote_code:
-        small += _python_files(listing, checkpoint.library)
+        for part in dict.fromkeys(["", *part_folders(listing, checkpoint.library)]):
+            small += [joined(part, name) for name in names_in(listing.files, part) if name.endswith(".py")]
     for file in small:
         check_side_file(listing.path_of(file))
     for file in checkpoint.weights:
         check_weights_file(listing.path_of(file))
-    for file in _external_data(checkpoint):
-        listing.path_of(file)
+    # ONNX graphs keep large weights in files of their own, under the names that exporters give them.
+    starts = tuple(graph + end for graph in checkpoint.weights if graph.endswith(".onnx") for end in ("_data", ".data"))
+    for file in checkpoint.files:
+        if file.startswith(starts):
+            listing.path_of(file)
 
 
 def _with_base(adapter: Checkpoint, listing: Listing, folder: Path, hub: HubOptions, progress: Progress) -> Checkpoint:
-    base = fetch(_detect_base(listing, folder, hub), _base_options(hub), progress)
-    task = adapter.task or _task_without_type(listing, base)
+    base = fetch(_detect_base(listing, folder, hub), replace(hub, revision=None, subfolder=""), progress)
+    assert base.folder
+    if not (task := adapter.task):  # with no task type, the class that it was trained on tells
+        trained_on = (listing.config(ADAPTER_CONFIG).get("auto_mapping") or {}).get("base_model_class", "")
+        task = task_of_class(trained_on, read_json_object(base.folder / "config.json")) or base.task
     if task is None:
         raise OnnxproofError(
             f"The adapter {listing.name} has no task_type, nor does its base tell. Give it with --task."
         )
     return replace(adapter, base=base, task=task)
-
-
-def _name(checkpoint: Checkpoint) -> str:
-    if checkpoint.location is None:
-        return str(checkpoint.folder)
-    return f"The cached copy of {checkpoint.source}" if checkpoint.location.offline else checkpoint.source
 
 
 def _require_weights(checkpoint: Checkpoint, listing: Listing) -> None:
@@ -157,17 +159,6 @@ def _shard_indexes(checkpoint: Checkpoint, listing: Listing) -> list[str]:
     return sorted(indexes)
 
 
-def _python_files(listing: Listing, library: Library) -> list[str]:
-    folders = dict.fromkeys(["", *part_folders(listing, library)])
-    return [joined(part, name) for part in folders for name in names_in(listing.files, part) if name.endswith(".py")]
-
-
-def _external_data(checkpoint: Checkpoint) -> list[str]:
-    """The files in which ONNX graphs keep large weights, by the names that exporters give them."""
-    starts = tuple(graph + end for graph in checkpoint.weights if graph.endswith(".onnx") for end in ("_data", ".data"))
-    return [file for file in checkpoint.files if file.startswith(starts)]
-
-
 def require_mergeable(source: str, config: dict[str, object]) -> None:
     kind = str(config.get("peft_type")).removeprefix("PeftType.")
     if config.get("alora_invocation_tokens"):
@@ -192,10 +183,9 @@ def _detect_base(listing: Listing, folder: Path, hub: HubOptions) -> Checkpoint:
     # A relative path is from where the training ran, which is often the adapter's parent.
     near = (path for start in (Path(), folder, folder.parent) if (path := start / name / "config.json").is_file())
     found = next(near, None)
+    own = replace(hub, revision=config.get("revision"), subfolder="")  # the user's are the adapter's
     try:
-        base = detect_checkpoint(
-            found.parent if found else name, _base_options(hub, config.get("revision")), library="transformers"
-        )
+        base = detect_checkpoint(found.parent if found else name, own, library="transformers")
     except OnnxproofError as error:
         raise OnnxproofError(
             f"{listing.name} is a PEFT adapter for {name}, which cannot be used: {error} {remedy}"
@@ -203,15 +193,3 @@ def _detect_base(listing: Listing, folder: Path, hub: HubOptions) -> Checkpoint:
     if base.is_adapter or base.framework != "pt":
         raise OnnxproofError(f"{listing.name} is a PEFT adapter for {name}, which is no whole PyTorch model. {remedy}")
     return base
-
-
-def _base_options(hub: HubOptions, revision: str | None = None) -> HubOptions:
-    """The Hub options for an adapter's base. The user's revision and subfolder are the adapter's."""
-    return replace(hub, revision=revision, subfolder="")
-
-
-def _task_without_type(listing: Listing, base: Checkpoint) -> str | None:
-    """The task of an adapter with no task type, from the class that it was trained on."""
-    assert base.folder
-    trained_on = (listing.config(ADAPTER_CONFIG).get("auto_mapping") or {}).get("base_model_class", "")
-    return task_of_class(trained_on, read_json_object(base.folder / "config.json")) or base.task

@@ -69,20 +69,17 @@ class Snapshot:
                 tqdm_class=_reporting_bar(activity, progress),
             )
         except Exception as error:  # the network errors' classes change with the client's HTTP library
-            raise self._download_error(file, error) from error
-
-    def _download_error(self, file: str, error: Exception) -> OnnxproofError:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
-            return OnnxproofError(
-                f"Cannot store {file} in {_cache_folder(self.options)}: {error.strerror}. "
-                "Make room there, or choose another folder with --cache_dir."
-            )
-        if isinstance(error, errors.GatedRepoError):
-            return _gated(self.location)
-        return OnnxproofError(
-            f"Could not download {file} from {self.location.repo}: {first_line(error.__cause__ or error, 160)} "
-            "Check the connection, and run again."
-        )
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+                raise OnnxproofError(
+                    f"Cannot store {file} in {_cache_folder(self.options)}: {error.strerror}. "
+                    "Make room there, or choose another folder with --cache_dir."
+                ) from error
+            if isinstance(error, errors.GatedRepoError):
+                raise _gated(self.location) from error
+            raise OnnxproofError(
+                f"Could not download {file} from {self.location.repo}: {first_line(error.__cause__ or error, 160)} "
+                "Check the connection, and run again."
+            ) from error
 
 
 def list_hub(location: HubLocation, chosen: str | None, options: HubOptions) -> Listing:
@@ -100,7 +97,10 @@ def list_hub(location: HubLocation, chosen: str | None, options: HubOptions) -> 
         raise OnnxproofError(f"{location.repo} has no commit at '{location.revision}'. Check --revision.")
     files = tuple(sorted(file.rfilename for file in info.siblings or () if not is_hidden(file.rfilename)))
     if location.subfolder and not files_under(files, location.subfolder):
-        raise _no_subfolder(location, files)
+        known = subfolders(files)
+        near = get_close_matches(location.subfolder, known, n=1)
+        advice = f"Did you mean '{near[0]}'?" if near else f"Check --subfolder; it has {some_of(known, 6) or 'none'}."
+        raise OnnxproofError(f"{location.repo} has no subfolder '{location.subfolder}'. {advice}")
     snapshot = Snapshot(location, info.sha, options)
     if cached_snapshot(_repo_folder(location, options), location.revision) is None:
         # An older snapshot may be complete, so its reference moves only once this one has been fetched.
@@ -155,13 +155,6 @@ def _refusal(location: HubLocation, error: Exception) -> OnnxproofError | None:
 
 def _gated(location: HubLocation) -> OnnxproofError:
     return OnnxproofError(f"{location.repo} is gated. Accept its terms on its Hub page, then {_LOG_IN}.")
-
-
-def _no_subfolder(location: HubLocation, files: tuple[str, ...]) -> OnnxproofError:
-    known = subfolders(files)
-    nearest = get_close_matches(location.subfolder, known, n=1)
-    advice = f"Did you mean '{nearest[0]}'?" if nearest else f"Check --subfolder; it has {some_of(known, 6) or 'none'}."
-    return OnnxproofError(f"{location.repo} has no subfolder '{location.subfolder}'. {advice}")
 
 
 def _name(location: HubLocation) -> str:

@@ -21,14 +21,7 @@ from onnxproof.detection.listing import (
 )
 from onnxproof.detection.pipelines import SAFETY_CHECKER
 
-_SPELLINGS: dict[str, Framework] = {
-    "pt": "pt",
-    "pytorch": "pt",
-    "torch": "pt",
-    "tf": "tf",
-    "tensorflow": "tf",
-    "onnx": "onnx",
-}
+_SPELLINGS: dict[Framework, set[str]] = {"pt": {"pt", "pytorch", "torch"}, "tf": {"tf", "tensorflow"}, "onnx": {"onnx"}}
 _TITLES: dict[Framework, str] = {"pt": "PyTorch", "tf": "TensorFlow", "onnx": "ONNX"}
 LIBRARIES: tuple[Library, ...] = get_args(Library)
 # The libraries that leave no doubt about the framework.
@@ -46,8 +39,9 @@ class WeightsNotFoundError(OnnxproofError, FileNotFoundError):
 
 
 def canonical_framework(name: str) -> Framework:
-    if framework := _SPELLINGS.get(name.strip().lower()):
-        return framework
+    for framework, spellings in _SPELLINGS.items():
+        if name.strip().lower() in spellings:
+            return framework
     raise OnnxproofError(f"Unknown framework '{name}'. Choose pt (PyTorch), tf (TensorFlow) or onnx.")
 
 
@@ -66,7 +60,9 @@ def framework_of(listing: Listing) -> tuple[Framework, str]:
     if "config_sentence_transformers.json" in names and not pytorch and (tensorflow or anywhere or not graphs):
         return "pt", "config_sentence_transformers.json, and sentence-transformers runs on PyTorch"
     if pytorch and tensorflow and "config_sentence_transformers.json" not in names:
-        return _break_tie(f"both {pytorch[0]} and {tensorflow[0]}")
+        if find_spec("torch") is None and find_spec("tensorflow") is not None:
+            return "tf", f"both {pytorch[0]} and {tensorflow[0]}; only TensorFlow is installed"
+        return "pt", f"both {pytorch[0]} and {tensorflow[0]}; PyTorch comes first"
     if pytorch:
         return "pt", f"PyTorch weights: {some_of(pytorch)}"
     if "modules.json" in names and anywhere:
@@ -83,11 +79,8 @@ def no_weights_error(listing: Listing, wanted: Framework | None = None) -> Weigh
     files = listing.files
     names = [listing.chosen] if listing.chosen else names_in(files)
     others = [file for file in names if framework_of_file(file) not in (None, wanted)]
-    nested = [
-        folder
-        for folder in subfolders(files)
-        if holds_checkpoint(inside := names_in(files, folder)) or onnx_graphs(tuple(inside))
-    ]
+    inside = {folder: tuple(names_in(files, folder)) for folder in subfolders(files)}
+    nested = [folder for folder, own in inside.items() if holds_checkpoint(own) or onnx_graphs(own)]
     if others and wanted:
         problem = f"has no {_TITLES[wanted]} weights, only {some_of(others)}. Leave out --framework, or correct it."
     elif quantised := [file for file in names if file.lower().endswith((".gguf", ".ggml"))]:
@@ -115,12 +108,6 @@ def no_weights_error(listing: Listing, wanted: Framework | None = None) -> Weigh
             "folder, or download it in full; for weights under another name, specify --framework pt or tf."
         )
     return WeightsNotFoundError(f"{listing.name} {problem}")
-
-
-def _break_tie(found: str) -> tuple[Framework, str]:
-    if find_spec("torch") is None and find_spec("tensorflow") is not None:
-        return "tf", f"{found}; only TensorFlow is installed"
-    return "pt", f"{found}; PyTorch comes first"
 
 
 def canonical_library(name: str) -> Library:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -135,14 +135,11 @@ def is_model_file(name: str) -> bool:
     return framework_of_file(name) is not None or name.lower().endswith(UNREADABLE_SUFFIXES)
 
 
-def pytorch_markers(names: Iterable[str]) -> list[str]:
+def pytorch_markers(names: Collection[str]) -> list[str]:
     """The names that settle on PyTorch by themselves; `.bin` and `.safetensors` alone could be anyone's."""
     patterns = r"(diffusion_)?pytorch_model.*\.bin|(model|diffusion_pytorch_model).*\.safetensors"
-    return [
-        name
-        for name in names
-        if re.fullmatch(patterns, name) or (standard_name(name) and framework_of_file(name) == "pt")
-    ]
+    standard = {name for name in names if standard_name(name) and framework_of_file(name) == "pt"}
+    return [each for each in names if re.fullmatch(patterns, each) or each in standard]
 
 
 def tensorflow_markers(names: Iterable[str]) -> list[str]:
@@ -156,10 +153,9 @@ def onnx_graphs(files: tuple[str, ...]) -> list[str]:
     return names_in(graphs) or in_onnx_folder or (graphs if "model_index.json" in files else [])
 
 
-def holds_checkpoint(names: Iterable[str]) -> bool:
+def holds_checkpoint(names: Collection[str]) -> bool:
     """Whether the names of one folder's files are those of a PyTorch or TensorFlow model."""
-    listed = list(names)
-    return bool(pytorch_markers(listed) or tensorflow_markers(listed) or "model_index.json" in listed)
+    return bool(pytorch_markers(names) or tensorflow_markers(names) or "model_index.json" in names)
 
 
 def list_local(path: Path, subfolder: str) -> Listing:

@@ -46,7 +46,7 @@ def side_files(checkpoint: Checkpoint) -> tuple[str, ...]:
         return ()
     files = tuple(file for file in checkpoint.files if not is_hidden(file))
     listing = Listing(checkpoint.source, files, folder.joinpath, ())
-    found = _existing(folder, side_file_names(listing))
+    found = [file for file in side_file_names(listing) if (folder / file).is_file()]
     return tuple(sorted({*found, *_named_code_files(folder, found, sentence_modules(listing))}))
 
 
@@ -83,10 +83,6 @@ def side_file_names(listing: Listing) -> list[str]:
     return found
 
 
-def _existing(folder: Path, files: list[str]) -> list[str]:
-    return [file for file in files if (folder / file).is_file()]
-
-
 def required_code(config: dict[str, Any]) -> str | None:
     """The custom class that a model cannot be loaded without.
 
@@ -100,7 +96,10 @@ def required_code(config: dict[str, Any]) -> str | None:
         return None
     architectures = config.get("architectures")
     names = [config.get("model_type"), *(architectures if isinstance(architectures, list) else ())]
-    known = _transformers_auto_source()
+    # The text of transformers' tables of model types and classes: importing them would take seconds.
+    spec = find_spec("transformers")
+    tables = Path(spec.origin).parent.glob("models/auto/*.py") if spec and spec.origin else ()
+    known = "".join(path.read_text("utf-8") for path in tables)
     return None if all(f'"{name}"' in known for name in names) else classes[-1]
 
 
@@ -131,11 +130,3 @@ def _mapped_modules(config: Path) -> list[str]:
     # A tokenizer's entry is a pair, slow and fast. `repo--module.Class` lives in another repository.
     references = [item for entry in entries for item in (entry if isinstance(entry, list) else [entry])]
     return [match[1] for item in references if (match := _CLASS.fullmatch(str(item)))]
-
-
-def _transformers_auto_source() -> str:
-    """The text of transformers' tables of model types and classes: importing them would take seconds."""
-    spec = find_spec("transformers")
-    if spec is None or spec.origin is None:
-        return ""
-    return "".join(path.read_text("utf-8") for path in Path(spec.origin).parent.glob("models/auto/*.py"))

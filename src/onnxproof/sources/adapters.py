@@ -99,8 +99,12 @@ class AdaptedOriginal(TorchOriginal):
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> AdaptedOriginal:
     """`folder` is the private one that `readable_folder` makes: the base, with the adapter in a folder inside."""
     assert checkpoint.base
-    weights = _read_weights(folder / ADAPTER_FOLDER, checkpoint)
-    _set_labels(folder, _label_count(weights))
+    problem = f"{checkpoint.weights[0]} of {checkpoint.source} cannot be read as plain tensors"
+    with explained(problem, "Save the adapter again with save_pretrained().", 80):
+        weights: Tensors = peft.load_peft_weights(str(folder / ADAPTER_FOLDER), device="cpu")
+    # An adapter records the number of labels only as the shape of the head that it saved.
+    if heads := [tensor for name, tensor in weights.items() if _HEAD.search(name)]:
+        _set_labels(folder, len(heads[0]))
     as_base = replace(checkpoint, weights=checkpoint.base.weights, variant=checkpoint.base.variant, base=None)
     staged = checkpoint.library == "sentence_transformers"
     loading = import_module("onnxproof.sources.sentence") if staged else hf_loading
@@ -111,7 +115,9 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
             weight.data.fill_(torch.nan)
     _fit_vocabulary(base.model, weights)
     adapted = _attach(base.model, folder / ADAPTER_FOLDER, weights, checkpoint.source)
-    unmerged = base.remade(base.module, _still_missing(base.module))
+    # What is still NaN is missing, under its name now and once merged.
+    missing = [name for name, each in base.module.named_parameters(remove_duplicate=False) if each.isnan().any()]
+    unmerged = base.remade(base.module, frozenset({*missing, *(name.replace(".base_layer", "") for name in missing)}))
     return AdaptedOriginal(unmerged, adapted, checkpoint.source, checkpoint.base.source)
 
 
@@ -128,17 +134,8 @@ def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> Ada
     return AdaptedOriginal(unmerged, adapted, checkpoint.source, network.name_or_path or type(network).__name__)
 
 
-def _read_weights(folder: Path, checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
-    problem = f"{checkpoint.weights[0]} of {checkpoint.source} cannot be read as plain tensors"
-    with explained(problem, "Save the adapter again with save_pretrained().", 80):
-        weights: dict[str, torch.Tensor] = peft.load_peft_weights(str(folder), device="cpu")
-    return weights
-
-
-def _set_labels(folder: Path, count: int | None) -> None:
+def _set_labels(folder: Path, count: int) -> None:
     """Writes `count` labels into the config. Their names come from the adapter's config or the base's, if they fit."""
-    if count is None:
-        return
     path, own = folder / "config.json", folder / ADAPTER_FOLDER / "config.json"
     config = read_json_object(path)
     named = [each.get("id2label") or {} for each in (read_json_object(own) if own.exists() else {}, config)]
@@ -149,27 +146,14 @@ def _set_labels(folder: Path, count: int | None) -> None:
     path.write_text(json.dumps(config), encoding="utf-8")
 
 
-def _still_missing(root: torch.nn.Module) -> frozenset[str]:
-    """The weights that are still NaN, under their names now and once merged."""
-    weights = root.named_parameters(remove_duplicate=False)
-    missing = {name: weight for name, weight in weights if weight.isnan().any()}
-    return frozenset({*missing, *(name.replace(".base_layer", "") for name in missing)})
-
-
-def _label_count(weights: Mapping[str, torch.Tensor]) -> int | None:
-    """The number of labels, which an adapter records only as the shape of the head that it saved."""
-    return next((len(tensor) for name, tensor in weights.items() if _HEAD.search(name)), None)
-
-
-def _fit_vocabulary(network: Any, weights: Mapping[str, torch.Tensor]) -> None:
+def _fit_vocabulary(network: Any, weights: Tensors) -> None:
     """Resizes the embedding table to the adapter's, if that has added tokens. New rows are NaN until it is loaded."""
     table = network.get_input_embeddings() if hasattr(network.config.get_text_config(), "vocab_size") else None
     if not isinstance(table, torch.nn.Embedding):
         return
     path = next(name for name, module in network.named_modules() if module is table)
-    saved = next(
-        (weights[key] for end in ("", ".base_layer") if (key := f"{_PREFIX}{path}{end}.weight") in weights), None
-    )
+    keys = (f"{_PREFIX}{path}{end}.weight" for end in ("", ".base_layer"))
+    saved = next((weights[key] for key in keys if key in weights), None)
     known = table.num_embeddings
     if saved is not None and len(saved) != known:
         network.resize_token_embeddings(len(saved), mean_resizing=False)
@@ -177,7 +161,7 @@ def _fit_vocabulary(network: Any, weights: Mapping[str, torch.Tensor]) -> None:
             module.weight.data[known:] = torch.nan
 
 
-def _attach(network: Any, folder: Path, weights: Mapping[str, torch.Tensor], source: str) -> Any:
+def _attach(network: Any, folder: Path, weights: Tensors, source: str) -> Any:
     """Changes `network` in place, and returns the PeftModel around it."""
     try:
         config = peft.PeftConfig.from_pretrained(str(folder))
@@ -198,16 +182,13 @@ def _attach(network: Any, folder: Path, weights: Mapping[str, torch.Tensor], sou
         ) from error
     if outcome.unexpected_keys:
         raise _unaccounted(source, "has weights that nothing in its base would use", outcome.unexpected_keys)
-    if missing := [*outcome.missing_keys, *_missing_biases(model, weights)]:
-        raise _unaccounted(source, "lacks weights that its config calls for", missing)
-    return model.eval().requires_grad_(False)
-
-
-def _missing_biases(model: Any, weights: Mapping[str, torch.Tensor]) -> list[str]:
-    """The base's biases that an adapter with the `bias` setting should have saved. peft does not miss them."""
+    # An adapter with the `bias` setting should have saved the base's biases. peft does not miss them.
     expected = peft.get_peft_model_state_dict(model, adapter_name=_NAME, save_embedding_layers=False)
     trains_biases = getattr(model.peft_config[_NAME], "bias", "none") != "none"
-    return [name for name in expected if trains_biases and name.endswith(".bias") and name not in weights]
+    biases = [name for name in expected if trains_biases and name.endswith(".bias") and name not in weights]
+    if missing := [*outcome.missing_keys, *biases]:
+        raise _unaccounted(source, "lacks weights that its config calls for", missing)
+    return model.eval().requires_grad_(False)
 
 
 def _unaccounted(source: str, problem: str, names: Iterable[str]) -> OnnxproofError:

@@ -73,6 +73,10 @@ def _timm_task(model: Any) -> str:
     return "feature-extraction" if getattr(model, "num_classes", None) == 0 else "image-classification"
 
 
+def _pipeline_task(pipeline: Any) -> str | None:
+    return pipeline_task(type(pipeline).__name__, pipeline.config)
+
+
 def _adapted_task(model: Any) -> str | None:
     base = model.get_base_model()
     is_transformers = any(kind.__module__.startswith("transformers") for kind in type(base).__mro__)
@@ -89,12 +93,7 @@ _LOADED = (
     _Loaded("timm", _ANY_CLASS, "timm", task_of=_timm_task),
     _Loaded("keras", "Model", "keras", "tf"),
     _Loaded("tf_keras", "Model", "keras", "tf"),
-    _Loaded(
-        "diffusers",
-        "DiffusionPipeline",
-        "diffusers",
-        task_of=lambda each: pipeline_task(type(each).__name__, each.config),
-    ),
+    _Loaded("diffusers", "DiffusionPipeline", "diffusers", task_of=_pipeline_task),
     _Loaded("torch", "ExportedProgram", "torch"),
     _Loaded("torch", "Module", "torch"),
 )
@@ -150,8 +149,7 @@ def _module(checkpoint: Checkpoint, is_adapter: bool) -> ModuleType:
 
 def detect_loaded(model: object, task: str | None) -> Checkpoint:
     """What a model object is."""
-    name = type(model).__name__
-    lineage = _lineage(model)
+    name, lineage = type(model).__name__, _lineage(model)
     kind = next((kind for kind in _LOADED if (kind.package, kind.base_class) in lineage), None)
     if kind is None:
         libraries = ", ".join(dict.fromkeys(kind.package for kind in _LOADED))
@@ -159,17 +157,13 @@ def detect_loaded(model: object, task: str | None) -> Checkpoint:
             f"Cannot use an object of type {name}. Give a folder, a Hub name or a model of {libraries}."
         )
     given = task not in (None, "auto")
-    return Checkpoint(
-        source=name,
-        framework=kind.framework,
-        library=kind.library,
-        task=canonical_task(str(task)) if given else kind.task_of(model),
-        evidence=(
-            Evidence("framework", f"{name} is a {'PyTorch' if kind.framework == 'pt' else 'TensorFlow'} module"),
-            Evidence("library", f"{name} is a {kind.base_class} of {kind.package}"),
-            Evidence("task", "given by the user" if given else f"from the class {name}"),
-        ),
+    evidence = (
+        Evidence("framework", f"{name} is a {'PyTorch' if kind.framework == 'pt' else 'TensorFlow'} module"),
+        Evidence("library", f"{name} is a {kind.base_class} of {kind.package}"),
+        Evidence("task", "given by the user" if given else f"from the class {name}"),
     )
+    task = canonical_task(str(task)) if given else kind.task_of(model)
+    return Checkpoint(name, kind.framework, kind.library, task, evidence=evidence)
 
 
 def _lineage(model: object) -> set[tuple[str, str]]:

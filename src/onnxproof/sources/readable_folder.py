@@ -27,16 +27,14 @@ _HALVES = ("BF16", "F16")
 def readable_folder(checkpoint: Checkpoint, scratch: Path) -> Path:
     """The checkpoint's folder, or a folder of links to it in which some files are replaced."""
     own = _own_folder(checkpoint, scratch)
-    return _on_its_base(checkpoint, checkpoint.base, own, scratch) if checkpoint.base else own
-
-
-def _on_its_base(adapter: Checkpoint, base: Checkpoint, own: Path, scratch: Path) -> Path:
-    """The base's weights with the side files of both. Libraries fetch a base by themselves if they see the adapter."""
+    if (base := checkpoint.base) is None:
+        return own
+    # The base's weights with the side files of both. Libraries fetch a base by themselves if they see the adapter.
     view, inherited = Path(tempfile.mkdtemp(dir=scratch)), _own_folder(base, scratch)
     links = {name: inherited / name for name in base.files if name in base.weights or ".index." in name}
-    links |= {name: own / name for name in adapter.weights[1:]}  # the later stages of a sentence-transformers model
-    for name, path in side_file_paths(adapter).items():
-        links[name] = (own if adapter.folder and path == adapter.folder / name else inherited) / name
+    links |= {name: own / name for name in checkpoint.weights[1:]}  # the later stages of a sentence-transformers model
+    for name, path in side_file_paths(checkpoint).items():
+        links[name] = (own if checkpoint.folder and path == checkpoint.folder / name else inherited) / name
     for name, target in (links | {ADAPTER_FOLDER: own}).items():
         (view / name).parent.mkdir(parents=True, exist_ok=True)
         (view / name).symlink_to(target.absolute(), target.is_dir())
@@ -108,9 +106,8 @@ def widen(source: Path, target: Path) -> None:
         writing.result()
 
 
-def _header(file: IO[bytes]) -> dict[str, Any]:
-    header: dict[str, Any] = json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
-    return header
+def _header(file: IO[bytes]) -> Any:
+    return json.loads(file.read(struct.unpack("<Q", file.read(8))[0]))
 
 
 def _tensors(header: dict[str, Any]) -> list[dict[str, Any]]:

@@ -101,23 +101,18 @@ class StagedOriginal(TransformersOriginal):
 
     def complete_side_files(self, folder: Path) -> None:
         if self._loaded.checkpoint.folder is None:
-            self._save_side_files(folder)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:  # a stage saves its settings only with its weights
+                saved = Path(scratch)
+                self.stages.save(scratch, create_model_card=False)
+                for name in side_file_names(Listing(scratch, walk(saved), saved.joinpath, ())):
+                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(saved / name, folder / name)
         super().complete_side_files(folder)
-
-    def _save_side_files(self, folder: Path) -> None:
-        """A stage can only save its settings together with its weights."""
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            saved = Path(scratch)
-            self.stages.save(scratch, create_model_card=False)
-            for name in side_file_names(Listing(scratch, walk(saved), saved.joinpath, ())):
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(saved / name, folder / name)
 
 
 def _key(arrays: Mapping[str, Array]) -> object:
-    return tuple(
-        (arrays[name].shape, arrays[name].tobytes()) for name in ("input_ids", "attention_mask") if name in arrays
-    )
+    present = (arrays[name] for name in ("input_ids", "attention_mask") if name in arrays)
+    return tuple((array.shape, array.tobytes()) for array in present)
 
 
 class EmbedderOriginal(StagedOriginal):
@@ -139,9 +134,8 @@ class EmbedderOriginal(StagedOriginal):
         results: Tensors = {}
         prompt = {"prompt_length": self._unpooled_tokens} if self._unpooled_tokens else {}
         # A later stage may replace the network's own result.
-        with self.stages[0].register_forward_hook(
-            lambda _, __, first: results.update({_HIDDEN: first[_TOKENS].clone()})
-        ):
+        network = self.stages[0]
+        with network.register_forward_hook(lambda _, __, first: results.update({_HIDDEN: first[_TOKENS].clone()})):
             features = self.stages({**inputs, **prompt})
         results[_TOKENS] = features[_TOKENS]
         if _SENTENCE in features:
@@ -182,7 +176,7 @@ class EmbedderOriginal(StagedOriginal):
         stages = private_copy(self.stages)
         for stage in _stages_that_skip_prompts(stages):
             stage._exclude_prompt_from_mask = _mask_without_prompt
-        original = self.remade(stages, self._loaded.missing)
+        original = self.remade(stages, self.missing)
         original._unpooled_tokens = self._unpooled_tokens
         return original
 
@@ -258,15 +252,11 @@ def load_model(checkpoint: Checkpoint, folder: Path, trust_remote_code: bool, **
         "Check that its tokenizer and every folder in modules.json are there, "
         "and that the configs match the weights; --verbose shows the whole error."
     )
-    with explained(
-        f"sentence-transformers {sentence_transformers.__version__} cannot load {checkpoint.source}", advice
-    ):
+    problem = f"sentence-transformers {sentence_transformers.__version__} cannot load {checkpoint.source}"
+    keywords = {"dtype": torch.float32} | _choice_of_weights(checkpoint) | model_kwargs
+    with explained(problem, advice):
         return model_class(
-            str(folder),
-            device="cpu",
-            local_files_only=True,
-            trust_remote_code=trust_remote_code,
-            model_kwargs={"dtype": torch.float32} | _choice_of_weights(checkpoint) | model_kwargs,
+            str(folder), device="cpu", local_files_only=True, trust_remote_code=trust_remote_code, model_kwargs=keywords
         ).eval()
 
 
@@ -300,20 +290,14 @@ def _require_text_network(model: Any, checkpoint: Checkpoint) -> None:
 def _missing_weights(model: Any, checkpoint: Checkpoint, folder: Path) -> frozenset[str]:
     """The weights that the checkpoint lacks, which takes a second load, since the library drops that list."""
     network = model[0].auto_model
-    stage = next((each["path"] for each in _stages(folder)), "")
+    stages = read_json(folder / "modules.json") if (folder / "modules.json").exists() else []
+    stage = next((each["path"] for each in stages), "")
+    config = type(network.config).from_dict(network.config.to_dict() | {"dtype": None})
     _, outcome = type(network).from_pretrained(
-        folder / stage,
-        config=type(network.config).from_dict(network.config.to_dict() | {"dtype": None}),
-        dtype="auto",
-        output_loading_info=True,
-        **_choice_of_weights(checkpoint),
+        folder / stage, config=config, dtype="auto", output_loading_info=True, **_choice_of_weights(checkpoint)
     )
     prefix = next(name for name, module in model.named_modules() if module is network)
     return frozenset(f"{prefix}.{name}" for name in outcome["missing_keys"])
-
-
-def _stages(folder: Path) -> Any:
-    return read_json(folder / "modules.json") if (folder / "modules.json").exists() else []
 
 
 def _original(model: Any, checkpoint: Checkpoint, options: LoadOptions, missing: frozenset[str]) -> StagedOriginal:

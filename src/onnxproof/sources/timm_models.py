@@ -39,6 +39,7 @@ class TimmOriginal(TorchOriginal):
         self._channels = getattr(model, "in_chans", None) or (first.in_channels if first else 3)
         patches = getattr(model, "patch_embed", None)
         self._native = tuple(getattr(patches, "img_size", None) or self._data["input_size"][1:])
+        self._made_for = self._shapes.get("height", self._native[0]), self._shapes.get("width", self._native[1])
         self._patch = int(np.max(getattr(patches, "patch_size", 1)))
 
     def forward(self, inputs: Tensors) -> Tensors:
@@ -68,10 +69,6 @@ class TimmOriginal(TorchOriginal):
             f"{first_line(refusal or ValueError())} Check input_size in its config.json, and --height and --width."
         ) from refusal
 
-    @property
-    def _made_for(self) -> tuple[int, int]:
-        return self._shapes.get("height", self._native[0]), self._shapes.get("width", self._native[1])
-
     def _sides(self) -> Iterator[tuple[Axis, Axis]]:
         """Free sizes, at ever coarser steps; then the one size that the model was made for."""
         base = min(_LARGEST_USUAL_SIDE, *self._native)
@@ -91,14 +88,10 @@ class TimmOriginal(TorchOriginal):
         batch = Axis("batch", self._shapes.get("batch_size", _USUAL_BATCH))
         ends = (np.array([[0.0], [1.0]]) - np.array(self._data["mean"])) / np.array(self._data["std"])
         shape = ("batch_size", self._channels, "height", "width")
-        return Signature(
-            self._checkpoint.task,
-            (Input(_PIXELS, "float32", "pixels", shape, float(ends.min()), float(ends.max())),),
-            tuple(Output(name, suffices=len(outputs) > 1) for name in outputs),
-            {"batch_size": batch, "height": height, "width": width},
-            work=max(work_of_a_row, 1) * batch.size,
-            call_work=call_work(self.module),
-        )
+        pixels = Input(_PIXELS, "float32", "pixels", shape, float(ends.min()), float(ends.max()))
+        results = tuple(Output(name, suffices=len(outputs) > 1) for name in outputs)
+        axes, work = {"batch_size": batch, "height": height, "width": width}, max(work_of_a_row, 1) * batch.size
+        return Signature(self._checkpoint.task, (pixels,), results, axes, work=work, call_work=call_work(self.module))
 
     def _least_side(self, side: Axis, usual: int) -> int:
         """The smallest side that runs. Convolutions without padding, as in Inception, need more than the rest."""
@@ -124,9 +117,8 @@ class TimmOriginal(TorchOriginal):
         if not batch.images or mode is None:
             return None
         statistics = {name: np.resize(self._data[name], self._channels).tolist() for name in ("mean", "std")}
-        transform = timm.data.create_transform(
-            **self._data | statistics | {"input_size": (self._channels, *self._native)}
-        )
+        settings = self._data | statistics | {"input_size": (self._channels, *self._native)}
+        transform = timm.data.create_transform(**settings)
         return {_PIXELS: np.stack([transform(Image.fromarray(each).convert(mode)).numpy() for each in batch.images])}
 
     def complete_side_files(self, folder: Path) -> None:
@@ -152,11 +144,9 @@ def load_model(checkpoint: Checkpoint, folder: Path, **model_kwargs: Any) -> Any
     )
     with explained(f"timm {timm.__version__} cannot load {checkpoint.source}", advice):
         model = timm.create_model(f"local-dir:{folder}", pretrained=False, **model_kwargs)
-        weights = {
-            name: tensor
-            for file in checkpoint.weights
-            for name, tensor in timm.models.load_state_dict(str(folder / file), weights_only=True).items()
-        }
+        weights: Tensors = {}
+        for file in checkpoint.weights:
+            weights.update(timm.models.load_state_dict(str(folder / file), weights_only=True))
     own = model.state_dict()
     fitting = {name: tensor for name, tensor in weights.items() if name in own and tensor.shape == own[name].shape}
     missing, unused = model.load_state_dict(fitting, strict=False).missing_keys, weights.keys() - own.keys()

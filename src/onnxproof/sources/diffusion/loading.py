@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import some_of
@@ -24,7 +24,7 @@ from onnxproof.sources.diffusion.network import (
     VaeEncoderOriginal,
 )
 from onnxproof.sources.hf.processors import Processors
-from onnxproof.sources.pytorch.original import private_copy
+from onnxproof.sources.pytorch.original import ACCOUNTING, private_copy, unloaded_weights
 
 _ORIGINALS: dict[str, type[NetworkOriginal]] = {
     "unet": UnetOriginal,
@@ -44,7 +44,7 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
     model = _load(setting.network, checkpoint, folder / setting.network.component)
     if setting.network.kind != "text_encoder":
         return _ORIGINALS[setting.network.kind](model, setting)
-    tokenizer = folder / _tokenizer_name(setting.network)
+    tokenizer = folder / setting.tokenizer_name
     return TextEncoderOriginal(model, setting, Processors(tokenizer if tokenizer.is_dir() else None, False).tokenizer)
 
 
@@ -55,7 +55,7 @@ def adopt_model(pipeline: Any, checkpoint: Checkpoint, options: LoadOptions) -> 
     model = private_copy(getattr(pipeline, setting.network.component))
     if setting.network.kind != "text_encoder":
         return _ORIGINALS[setting.network.kind](model, setting)
-    return TextEncoderOriginal(model, setting, getattr(pipeline, _tokenizer_name(setting.network), None))
+    return TextEncoderOriginal(model, setting, getattr(pipeline, setting.tokenizer_name, None))
 
 
 def _setting(
@@ -65,10 +65,6 @@ def _setting(
     return Setting(network, checkpoint.source, checkpoint.task, options.shapes, configs)
 
 
-def _tokenizer_name(network: PipelinePart) -> str:
-    return network.component.replace("text_encoder", "tokenizer")
-
-
 def _load(network: PipelinePart, checkpoint: Checkpoint, folder: Path) -> Any:
     named = standard_name(Path(checkpoint.weights[0]).name)
     assert named
@@ -76,25 +72,12 @@ def _load(network: PipelinePart, checkpoint: Checkpoint, folder: Path) -> Any:
     # diffusers unpickles only tensors of its own accord, and has not always known the shorter keyword.
     own = {"dtype": torch.float32, "weights_only": True}
     settings = own if network.library == "transformers" else {"torch_dtype": torch.float32}
-    try:
-        model, outcome = getattr(import_module(network.library), network.class_name).from_pretrained(
-            folder,
-            variant=named.variant,
-            use_safetensors=named.format == "safetensors",
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-            local_files_only=True,
-            **settings,
-        )
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise OnnxproofError(
-            f"{network.library} cannot load {where}: {first_line(error).rstrip('.')}. "
-            "Check that its config.json matches its weights; --verbose shows the whole error."
-        ) from error
-    mismatched = [entry if isinstance(entry, str) else entry[0] for entry in outcome["mismatched_keys"]]
-    if missing := sorted({*outcome["missing_keys"], *mismatched}):
+    files = {"variant": named.variant, "use_safetensors": named.format == "safetensors", "local_files_only": True}
+    advice = "Check that its config.json matches its weights; --verbose shows the whole error."
+    with explained(f"{network.library} cannot load {where}", advice):
+        model_class = getattr(import_module(network.library), network.class_name)
+        model, outcome = model_class.from_pretrained(folder, **files, **ACCOUNTING, **settings)
+    if missing := sorted(unloaded_weights(outcome)):
         raise OnnxproofError(
             f"{checkpoint.source} lacks weights of its {network.component}, or has them in another shape, so they "
             f"would be random: {some_of(missing, _MOST_NAMES_SHOWN)}. Copy or download the whole pipeline again."

@@ -59,6 +59,15 @@ class Setting:
         return min(asked, longest or asked) if "transformer" in self.configs else asked
 
     @property
+    def tokenizer_name(self) -> str:
+        return self.network.component.replace("text_encoder", "tokenizer")
+
+    @property
+    def prompt_axis(self) -> Axis:
+        """The prompt's length, with which little of the work grows."""
+        return Axis("length", 19, native=self.prompt_length, work_share=0.05)
+
+    @property
     def is_flux(self) -> bool:
         return "num_single_layers" in self.configs.get("transformer", {})
 
@@ -125,8 +134,12 @@ class UnetOriginal(NetworkOriginal):
 
     @cached_property
     def _traceable(self) -> TorchOriginal:
-        model = private_copy(self.module)
-        _replace_upsamplers(model)
+        """A copy with traceable upsamplers, whose weights keep their names."""
+        model: Any = private_copy(self.module)
+        for path, each in list(model.named_modules()):
+            is_usual = type(each).__name__ == "Upsample2D" and each.interpolate and each.norm is None
+            if is_usual and each.use_conv and not each.use_conv_transpose and each.name == "conv":
+                model.set_submodule(path, _Upsampler(each))
         return UnetOriginal(model, self.setting)
 
     def forward(self, inputs: Tensors) -> Tensors:
@@ -144,7 +157,7 @@ class UnetOriginal(NetworkOriginal):
             return inputs, setting.batch() | setting.sides("", side, 5 * step, setting.latent_scale)
         # Odd sizes are traced: only for those does the UNet resize to its skip connections, which suits all sizes.
         side = Axis("side", (step + 3) | 1, minimum=step)
-        axes = setting.batch() | setting.sides("", side, (step + 7) | 1, setting.latent_scale) | _prompt_axis(setting)
+        axes = setting.batch() | setting.sides("", side, (step + 7) | 1, setting.latent_scale)
         width = config.encoder_hid_dim or config.cross_attention_dim
         inputs.append(_prompt(width if isinstance(width, int) else width[0]))
         if config.time_cond_proj_dim:
@@ -154,7 +167,7 @@ class UnetOriginal(NetworkOriginal):
             ids = (config.projection_class_embeddings_input_dim - pooled) // config.addition_time_embed_dim
             inputs.append(_pooled("text_embeds", pooled))
             inputs.append(Input("time_ids", "float32", "values", ("batch_size", ids), 0, _LARGEST_SIDE))
-        return inputs, axes
+        return inputs, axes | {"sequence_length": setting.prompt_axis}
 
 
 class TransformerOriginal(NetworkOriginal):
@@ -198,9 +211,8 @@ class TransformerOriginal(NetworkOriginal):
             _pooled("pooled_projections", config.pooled_projection_dim),
             _timestep(setting, ("batch_size",)),
         ]
-        prompt = _prompt_axis(setting)["sequence_length"]
         # The pipeline puts T5's positions behind CLIP's.
-        joined = replace(prompt, native=setting.prompt_length + setting.t5_length)
+        joined = replace(setting.prompt_axis, native=setting.prompt_length + setting.t5_length)
         sides = setting.sides("", side, 5 * patch, setting.latent_scale)
         return inputs, setting.batch() | sides | {"sequence_length": joined}
 
@@ -218,11 +230,6 @@ def _prompt(width: int) -> Input:
     return Input("encoder_hidden_states", "float32", "values", ("batch_size", "sequence_length", width), -3, 3)
 
 
-def _prompt_axis(setting: Setting) -> dict[str, Axis]:
-    """The prompt's length, with which little of the work grows."""
-    return {"sequence_length": Axis("length", 19, native=setting.prompt_length, work_share=0.05)}
-
-
 def _pooled(name: str, width: int) -> Input:
     return Input(name, "float32", "values", ("batch_size", width), -3, 3)
 
@@ -237,15 +244,6 @@ class _Upsampler(torch.nn.Module):
     def forward(self, states: torch.Tensor, output_size: tuple[int, ...] | None = None) -> Any:
         factor = 2.0 if output_size is None else None
         return self.conv(torch.nn.functional.interpolate(states, output_size, factor, mode="nearest"))
-
-
-def _replace_upsamplers(root: torch.nn.Module) -> None:
-    """Swaps in traceable upsamplers, whose weights keep their names."""
-    for path, module in list(root.named_modules()):
-        each: Any = module
-        is_usual = type(each).__name__ == "Upsample2D" and each.interpolate and each.norm is None
-        if is_usual and each.use_conv and not each.use_conv_transpose and each.name == "conv":
-            root.set_submodule(path, _Upsampler(each))
 
 
 class TextEncoderOriginal(NetworkOriginal):

@@ -30,11 +30,8 @@ class _PipelineNetwork(Network):
 
     def takes(self, sample: Sample) -> bool:
         if isinstance(sample, ArraySample):
-            return (
-                _KEY_INPUTS[self.kind] in sample.arrays
-                if self.kind in _KEY_INPUTS
-                else set(sample.arrays) == {"sample"}
-            )
+            key = _KEY_INPUTS.get(self.kind)
+            return key in sample.arrays if key else set(sample.arrays) == {"sample"}
         return {TextSample: "text_encoder", ImageSample: "vae_encoder"}.get(type(sample)) == self.kind
 
 
@@ -90,12 +87,8 @@ class PipelineSource(Source):
 
 def _network(whole: Network, part: PipelinePart) -> Network:
     weights = tuple(file for file in whole.checkpoint.weights if file.startswith(f"{part.component}/"))
+    checkpoint, options = replace(whole.checkpoint, weights=weights), replace(whole.options, part=part.name)
+    may_repeat = not part.gives_hidden_states  # a graph that gives every layer's state has no two alike
     return _PipelineNetwork(
-        whole.model,
-        replace(whole.checkpoint, weights=weights),
-        replace(whole.options, part=part.name),
-        whole.backend,
-        part.name,
-        layers_may_repeat=not part.gives_hidden_states,  # a graph that gives every layer's state has no two alike
-        kind=part.kind,
+        whole.model, checkpoint, options, whole.backend, part.name, layers_may_repeat=may_repeat, kind=part.kind
     )

@@ -28,8 +28,7 @@ class InputMaker:
 
     def __init__(self, model: Any, task: str, processors: Processors, shapes: Mapping[str, int]) -> None:
         self._model, self._task, self._processors, self._shapes = model, TASKS[task], processors, shapes
-        self._config, self._batch = model.config, batch_axis(shapes)
-        self._quirk = quirk_of(model.config.model_type)
+        self._config, self._batch, self._quirk = model.config, batch_axis(shapes), quirk_of(model.config.model_type)
         self._parameters = forward_parameters(model) - set(self._quirk.without)
 
     def for_one_graph(self) -> Iterator[Interface]:
@@ -56,10 +55,9 @@ class InputMaker:
 
     def for_decoder(self) -> Iterator[Interface]:
         text = self._text(self._model, self._config.get_text_config(), "batch_size", "sequence_length", framed=False)
-        ids = text.inputs[0]
         inputs = [spec for spec in text.inputs if spec.role in ("tokens", "mask")]
         if "position_ids" in self._parameters:
-            inputs.append(Input("position_ids", "int64", "positions", ids.shape, optional=True))
+            inputs.append(Input("position_ids", "int64", "positions", text.inputs[0].shape, optional=True))
         yield replace(text, inputs=tuple(inputs))
 
     def for_encoder_decoder(self) -> Iterator[Interface]:
@@ -122,15 +120,11 @@ class InputMaker:
             return tuple(token for token in tokens if token is not None and 0 <= token < size)
 
         # A classifier on a decoder is padded on the left as often as not, whatever its tokenizer says.
-        on_decoder = (
-            self._task.pools_last_token
-            and not self._config.is_encoder_decoder
-            and any(getattr(module, "is_causal", False) for module in self._model.modules())
-        )
+        pools = self._task.pools_last_token and not self._config.is_encoder_decoder
+        on_decoder = pools and any(getattr(module, "is_causal", False) for module in self._model.modules())
         left = on_decoder or getattr(tokenizer, "padding_side", "right") == "left"
-        return Vocabulary(
-            size, pad if pad < size else 0, valid(prefix), valid(suffix), tuple(sorted(valid(special))), left
-        )
+        pad = pad if pad < size else 0
+        return Vocabulary(size, pad, valid(prefix), valid(suffix), tuple(sorted(valid(special))), left)
 
     def _decoder_tokens(self) -> Interface:
         decoder = self._model.get_decoder()

@@ -43,10 +43,8 @@ def batch_axis(shapes: Mapping[str, int]) -> Axis:
 
 def image_interfaces(whole: Any, processors: Processors, sizes: Mapping[str, int], batch: str) -> Iterator[Interface]:
     """Images of free sizes, at ever coarser steps; then of the one size that the model was made for."""
-    config = next(
-        (part for name in ("vision_config", "encoder", "backbone_config") if (part := getattr(whole, name, None))),
-        whole,
-    )
+    parts = (getattr(whole, name, None) for name in ("vision_config", "encoder", "backbone_config"))
+    config = next(filter(None, parts), whole)
     processor = processors.images
     sample = processors.encode_images((landscape(),))["pixel_values"] if processor else None
     fields = ((whole, "image_size"), (config, "image_size"), (config, "input_size"))
@@ -80,16 +78,10 @@ def point_prompts(image: Interface, sizes: Mapping[str, int]) -> Interface:
     prompts, each = POINT_AXES
     side = min(axis.native or axis.size for axis in image.axes.values() if axis.kind == "side")
     shape = ("batch_size", *POINT_AXES)
-    return Interface(
-        (
-            Input("input_points", "float32", "values", (*shape, 2), 0, side - 1),
-            Input("input_labels", "int64", "values", shape, -1, 1),
-        ),
-        {
-            prompts: Axis("batch", sizes.get(prompts, _USUAL_PROMPTS)),
-            each: Axis("length", sizes.get(each, _USUAL_POINTS)),
-        },
-    )
+    points = Input("input_points", "float32", "values", (*shape, 2), 0, side - 1)
+    labels = Input("input_labels", "int64", "values", shape, -1, 1)
+    prompt_axis = Axis("batch", sizes.get(prompts, _USUAL_PROMPTS))
+    return Interface((points, labels), {prompts: prompt_axis, each: Axis("length", sizes.get(each, _USUAL_POINTS))})
 
 
 def _pair(value: object) -> tuple[int, int] | None:
@@ -147,14 +139,8 @@ def text_axis(network: torch.nn.Module, config: Any, size: int, limit_field: str
         landmarks.append(Landmark(maximum or getattr(config, field), "rotary" if rotary else "limit", field))
     heads = _first_size(config, "num_attention_heads", 1)
     per_layer = 4 * _first_size(config, "hidden_size", 64) + _SOFTMAX_WORK_PER_SCORE * heads
-    return Axis(
-        "length",
-        min(size, maximum or size),
-        maximum=maximum,
-        landmarks=tuple(landmarks),
-        pair_work=per_layer * _first_size(config, "num_hidden_layers", 1),
-        pair_bytes=4 * heads,
-    )
+    axis = Axis("length", min(size, maximum or size), maximum=maximum, landmarks=tuple(landmarks))
+    return replace(axis, pair_work=per_layer * _first_size(config, "num_hidden_layers", 1), pair_bytes=4 * heads)
 
 
 def has_offset_positions(network: torch.nn.Module) -> bool:
@@ -184,12 +170,11 @@ def _windows(config: Any) -> Iterator[Landmark]:
 
 
 def _rotary_limits(parameters: object) -> Iterator[Landmark]:
-    if not isinstance(parameters, Mapping):
-        return
-    for name, value in parameters.items():
-        if name == "original_max_position_embeddings" and _is_size(value):
-            yield Landmark(value, "rotary", name)
-        yield from _rotary_limits(value)
+    if isinstance(parameters, Mapping):
+        for name, value in parameters.items():
+            if name == "original_max_position_embeddings" and _is_size(value):
+                yield Landmark(value, "rotary", name)
+            yield from _rotary_limits(value)
 
 
 def _is_size(value: object) -> bool:

@@ -14,7 +14,7 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import TASKS
 from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
-from onnxproof.sources.pytorch.original import private_copy
+from onnxproof.sources.pytorch.original import ACCOUNTING, private_copy, unloaded_weights
 
 
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> TransformersOriginal:
@@ -28,13 +28,9 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
 
             model, outcome = load_from_h5(model_class, config, checkpoint, folder, trust)
         else:
+            settings = weights_settings(checkpoint, model_class, trust)
             model, outcome = model_class.from_pretrained(
-                folder,
-                dtype=torch.float32,
-                weights_only=True,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-                **weights_settings(checkpoint, model_class, trust),
+                folder, dtype=torch.float32, weights_only=True, **ACCOUNTING, **settings
             )
     except (OnnxproofError, MemoryError):
         raise
@@ -50,9 +46,8 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
             f"transformers {transformers.__version__} cannot load {checkpoint.source}: {first_line(error)} "
             f"Check that {checkpoint.weights[0]} is whole and matches config.json; --verbose shows the whole error."
         ) from error
-    missing = {*outcome["missing_keys"], *(entry[0] for entry in outcome["mismatched_keys"])}
-    processors = Processors(folder, trust)
-    return _original(Loaded(model.eval().requires_grad_(False), checkpoint, options, processors, frozenset(missing)))
+    processors, missing = Processors(folder, trust), unloaded_weights(outcome)
+    return _original(Loaded(model.eval().requires_grad_(False), checkpoint, options, processors, missing))
 
 
 def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> TransformersOriginal:

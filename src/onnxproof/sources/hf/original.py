@@ -51,13 +51,8 @@ class TransformersOriginal(TorchOriginal):
     def __init__(self, loaded: Loaded) -> None:
         super().__init__(loaded.model)
         self.model, self._loaded, self._processors = loaded.model, loaded, loaded.processors
-        self._task = str(loaded.checkpoint.task)
+        self._task, self._source, self.missing = str(loaded.checkpoint.task), loaded.checkpoint.source, loaded.missing
         self._notes = self._settle_padding_token()
-
-    @property
-    def missing(self) -> frozenset[str]:
-        """The weights that the checkpoint lacks."""
-        return self._loaded.missing
 
     def remade(self, module: torch.nn.Module, missing: frozenset[str]) -> Self:
         """An original of the same kind around another root module."""
@@ -79,15 +74,14 @@ class TransformersOriginal(TorchOriginal):
     def inspect(self) -> Description:
         signature, results, work = self._first_accepted()
         signature = replace(signature, outputs=self.outputs(signature, results))
-        source = self._loaded.checkpoint.source
         inputs = _trial(signature, {}).inputs
 
         def task_outputs() -> Tensors:
             results = self.try_inputs(inputs)
             return {output.name: results[output.name] for output in signature.outputs}
 
-        if needed := needed_weights(self.module, self._loaded.missing, task_outputs):
-            raise random_weights_error(source, self._task, needed)
+        if needed := needed_weights(self.module, self.missing, task_outputs):
+            raise random_weights_error(self._source, self._task, needed)
         signature = self._with_work(self._with_least_sizes(signature), work)
         reference = f"{type(self.model).__name__} of transformers {transformers.__version__}, in float32"
         notes = (*self._notes, *self._processors.problems)
@@ -96,16 +90,14 @@ class TransformersOriginal(TorchOriginal):
         untested: tuple[Untested, ...] = ()
         if any(axis.kind != "batch" and not axis.pair_work for axis in signature.dynamic_axes.values()):
             untested = tuple(Untested(what="padded batches", why=f"the usual interface has no {x}") for x in masks)
-        return Description(signature, reference, notes, tuple(sorted(self._loaded.missing)), untested=untested)
+        return Description(signature, reference, notes, tuple(sorted(self.missing)), untested=untested)
 
     def outputs(self, signature: Signature, results: Tensors) -> tuple[Output, ...]:
         task = TASKS[self._task]
         names = next((each for each in (task.outputs, _TWO_TOWER_OUTPUTS) if set(each) <= set(results)), None)
         names = names or tuple(name for name in results if "hidden_state" not in name) or tuple(results)
         if not names:
-            raise OnnxproofError(
-                f"{self._loaded.checkpoint.source} gives no tensor for {self._task}. Try another --task."
-            )
+            raise OnnxproofError(f"{self._source} gives no tensor for {self._task}. Try another --task.")
         # Where an image's patches follow the tokens, the mask no longer says which rows are padding.
         rows = tuple(results[names[0]].shape)
         trial = _trial(signature, {}).inputs
@@ -129,11 +121,10 @@ class TransformersOriginal(TorchOriginal):
             except MemoryError:
                 raise
             except Exception as error:
-                refusal = error
                 names = ", ".join(spec.name for spec in signature.inputs)
-                tried = f"not the usual inputs ({names}): {first_line(error)}"
+                refusal, tried = error, f"not the usual inputs ({names}): {first_line(error)}"
         raise OnnxproofError(
-            f"{self._loaded.checkpoint.source} ({type(self.model).__name__}) takes {tried}. "
+            f"{self._source} ({type(self.model).__name__}) takes {tried}. "
             f"Check that {self._task} is its task, and any shape flags."
         ) from refusal
 
@@ -182,25 +173,23 @@ class TransformersOriginal(TorchOriginal):
         token = getattr(self._processors.tokenizer, "pad_token_id", None) if token is None else token
         if token is None:
             raise OnnxproofError(
-                f"{self._loaded.checkpoint.source} has no pad_token_id in its config.json or its tokenizer, "
+                f"{self._source} has no pad_token_id in its config.json or its tokenizer, "
                 "and cannot classify a batch without one. Give it with --pad_token_id."
             )
         config.pad_token_id = self.model.config.pad_token_id = token
         return (f"The config has no pad_token_id, so {token} is used.",)
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
-        signature = self.describe().signature
+        signature, processors = self.describe().signature, self._processors
         arrays: Arrays = {}
         for spec in signature.inputs:
             encoded: Arrays | None = {}
             if spec.name == "input_ids":
                 encoded = self._encode_texts(signature, batch)
             elif spec.role == "pixels":
-                usable = batch.images and self._processors.images
-                encoded = self._processors.encode_images(batch.images) if usable else None
+                encoded = processors.encode_images(batch.images) if batch.images and processors.images else None
             elif spec.name in AUDIO_INPUTS:
-                usable = batch.audio and self._processors.audio
-                encoded = self._processors.encode_audio(batch.audio) if usable else None
+                encoded = processors.encode_audio(batch.audio) if batch.audio and processors.audio else None
             if encoded is None:
                 return None
             arrays = encoded | arrays
@@ -247,9 +236,8 @@ def cache_keyword(model: Any) -> str:
 
 
 def cache_of(result: Any) -> Any:
-    return next(
-        (result[name] for name in ("cache", "past_key_values", "cache_params", "state", "mems") if name in result), None
-    )
+    names = ("cache", "past_key_values", "cache_params", "state", "mems")
+    return next((result[name] for name in names if name in result), None)
 
 
 class DecoderOriginal(TransformersOriginal):
@@ -267,10 +255,9 @@ class DecoderOriginal(TransformersOriginal):
             return
         cache = None
         for span in case.spans("input_ids"):
-            step = {
-                name: value[:, : span.stop] if name == "attention_mask" else value[:, span]
-                for name, value in inputs.items()
-            }
+            step = {name: value[:, span] for name, value in inputs.items()}
+            if "attention_mask" in inputs:
+                step["attention_mask"] = inputs["attention_mask"][:, : span.stop]
             result = self.decode(step, cache)
             cache = cache_of(result)
             yield {"logits": result.logits}
@@ -299,14 +286,8 @@ class EncoderDecoderOriginal(TransformersOriginal):
     ) -> Any:
         encoded = BaseModelOutput(last_hidden_state=hidden)
         encoded.router_logits = encoded.attention_mask = None  # some models read these from their encoder's result
-        return self.model(
-            decoder_input_ids=tokens,
-            encoder_outputs=encoded,
-            **{cache_keyword(self.model): cache},
-            use_cache=cached,
-            return_dict=True,
-            **({} if mask is None else {"attention_mask": mask}),
-        )
+        more = {cache_keyword(self.model): cache, **({} if mask is None else {"attention_mask": mask})}
+        return self.model(decoder_input_ids=tokens, encoder_outputs=encoded, use_cache=cached, return_dict=True, **more)
 
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
         source = {name: value for name, value in inputs.items() if name != DECODER_TOKENS}

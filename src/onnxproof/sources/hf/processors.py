@@ -97,20 +97,16 @@ def complete_side_files(model: Any, processors: Processors, signature: Signature
         if signature.decoding and getattr(model, "generation_config", None):
             model.generation_config.to_json_file(folder / "generation_config.json")
     if "tokens" in roles or TASKS[str(signature.task)].generator:
-        _complete_tokenizer(processors.tokenizer, folder, in_memory)
+        backend = getattr(processors.tokenizer, "backend_tokenizer", None)
+        if backend is not None:  # it remembers the last call's settings, and would save them
+            backend.no_truncation()
+            backend.no_padding()
+        if processors.tokenizer is not None and in_memory:
+            processors.tokenizer.save_pretrained(folder)
+        elif backend is not None and not (folder / "tokenizer.json").exists():
+            backend.save(str(folder / "tokenizer.json"))
     # transformers 5 saves a processor's settings inside processor_config.json, which transformers.js does not read.
     if roles & {"pixels", "waveform", "values"} and not (folder / "preprocessor_config.json").exists():
         processor = processors.images if "pixels" in roles else processors.audio
         if processor is not None:
             processor.to_json_file(folder / "preprocessor_config.json")
-
-
-def _complete_tokenizer(tokenizer: Any, folder: Path, in_memory: bool) -> None:
-    backend = getattr(tokenizer, "backend_tokenizer", None)
-    if backend is not None:  # it remembers the last call's settings, and would save them
-        backend.no_truncation()
-        backend.no_padding()
-    if tokenizer is not None and in_memory:
-        tokenizer.save_pretrained(folder)
-    elif backend is not None and not (folder / "tokenizer.json").exists():
-        backend.save(str(folder / "tokenizer.json"))

@@ -11,7 +11,6 @@ class Quirk:
     wraps_decoder: bool = False
 
 
-_NONE = Quirk("")
 _QUIRKS = {
     "siglip": Quirk("trained on padded text with no mask", ("attention_mask",), "image_batch_size"),
     **dict.fromkeys(
@@ -22,4 +21,4 @@ _QUIRKS = {
 
 
 def quirk_of(model_type: str) -> Quirk:
-    return _QUIRKS.get(model_type, _NONE)
+    return _QUIRKS.get(model_type, Quirk(""))

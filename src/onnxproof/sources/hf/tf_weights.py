@@ -14,6 +14,7 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.text import some_of
 from onnxproof.detection.listing import is_shard
+from onnxproof.sources.pytorch.original import ACCOUNTING
 
 _MODEL_SCOPE = re.compile(r"tf\w+")  # the class's name, such as tf_bert_model_1 or tfgpt2lm_head_model
 _PYTORCH_NAMES = {
@@ -30,13 +31,9 @@ def load_from_h5(model_class: Any, config: Any, checkpoint: Checkpoint, folder: 
     if model_class.__name__.startswith("Auto"):  # these find a class only by way of a folder
         with torch.device("meta"):
             model_class = type(model_class.from_config(config, trust_remote_code=trust))
+    state = _read_state([folder / name for name in checkpoint.weights])
     model, outcome = model_class.from_pretrained(
-        None,
-        config=config,
-        state_dict=_read_state([folder / name for name in checkpoint.weights]),
-        dtype=torch.float32,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
+        None, config=config, state_dict=state, dtype=torch.float32, **ACCOUNTING
     )
     if unused := _outside_spare_heads(model, outcome["unexpected_keys"]):
         raise OnnxproofError(

@@ -14,8 +14,6 @@ from onnxproof.graphs.matching import cache_name, usual_name
 from onnxproof.graphs.program import FILLED_IN, Port
 from onnxproof.sources.onnx.usage import SideFiles, Usage
 
-_OF_EACH_STEP = ("input_ids", "attention_mask", "position_ids")
-_OPEN = Axis("length", 1)
 _BESIDE_THE_TOKENS = ("attention_mask", "token_type_ids", "position_ids")
 
 
@@ -39,12 +37,8 @@ def declared_signature(
         decoding = Decoding("input_ids", cached=True, has_encoder=False)
     else:
         inputs, fixed = read_inputs(first.graph.inputs, first, side, given)
-    axes = {
-        axis: Axis("length", fixed[axis], dynamic=False) if axis in fixed else _OPEN
-        for spec in inputs
-        for axis in spec.shape
-        if isinstance(axis, str)
-    }
+    named = (axis for spec in inputs for axis in spec.shape if isinstance(axis, str))
+    axes = {axis: Axis("length", fixed[axis], dynamic=False) if axis in fixed else Axis("length", 1) for axis in named}
     return Signature(task, tuple(inputs), tuple(outputs), axes, decoding)
 
 
@@ -64,7 +58,7 @@ def _step_inputs(usage: Usage, side: SideFiles) -> tuple[list[Input], dict[str, 
     tokens = ports.get("input_ids") or ports[names.DECODER_TOKENS]
     if tokens.shape and tokens.shape[-1] == 1:
         tokens = replace(tokens, shape=(*tokens.shape[:-1], None))
-    beside = [replace(ports[name], shape=tokens.shape) for name in _OF_EACH_STEP[1:] if name in ports]
+    beside = [replace(ports[name], shape=tokens.shape) for name in ("attention_mask", "position_ids") if name in ports]
     inputs, fixed = read_inputs([tokens, *beside], usage, side, {}, framed=False)
     return [replace(spec, name=usual_name(spec.name)) for spec in inputs], fixed
 
@@ -78,43 +72,33 @@ def read_inputs(
 
     def named(spec: Input) -> Input:
         """The input with its fixed axes named too, since rows of tokens are built by the names of their axes."""
-        shape = tuple(
-            size if isinstance(size, str) else f"{spec.name}[{index}]" for index, size in enumerate(spec.shape)
-        )
+        shape = tuple(size if isinstance(size, str) else f"{spec.name}[{at}]" for at, size in enumerate(spec.shape))
         fixed.update({name: size for name, size in zip(shape, spec.shape, strict=True) if isinstance(size, int)})
         return replace(spec, shape=shape)
 
     tokens = {spec.name: spec for spec in inputs if spec.role == "tokens"}
+    # Beside a KV cache or a second sequence, a mask may be longer than the tokens.
+    alone = sum(len(port.shape or ()) > 1 for port in ports if port.name not in _BESIDE_THE_TOKENS) <= 1
     result = []
     for spec in inputs:
         own_name = DECODER_TOKENS if spec.name.startswith("decoder_") else "input_ids"
         own = tokens.get(own_name) or next(iter(tokens.values()), spec)
+        same_layout = own.role == "tokens" and _sizes(spec) == _sizes(own)
         if spec.role == "tokens":
             spec = named(spec)
-        elif spec.role in ("mask", "segments", "positions") and _same_layout(spec, own) and _alone(ports):
+        elif spec.role in ("mask", "segments", "positions") and same_layout and alone:
             spec = replace(spec, shape=named(own).shape)
         result.append(spec)
     return result, fixed
-
-
-def _same_layout(spec: Input, tokens: Input) -> bool:
-    return tokens.role == "tokens" and _sizes(spec) == _sizes(tokens)
 
 
 def _sizes(spec: Input) -> list[int | None]:
     return [size if isinstance(size, int) else None for size in spec.shape]
 
 
-def _alone(ports: Sequence[Port]) -> bool:
-    """Whether there is one sequence. Beside a KV cache or a second one, a mask may be longer than the tokens."""
-    return sum(len(port.shape or ()) > 1 for port in ports if port.name not in _BESIDE_THE_TOKENS) <= 1
-
-
 def _shape(port: Port, given: Mapping[str, Sequence[int]]) -> tuple[int | str, ...]:
     declared = (None,) * len(given.get(port.name, (0, 0))) if port.shape is None else port.shape
-    return tuple(
-        f"{port.name}[{index}]" if size is None or size == "?" else size for index, size in enumerate(declared)
-    )
+    return tuple(f"{port.name}[{at}]" if size is None or size == "?" else size for at, size in enumerate(declared))
 
 
 def _input(port: Port, shape: tuple[int | str, ...], usage: Usage, side: SideFiles, framed: bool) -> Input:

@@ -90,9 +90,8 @@ class OnnxOriginal(Original):
         trials = InputSearch(declared, lambda case: next(stepper.run(case)))
         open_axes = list(declared.dynamic_axes)
         usual = self._accepted_sizes(trials, open_axes)
-        signature = replace(
-            with_axes(trials, usual, open_axes, kind_of), outputs=self._outputs(trials.result(usual) or {}, usual)
-        )
+        signature = with_axes(trials, usual, open_axes, kind_of)
+        signature = replace(signature, outputs=self._outputs(trials.result(usual) or {}, usual))
         usages = [self._usages[stage.graph.path] for stage in self.program.opening_stages]
         tables = {size for usage in usages for size in usage.position_tables()}
         signature = with_limits(with_work(signature, usages, self._side), trials, tables, self._side)
@@ -123,26 +122,20 @@ class OnnxOriginal(Original):
 
     @cached_property
     def _plain(self) -> Stepper:
+        problem = f"ONNX Runtime cannot load the original, {self._source}"
         stepper = Stepper(partial(OnnxRuntimeSession, optimised=False))
-        try:
-            stepper.open(self.program)
-        except Exception as error:  # ONNX Runtime's errors have no common base
-            raise OnnxproofError(
-                f"ONNX Runtime cannot load the original, {self._source}: {first_line(error).rstrip('.')}. "
-                "Give a graph that it runs on the CPU."
-            ) from error
-        return stepper
+        return self._opened(stepper, problem, "Give a graph that it runs on the CPU.")
 
     @cached_property
     def _perturbed(self) -> Stepper:
-        stepper = Stepper(open_perturbed)
+        problem = f"The rounding noise of {self._source} cannot be measured"  # without it, every limit is too tight
+        return self._opened(Stepper(open_perturbed), problem, "Set the limit yourself, with --atol or --rtol.")
+
+    def _opened(self, stepper: Stepper, problem: str, advice: str) -> Stepper:
         try:
             stepper.open(self.program)
-        except Exception as error:  # without noise, every limit would be too tight
-            raise OnnxproofError(
-                f"The rounding noise of {self._source} cannot be measured: {first_line(error).rstrip('.')}. "
-                "Set the limit yourself, with --atol or --rtol."
-            ) from error
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise OnnxproofError(f"{problem}: {first_line(error).rstrip('.')}. {advice}") from error
         return stepper
 
     def _accepted_sizes(self, trials: InputSearch, open_axes: list[str]) -> dict[str, int]:
@@ -153,13 +146,14 @@ class OnnxOriginal(Original):
         for guess in chain(guessed(), (guess | asked for guess in guessed())):
             if trials.accepts(sizes := declared.usual_sizes | guess):
                 return sizes
+        shown = {axis: "N" if axis in open_axes else size for axis, size in declared.usual_sizes.items()}
         example = " ".join(
-            f"--input-shapes '{spec.name}:[{_with_blanks(spec.shape, open_axes, declared.usual_sizes)}]'"
+            f"--input-shapes '{spec.name}:[{','.join(str(shown.get(str(axis), axis)) for axis in spec.shape)}]'"
             for spec in declared.inputs
             if set(spec.shape).intersection(open_axes)
         )
         advice = f"Give shapes that it takes: {example}" if open_axes else "Check that it runs by itself."
-        nor = ", nor those of --input-shapes" * bool(asked)
+        nor = ", nor those of --input-shapes" if asked else ""
         raise OnnxproofError(
             f"The original, {self._source}, accepts none of the inputs that were tried{nor} "
             f"({trials.complaint.rstrip('.')}). {advice}"
@@ -188,10 +182,6 @@ class OnnxOriginal(Original):
         return len(covering) == 1 and sequences == 1
 
 
-def _with_blanks(shape: Sequence[int | str], open_axes: Sequence[str], sizes: Mapping[str, int]) -> str:
-    return ",".join("N" if axis in open_axes else str(sizes.get(str(axis), axis)) for axis in shape)
-
-
 def open_perturbed(path: Path) -> OnnxRuntimeSession:
     """A session of the perturbed copy. Each run draws new noise."""
     content, real_path = _perturbed_model(path)  # apart, so that its protos are freed before the session is made
@@ -205,9 +195,11 @@ def _perturbed_model(path: Path) -> tuple[bytes, Path]:
     types = [{v.name: v.type.tensor_type.elem_type for v in (*g.input, *g.value_info, *g.output)} for _, g in graphs]
     types[0] |= _types_by_runtime(model, real_path, types[0])
     opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+    if not opset:
+        return model.SerializeToString(), real_path
     seeds = np.random.default_rng(0)
     # Inner graphs first, since rebuilding a graph copies the graphs in its nodes.
-    for (graph, _), known in reversed(list(zip(graphs, types, strict=True))) if opset else ():
+    for (graph, _), known in reversed(list(zip(graphs, types, strict=True))):
         rebuilt = onnx.GraphProto()
         rebuilt.node.extend(_perturbed_nodes(graph, known, seeds, guarded=opset >= _FIRST_OPSET_WITH_WHERE))
         del graph.node[:]

@@ -59,7 +59,7 @@ def guesses(
                 flagged = [flags[flag] for flag in _FLAGS[meaning] if flag in flags]
                 least[axis] = Axis("length", next(iter(flagged), 1))
                 sizes = options.setdefault(places[axis], flagged)
-                sizes += _sizes(meaning, usage.sizes_near(spec.name) if spec.role != "tokens" else [], side)
+                sizes += _likely_sizes(meaning, usage.sizes_near(spec.name) if spec.role != "tokens" else [], side)
     require_runnable_size(Signature(None, tuple(inputs), (), least))
     lists = [list(dict.fromkeys(sizes)) for sizes in options.values()]
     combinations = (each for total in range(sum(map(len, lists)) + 1) for each in _ranked(lists, total))
@@ -70,7 +70,7 @@ def guesses(
         yield dict.fromkeys(open_axes, size)
 
 
-def _sizes(meaning: str, near: list[int], side: SideFiles) -> list[int]:
+def _likely_sizes(meaning: str, near: list[int], side: SideFiles) -> list[int]:
     frames = [2 * size for size in side.numbers("max_source_positions")]
     known = {
         "channels": [*side.numbers("num_channels"), *near],
@@ -150,13 +150,10 @@ def with_work(signature: Signature, usages: Sequence[Usage], side: SideFiles) ->
     heads = next(iter(side.numbers("num_attention_heads", "n_heads", "n_head")), 0) or width // _USUAL_HEAD_WIDTH + 1
     axes = dict(signature.axes)
     lengths = {str(spec.shape[-1]) for spec in signature.inputs if spec.role == "tokens"}
+    pair_work, pair_bytes = layers * (4 * width + _SOFTMAX_WORK_PER_SCORE * heads), 4 * int(heads) * bool(layers)
+    count = len(lengths)
     for name in lengths:
-        axes[name] = replace(
-            axes[name],
-            work_share=1 / len(lengths),
-            pair_work=layers * (4 * width + _SOFTMAX_WORK_PER_SCORE * heads) / len(lengths),
-            pair_bytes=4 * int(heads) * bool(layers),
-        )
+        axes[name] = replace(axes[name], work_share=1 / count, pair_work=pair_work / count, pair_bytes=pair_bytes)
     call_work = _WORK_PER_CALL + _WORK_PER_NODE * len(nodes) + _WORK_PER_WEIGHT_READ * weights
     return replace(signature, axes=axes, work=(2 * weights + len(nodes)) * positions, call_work=call_work)
 

@@ -21,6 +21,10 @@ _HANDING_ON = {"Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", 
 _SELECTING = _HANDING_ON | {"Slice", "Split", "Concat", "Tile"}
 _MASKING = _SELECTING | {"Sub", "Not", "Equal", "And", "Gather", "GatherND"}
 _DECODING_WEIGHTS = {"DequantizeLinear", "Cast", "Identity"}
+_INDEX_AND_TABLE = {
+    **{name: [(1, 0)] for name in ("Gather", "GatherElements", "GatherBlockQuantized")},
+    "EmbedLayerNormalization": [(0, 2), (1, 4), (8, 3)],
+}
 _MASKED_SCORE = -1e4
 _MOST_ELEMENTS = 8
 _NEAREST_CONSTANTS = 6
@@ -53,9 +57,8 @@ class Usage:
         """Whether the input decides where a huge negative score goes, or goes into a fused attention."""
         for node in (node for each in self._reached(name, _MASKING) for node in self._readers[each]):
             numbers = [number for each in node.input for number in self._numbers(each)]
-            if "Attention" in node.op_type or (
-                node.op_type in ("Mul", "Where") and min(numbers, default=0) <= _MASKED_SCORE
-            ):
+            masks_scores = node.op_type in ("Mul", "Where") and min(numbers, default=0) <= _MASKED_SCORE
+            if masks_scores or "Attention" in node.op_type:
                 return True
         return False
 
@@ -91,12 +94,7 @@ class Usage:
     def _lookups(self) -> Iterator[tuple[str, str, int]]:
         for node in self.nodes:
             axis = next((each.i for each in node.attribute if each.name in ("axis", "gather_axis")), 0)
-            if node.op_type in ("Gather", "GatherElements", "GatherBlockQuantized"):
-                pairs = [(1, 0)]
-            elif node.op_type == "EmbedLayerNormalization":
-                pairs = [(0, 2), (1, 4), (8, 3)]
-            else:
-                continue
+            pairs = _INDEX_AND_TABLE.get(node.op_type, ())
             for index, table in ((node.input[i], node.input[t]) for i, t in pairs if max(i, t) < len(node.input)):
                 dims = self._sources[table].dims if table in self._sources else ()
                 if index and -len(dims) <= axis < len(dims):

@@ -26,6 +26,7 @@ from onnxproof.core.signature import Axis, Output, Signature
 from onnxproof.detection.detect import plain_file
 from onnxproof.sources.original import Description
 from onnxproof.sources.plain.samples import (
+    AxisNames,
     CalledModule,
     InputAxis,
     ModuleCall,
@@ -57,7 +58,7 @@ class Known:
 
     reference: str
     stated: object = None
-    declared: Mapping[InputAxis, str] = field(default_factory=dict)
+    declared: AxisNames = field(default_factory=dict)
     bounds: Mapping[InputAxis, tuple[int, int | None]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
@@ -102,24 +103,19 @@ class PlainOriginal(CalledModule):
             )
         return outputs
 
-    def _signature(self, names: Mapping[InputAxis, str]) -> tuple[Signature, list[str]]:
+    def _signature(self, names: AxisNames) -> tuple[Signature, list[str]]:
         first, axes = self._samples.first, dict[str, Axis]()
         for (name, index), axis in names.items():
             least, most = self._known.bounds.get((name, index), (1, None))
             kind = Axis("batch" if index == 0 and "batch" in axis else "length", first[name].shape[index])
             axes.setdefault(axis, replace(kind, minimum=least, maximum=most))
-        described = [
-            input_like(
-                name,
-                [arrays[name] for arrays in self._samples.arrays.values()],
-                tuple(names.get((name, index), size) for index, size in enumerate(array.shape)),
-            )
-            for name, array in first.items()
-        ]
-        inputs = tuple(spec for spec, _ in described)
-        return Signature(None, inputs, (), axes), [note for _, note in described if note]
+        described = []
+        for name, array in first.items():
+            shape = tuple(names.get((name, index), size) for index, size in enumerate(array.shape))
+            described.append(input_like(name, [arrays[name] for arrays in self._samples.arrays.values()], shape))
+        return Signature(None, tuple(spec for spec, _ in described), (), axes), [note for _, note in described if note]
 
-    def _joined(self, names: dict[InputAxis, str], stated: Mapping[InputAxis, str]) -> dict[InputAxis, str]:
+    def _joined(self, names: dict[InputAxis, str], stated: AxisNames) -> dict[InputAxis, str]:
         """Joins axes that a graph declares apart and the module takes only together, such as two inputs' rows."""
         declared = [axis for place, axis in names.items() if place in self._known.declared and place not in stated]
         signature = self._signature(names)[0]
@@ -128,9 +124,7 @@ class PlainOriginal(CalledModule):
         same = {axis: first.setdefault(signature.axes[axis].size, axis) for axis in stuck}
         return {place: same.get(axis, axis) for place, axis in names.items()}
 
-    def _with_limits(
-        self, names: Mapping[InputAxis, str], stated: Mapping[InputAxis, str]
-    ) -> tuple[Signature, list[str]]:
+    def _with_limits(self, names: AxisNames, stated: AxisNames) -> tuple[Signature, list[str]]:
         signature, notes = self._signature(names)
         axes = {}
         for name, axis in signature.axes.items():
@@ -217,7 +211,12 @@ def _of_program(
     program: torch.export.ExportedProgram, source: str, given: ModuleOptions, notes: tuple[str, ...]
 ) -> PlainOriginal:
     module = _program_module(program, source)
-    samples = _samples(module, source, given, _example_of(program, module))
+    example: list[object] = []
+    if program.example_inputs:
+        values, keywords = program.example_inputs
+        positional = positional_names(module, len(values))
+        example.append(ModuleCall(dict(zip(positional, values, strict=True)) | keywords, positional))
+    samples = _samples(module, source, given, example)
     known = Known(f"the exported program itself, run by torch {torch.__version__}", given.dynamic_axes, notes=notes)
     return PlainOriginal(module, samples, _program_axes(program, samples, known))
 
@@ -254,8 +253,7 @@ def _run_function(path: Path, name: str) -> tuple[Any, object, object]:
     sys.path.insert(0, str(path.parent))
     sys.argv = [str(path)]
     spec = spec_from_file_location(_MODULE_NAME, path)
-    assert spec
-    assert spec.loader
+    assert spec and spec.loader
     script = sys.modules[_MODULE_NAME] = module_from_spec(spec)
     torch.manual_seed(0)  # so that `verify` meets the same initial weights and samples as `export`
     try:
@@ -324,14 +322,6 @@ def _program_module(program: torch.export.ExportedProgram, source: str) -> torch
         module.graph.erase_node(node)
     module.recompile()
     return module
-
-
-def _example_of(program: torch.export.ExportedProgram, module: torch.nn.Module) -> list[object]:
-    if not program.example_inputs:
-        return []
-    values, keywords = program.example_inputs
-    positional = positional_names(module, len(values))
-    return [ModuleCall(dict(zip(positional, values, strict=True)) | keywords, positional)]
 
 
 def _program_axes(program: torch.export.ExportedProgram, samples: ModuleSamples, known: Known) -> Known:

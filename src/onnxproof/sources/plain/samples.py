@@ -18,6 +18,8 @@ from onnxproof.core.signature import Input
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal
 
 InputAxis = tuple[str, int]  # an input, and one of its axes
+AxisNames = Mapping[InputAxis, str]
+_USUAL_NAMES = {(2, 1): "sequence_length", (3, 1): "sequence_length", (4, 2): "height", (4, 3): "width"}  # by rank
 _MADE_UP = re.compile(r".*\b[su]\d+\b.*")  # by a tracer
 _EXAMPLE = "such as {'x': {0: 'batch_size'}}"
 
@@ -34,10 +36,7 @@ class ModuleCall:
     positional: tuple[str, ...] = ()
 
     def make(self, module: torch.nn.Module, inputs: Tensors) -> Any:
-        def fill(name: str, leaf: Any) -> Any:
-            return inputs.get(leaf) if isinstance(leaf, Slot) else leaf
-
-        filled = with_leaves("", self.arguments, fill)
+        filled = with_leaves("", self.arguments, lambda _, leaf: inputs.get(leaf) if isinstance(leaf, Slot) else leaf)
         keywords = {name: value for name, value in filled.items() if name not in self.positional}
         # The fused kernels of nn.Transformer have no ONNX form, and leave other values under padding.
         was_fast = torch.backends.mha.get_fastpath_enabled()
@@ -99,8 +98,7 @@ def named_fields(value: Any) -> Mapping[Any, Any] | None:
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """What tuples, lists, mappings and dataclasses hold, under dotted names such as `state.0`."""
-    children = _children(value)
-    if children is None:
+    if (children := _children(value)) is None:
         yield name, value
     else:
         for key, child in children.items():
@@ -109,8 +107,7 @@ def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def with_leaves(name: str, value: Any, change: Callable[[str, Any], Any]) -> Any:
     """The same nesting in new containers, each leaf replaced by `change(name, leaf)`."""
-    children = _children(value)
-    if children is None:
+    if (children := _children(value)) is None:
         return change(name, value)
     changed = {key: with_leaves(_dotted(name, key), child, change) for key, child in children.items()}
     if is_dataclass(value):
@@ -233,9 +230,7 @@ def stated_axes(stated: object, sample: Arrays, outputs: Collection[str]) -> dic
     return places
 
 
-def name_axes(
-    samples: Sequence[Arrays], stated: Mapping[InputAxis, str], declared: Mapping[InputAxis, str]
-) -> dict[InputAxis, str]:
+def name_axes(samples: Sequence[Arrays], stated: AxisNames, declared: AxisNames) -> dict[InputAxis, str]:
     """A name for each dynamic axis. Those that vary together share one, unless they were given different ones."""
     sizes = {
         (name, index): tuple(sample[name].shape[index] for sample in samples)
@@ -258,16 +253,12 @@ def name_axes(
         symbol = declared.get(place)
         if place not in names and (symbol or len(set(seen)) > 1):
             if (symbol, seen) not in symbols:
-                usual = symbol if symbol and not _MADE_UP.fullmatch(symbol) else _usual_name(place, samples[0])
-                symbols[symbol, seen] = f"{place[0]}_axis_{place[1]}" if usual in names.values() else usual
+                (name, index), own = place, f"{place[0]}_axis_{place[1]}"
+                by_place = _USUAL_NAMES.get((samples[0][name].ndim, index), own) if index else "batch_size"
+                usual = symbol if symbol and not _MADE_UP.fullmatch(symbol) else by_place
+                symbols[symbol, seen] = own if usual in names.values() else usual
             names[place] = symbols[symbol, seen]
     return {place: names[place] for place in sizes if place in names}
-
-
-def _usual_name(place: InputAxis, sample: Arrays) -> str:
-    name, index = place
-    by_rank = {2: {1: "sequence_length"}, 3: {1: "sequence_length"}, 4: {2: "height", 3: "width"}}
-    return ({0: "batch_size"} | by_rank.get(sample[name].ndim, {})).get(index, f"{name}_axis_{index}")
 
 
 def input_like(name: str, arrays: Sequence[Array], shape: tuple[int | str, ...]) -> tuple[Input, str | None]:

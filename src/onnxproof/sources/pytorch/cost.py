@@ -57,13 +57,10 @@ def in_blocks(root: torch.nn.Module) -> Iterator[None]:
 
 
 def _is_large_and_plain(module: torch.nn.Module) -> bool:
-    return (
-        type(module) is torch.nn.Linear
-        and "forward" not in vars(module)
-        and type(module.weight) is torch.nn.Parameter
-        and module.weight.numel() >= _LARGE_WEIGHT
-        and module.weight.is_contiguous()
-    )
+    if type(module) is not torch.nn.Linear or "forward" in vars(module):
+        return False
+    weight = module.weight
+    return type(weight) is torch.nn.Parameter and weight.numel() >= _LARGE_WEIGHT and weight.is_contiguous()
 
 
 def _linear(layer: torch.nn.Module, input: torch.Tensor) -> torch.Tensor:

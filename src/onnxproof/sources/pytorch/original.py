@@ -20,6 +20,7 @@ from onnxproof.sources.pytorch.private_api import tables_of
 
 Tensors = dict[str, torch.Tensor]
 ModuleType = TypeVar("ModuleType", bound=torch.nn.Module)
+ACCOUNTING = {"ignore_mismatched_sizes": True, "output_loading_info": True}
 _MOST_GROUPS_TRIED_APART = 8
 
 
@@ -81,15 +82,11 @@ class TorchOriginal(Original):
             pass
 
     def _run(
-        self,
-        case: Case,
-        arithmetic: AbstractContextManager[object],
-        memo: EncoderMemo[object],
-        floats: type = np.float32,
+        self, case: Case, mode: AbstractContextManager[object], memo: EncoderMemo[object], floats: type = np.float32
     ) -> Iterator[Arrays]:
         wanted = {output.name for output in self.describe().signature.outputs}
         inputs = as_tensors(case.inputs, floats)
-        with torch.no_grad(), restored_afterwards(self.module), arithmetic:
+        with torch.no_grad(), restored_afterwards(self.module), mode:
             for outputs in self.forward_steps(case, inputs, memo):
                 yield {name: tensor.detach().numpy().copy() for name, tensor in outputs.items() if name in wanted}
 
@@ -156,9 +153,13 @@ def restored_afterwards(root: torch.nn.Module) -> Iterator[None]:
                 table.update(content)
 
 
-def needed_weights(
-    root: torch.nn.Module, missing: Collection[str], run: Callable[[], Mapping[str, torch.Tensor]]
-) -> list[str]:
+def unloaded_weights(outcome: Mapping[str, Any]) -> frozenset[str]:
+    """The weights that `from_pretrained`, given `ACCOUNTING`, found missing or of another shape."""
+    mismatched = (entry if isinstance(entry, str) else entry[0] for entry in outcome["mismatched_keys"])
+    return frozenset({*outcome["missing_keys"], *mismatched})
+
+
+def needed_weights(root: torch.nn.Module, missing: Collection[str], run: Callable[[], Tensors]) -> list[str]:
     """The `missing` weights that reach an output, which shows when making them NaN changes it."""
     state = root.state_dict()
     groups: dict[str, list[str]] = {}
@@ -181,9 +182,7 @@ def needed_weights(
             state[name].copy_(tensor)
 
 
-def _changes(
-    weights: list[torch.Tensor], run: Callable[[], Mapping[str, torch.Tensor]], before: Mapping[str, torch.Tensor]
-) -> bool:
+def _changes(weights: list[torch.Tensor], run: Callable[[], Tensors], before: Tensors) -> bool:
     kept = [weight.clone() for weight in weights]
     try:
         for weight in weights:

@@ -163,7 +163,12 @@ def keras_network(model: Any, source: str) -> TensorFlowModel:
     keras = import_module(package)
     if (backend := keras.backend.backend()) != "tensorflow":
         raise OnnxproofError(f"{source} runs on Keras's {backend} backend. Save it as a .keras file, and give that.")
-    structure = _input_structure(model, source)
+    if not getattr(model, "inputs", None):
+        raise OnnxproofError(
+            f"{source} does not declare its inputs. Wrap it, as in x = keras.Input(shape); keras.Model(x, model(x)), "
+            "and give that model."
+        )
+    structure = getattr(model, "input", model.inputs[0])  # the symbolic inputs, nested as it wants to be called
     declared = tf.nest.flatten(structure)
     is_flat_dictionary = isinstance(structure, Mapping) and len(structure) == len(declared)
     names = sorted(structure) if is_flat_dictionary else [each.name for each in declared]
@@ -175,28 +180,13 @@ def keras_network(model: Any, source: str) -> TensorFlowModel:
         return named_results(source, result, output_names, ports)
 
     layers = list(model._flatten_layers())
-    types = {layer.compute_dtype for layer in layers}
+    epsilon = max(_EPSILONS.get(layer.compute_dtype, FLOAT32_EPSILON) for layer in layers)
+    loops = sum(isinstance(layer, keras.layers.RNN) for layer in layers)
+    description = f"{type(model).__name__} of Keras {keras.__version__} on TensorFlow {tf.__version__}, run eagerly"
+    changing = partial(changed_variables, call, model.weights)
     return TensorFlowModel(
-        f"{type(model).__name__} of Keras {keras.__version__} on TensorFlow {tf.__version__}, run eagerly",
-        ports,
-        call,
-        model.weights,
-        partial(changed_variables, call, model.weights),
-        has_one_batch_axis=True,
-        epsilon=max(_EPSILONS.get(name, FLOAT32_EPSILON) for name in types),
-        eager_loops=sum(isinstance(layer, keras.layers.RNN) for layer in layers),
+        description, ports, call, model.weights, changing, has_one_batch_axis=True, epsilon=epsilon, eager_loops=loops
     )
-
-
-def _input_structure(model: Any, source: str) -> Any:
-    """The model's symbolic inputs, nested as it wants to be called."""
-    inputs = getattr(model, "inputs", None)
-    if not inputs:
-        raise OnnxproofError(
-            f"{source} does not declare its inputs. Wrap it, as in x = keras.Input(shape); keras.Model(x, model(x)), "
-            "and give that model."
-        )
-    return getattr(model, "input", inputs[0])
 
 
 def operator_reaching_outside(folder: Path) -> str | None:
@@ -218,7 +208,11 @@ def load_saved_model(folder: Path, source: str) -> TensorFlowModel:
     advice = "Check that saved_model.pb and its variables folder are complete."
     with explained(f"TensorFlow {tf.__version__} cannot load {source}", advice, 200):
         loaded = tf.saved_model.load(str(folder), tags=[_SERVING_TAG])
-    key = _signature_key(list(loaded.signatures), source)
+    keys = list(loaded.signatures)
+    if _SERVING_SIGNATURE not in keys and len(keys) != 1:
+        found = f"several signatures ({', '.join(keys)}) and no {_SERVING_SIGNATURE}" if keys else "no signature"
+        raise OnnxproofError(f"{source} has {found}. Save it again with tf.saved_model.save(..., signatures=function).")
+    key = _SERVING_SIGNATURE if _SERVING_SIGNATURE in keys else keys[0]
     signature = loaded.signatures[key]
     specs = sorted(signature.structured_input_signature[1].items())
     ports = tuple(read_port(source, name, spec.dtype, spec.shape) for name, spec in specs)
@@ -242,12 +236,3 @@ def load_saved_model(folder: Path, source: str) -> TensorFlowModel:
         weights, changing = [*captured, *(tf.constant(tf.make_ndarray(each)) for each in constants)], changed_constants
     network = TensorFlowModel(description, ports, call, weights, changing, has_one_batch_axis=False)
     return network
-
-
-def _signature_key(keys: list[str], source: str) -> str:
-    if _SERVING_SIGNATURE in keys:
-        return _SERVING_SIGNATURE
-    if len(keys) == 1:
-        return keys[0]
-    found = f"several signatures ({', '.join(keys)}) and no {_SERVING_SIGNATURE}" if keys else "no signature"
-    raise OnnxproofError(f"{source} has {found}. Save it again with tf.saved_model.save(..., signatures=function).")

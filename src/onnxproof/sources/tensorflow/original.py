@@ -54,12 +54,9 @@ class TensorFlowOriginal(Original):
         except OnnxproofError as error:  # trials take every error for a refusal of their sizes
             raise self._unusable or error from None
         declared = {port.name: port.shape for port in self.network.ports}
-        fixed = {
-            str(axis): signature.axes[str(axis)].size
-            for spec in signature.inputs
-            for axis, size in zip(spec.shape, declared[spec.name], strict=True)
-            if size is None and axis not in signature.dynamic_axes
-        }
+        pairs = (pair for spec in signature.inputs for pair in zip(spec.shape, declared[spec.name], strict=True))
+        left_open = {str(axis): signature.axes[str(axis)] for axis, size in pairs if size is None}
+        fixed = {name: axis.size for name, axis in left_open.items() if name not in signature.dynamic_axes}
         notes = [f"The original leaves {axis} open, but took no other size than {fixed[axis]}." for axis in fixed]
         return Description(signature, self.network.description, tuple(notes))
 
@@ -130,7 +127,8 @@ def output_axes(signature: Signature, run: Callable[[Case], Arrays]) -> dict[str
 def _guesses(open_axes: Sequence[str], flags: Mapping[str, int], tables: Sequence[int]) -> Iterator[dict[str, int]]:
     """Sizes to try, the likeliest first. Axes of one kind get one size, since they often must be equal."""
     given = {axis: size for axis in open_axes for flag, size in flags.items() if axis.endswith(flag)}
-    kinds = {axis: _guessed_with(axis) for axis in open_axes if axis not in given}
+    features = ("num_channels", "feature_size")
+    kinds = {axis: "features" if axis.endswith(features) else kind_of(axis) for axis in open_axes if axis not in given}
     options = {
         kind: list(dict.fromkeys([*_LIKELY_SIZES.get(kind, ()), *(tables if kind != "batch" else ()), 1]))
         for kind in kinds.values()
@@ -139,10 +137,6 @@ def _guesses(open_axes: Sequence[str], flags: Mapping[str, int], tables: Sequenc
     for chosen in islice(ranks, _MOST_GUESSES):
         sizes = {kind: options[kind][rank] for kind, rank in zip(options, chosen, strict=True)}
         yield {axis: given.get(axis) or sizes[kinds[axis]] for axis in open_axes}
-
-
-def _guessed_with(axis: str) -> str:
-    return "features" if axis.endswith(("num_channels", "feature_size")) else kind_of(axis)
 
 
 def _with_named_token_axes(signature: Signature) -> Signature:
@@ -213,8 +207,7 @@ def _with_work(signature: Signature, network: TensorFlowModel) -> Signature:
 
 def declared_inputs(network: TensorFlowModel) -> tuple[Input, ...]:
     """The inputs, with names for open axes. Only the first axis of each meaning goes without its input's name."""
-    has_images = any(map(_is_image, network.ports))
-    takes_bytes = has_images and _rescales_pixels(network)
+    takes_bytes = any(map(_is_image, network.ports)) and _rescales_pixels(network)
     inputs: list[Input] = []
     taken: set[str] = set()
     for port in network.ports:
