@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json
-from onnxproof.detection.weights import check_weights_file
+from onnxproof.detection.files import check_weights_file
 
 QUICK = settings(max_examples=60, derandomize=True, database=None, deadline=None)
 OBJECTS = st.dictionaries(st.text(), st.none() | st.integers() | st.text() | st.lists(st.booleans()), max_size=4)

@@ -23,7 +23,7 @@ from huggingface_hub import constants
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.detection.detect import detect_checkpoint
-from onnxproof.detection.side_files import side_files
+from onnxproof.detection.files import side_files
 
 REPO = "team/model"
 OTHERS = stubs("pytorch_model.bin", "tf_model.h5", "flax_model.msgpack", "onnx/model.onnx", "README.md", "train.py")

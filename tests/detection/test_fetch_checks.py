@@ -16,7 +16,7 @@ from detection.checkpoint_folders import (
 )
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.detection.side_files import side_files
+from onnxproof.detection.files import side_files
 
 CONFIG = {"config.json": BERT}
 ADOPTED = {"config.json": BERT | {"auto_map": {"AutoModel": "modeling_bert.BertModel"}}}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from onnxproof.sources.pytorch.cost import in_blocks
+from onnxproof.sources.pytorch.arithmetic import in_blocks
 
 
 @pytest.mark.parametrize(("outputs", "bias"), [(2048, False), (2051, True)])

@@ -15,7 +15,7 @@ import onnxproof
 from onnxproof import OnnxproofError
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.text import silent
-from onnxproof.detection.side_files import copy_side_files
+from onnxproof.detection.files import copy_side_files
 from onnxproof.sources.opening import obtain
 from onnxproof.sources.readable_folder import size_in_float32
 

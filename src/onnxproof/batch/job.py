@@ -21,8 +21,8 @@ from onnxproof.core.folders import sha256
 from onnxproof.core.report import JobResult, JobVerdict, Record
 from onnxproof.detection.detect import detect_checkpoint, list_hub_graphs
 from onnxproof.detection.fetch import base_of
+from onnxproof.detection.files import side_file_names
 from onnxproof.detection.listing import MAX_DEPTH, joined, list_local, walk
-from onnxproof.detection.side_files import side_file_names
 from onnxproof.targets.discovery import find_bundle
 
 _HUB_TOKEN = re.compile(r"hf_[A-Za-z0-9]{30,}|(?<=[?&]token=)[^&\s]+|(?<=://)[^/@\s]+(?=@)")

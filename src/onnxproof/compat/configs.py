@@ -8,8 +8,15 @@ from typing import Any, ClassVar
 
 from packaging.version import Version
 
-from onnxproof.compat.dummy_inputs import DEFAULT_SHAPES, DummyInputGenerator, NormalizedConfig
-from onnxproof.compat.standard_inputs import Axes, StandardInputGenerator, output_axes, usual_inputs
+from onnxproof.compat.dummy_inputs import (
+    DEFAULT_SHAPES,
+    Axes,
+    DummyInputGenerator,
+    NormalizedConfig,
+    StandardInputGenerator,
+    output_axes,
+    usual_inputs,
+)
 from onnxproof.core.errors import MinimumVersionError, OnnxproofError
 from onnxproof.core.tasks import COMMON_TASKS, SYNONYMS, WITH_PAST
 

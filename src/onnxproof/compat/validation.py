@@ -25,8 +25,8 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Check, Finding, original_record
-from onnxproof.core.text import silent
 from onnxproof.core.signature import Output, Signature
+from onnxproof.core.text import silent
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.processes.hosts import ThisProcess

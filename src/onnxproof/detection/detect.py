@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, HubLocation, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.tasks import canonical_task
+from onnxproof.detection.files import check_weights_file, choose_weights
 from onnxproof.detection.library import (
     FRAMEWORK_OF_LIBRARY,
     WeightsNotFoundError,
@@ -33,7 +34,6 @@ from onnxproof.detection.listing import (
     suggest_path,
 )
 from onnxproof.detection.task import task_of
-from onnxproof.detection.weights import check_weights_file, choose_weights
 
 _GIVEN = "given by the user"
 _PLAIN_FILE = re.compile(r"(?P<script>.+\.py)(?::(?P<function>\w*))?|.+\.pt2", re.IGNORECASE)

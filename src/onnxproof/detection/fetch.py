@@ -10,12 +10,17 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.text import Progress, silent, some_of
 from onnxproof.detection.detect import detect_checkpoint, plain_file
+from onnxproof.detection.files import (
+    check_side_file,
+    check_weights_file,
+    required_code,
+    required_stage,
+    side_file_names,
+)
 from onnxproof.detection.library import no_weights_error, part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, is_shard, joined, names_in, standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, parts_of
-from onnxproof.detection.side_files import required_code, required_stage, side_file_names
 from onnxproof.detection.task import task_of_class
-from onnxproof.detection.weights import check_side_file, check_weights_file
 
 ADAPTER_CONFIG = "adapter_config.json"
 # Besides the kinds that add virtual tokens.

@@ -135,7 +135,7 @@ def require_loadable(checkpoint: Checkpoint, *, for_export: bool = True) -> None
 def load_original(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> Original:
     """Runs in a child process, which is forked afterwards if it holds a PyTorch model."""
     if loader_of(checkpoint).backend == PYTORCH:
-        from onnxproof.sources.pytorch.cost import stay_forkable
+        from onnxproof.sources.pytorch.arithmetic import stay_forkable
 
         stay_forkable()
     original: Original = _module(checkpoint, checkpoint.is_adapter).load_checkpoint(checkpoint, options, folder)

@@ -9,7 +9,7 @@ from onnxproof.core.case import Sample
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Untested
-from onnxproof.detection.side_files import copy_side_files
+from onnxproof.detection.files import copy_side_files
 from onnxproof.sources.readable_folder import size_in_float32
 
 

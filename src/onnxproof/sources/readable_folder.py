@@ -16,7 +16,7 @@ import numpy as np
 
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.json_files import as_plain_utf8
-from onnxproof.detection.side_files import side_file_paths
+from onnxproof.detection.files import side_file_paths
 
 ADAPTER_FOLDER = "adapter"
 _SMALLEST_WORTH_IT = 1 << 29

@@ -22,10 +22,9 @@ from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.json_files import read_json, read_json_object
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.signature import Output, Signature
+from onnxproof.detection.files import side_file_names
 from onnxproof.detection.listing import Listing, walk
-from onnxproof.detection.side_files import side_file_names
-from onnxproof.sources.hf.inputs import InputMaker
-from onnxproof.sources.hf.interface import Interface
+from onnxproof.sources.hf.inputs import InputMaker, Interface
 from onnxproof.sources.hf.original import Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.original import Description

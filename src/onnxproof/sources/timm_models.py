@@ -20,7 +20,7 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature
 from onnxproof.core.text import some_of
 from onnxproof.sources.original import Description, random_weights_error
-from onnxproof.sources.pytorch.cost import call_work, counted_work
+from onnxproof.sources.pytorch.arithmetic import call_work, counted_work
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, private_copy
 
 _PIXELS = "pixel_values"

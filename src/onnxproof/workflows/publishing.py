@@ -25,7 +25,7 @@ from onnxproof.core.folders import (
     unused,
 )
 from onnxproof.core.report import MANIFEST_NAME, REPORT_NAME, Report, Untested, Verdict
-from onnxproof.detection.side_files import is_side_file
+from onnxproof.detection.files import is_side_file
 from onnxproof.views.report_files import json_text
 
 _ADVICE = "Give another OUTPUT."

@@ -18,9 +18,9 @@ from onnxproof.core.case import Arrays, RawBatch
 from onnxproof.core.errors import OnnxproofError, explained
 from onnxproof.core.signature import Axis, Input, Landmark, Output, Signature, Vocabulary
 from onnxproof.detection.pipelines import PipelinePart
-from onnxproof.sources.hf.interface import text_axis
+from onnxproof.sources.hf.inputs import text_axis
 from onnxproof.sources.original import Description
-from onnxproof.sources.pytorch.cost import call_work
+from onnxproof.sources.pytorch.arithmetic import call_work
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, private_copy
 
 LATENT_REACH = 4.0  # latents are about normal

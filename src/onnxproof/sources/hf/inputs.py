@@ -1,26 +1,193 @@
 """The inputs that a model may want, from its task, `forward`, config and processors. The model then picks."""
 
 import inspect
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnxproof.core.signature import Axis, Input, Vocabulary
+import numpy as np
+import torch
+
+from onnxproof.cases.input_search import trial_sides
+from onnxproof.cases.samples import landscape, vowels
+from onnxproof.core.signature import Axis, Input, Landmark, Vocabulary
 from onnxproof.core.tasks import TASKS
-from onnxproof.sources.hf.interface import (
-    AUDIO_INPUTS,
-    Interface,
-    audio_interfaces,
-    batch_axis,
-    has_offset_positions,
-    image_interfaces,
-    point_prompts,
-    text_axis,
-)
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.quirks import quirk_of
 
+_USUAL_BATCH = 2
+POINT_AXES = ("point_batch_size", "nb_points_per_image")
+_USUAL_SIDE, _USUAL_PROMPTS, _USUAL_POINTS = 224, 3, 2
+AUDIO_INPUTS = ("input_values", "input_features", "inputs")
+_USUAL_SAMPLES = 16_000
+_WINDOW_FIELD = re.compile(
+    r"(\w+_)?(window|window_size|block_size|chunk_length|local_attention|local_radius)|attention_chunk_size|floor_scale"
+    r"|relative_attention_max_distance|max_relative_positions|position_buckets|index_topk"
+)
+_POSITION_TABLE = re.compile(r"pos|wpe")
+_SOFTMAX_WORK_PER_SCORE = 300  # several passes through memory, in the operations that would take as long
 _USUAL_LENGTH, _USUAL_CHOICES = 16, 4
+
+
+@dataclass(frozen=True)
+class Interface:
+    """One set of inputs, with their axes."""
+
+    inputs: tuple[Input, ...] = ()
+    axes: Mapping[str, Axis] = field(default_factory=dict)
+
+    def __add__(self, other: "Interface") -> "Interface":
+        return Interface(self.inputs + other.inputs, {**self.axes, **other.axes})
+
+
+def batch_axis(shapes: Mapping[str, int]) -> Axis:
+    return Axis("batch", shapes.get("batch_size", _USUAL_BATCH))
+
+
+def image_interfaces(whole: Any, processors: Processors, sizes: Mapping[str, int], batch: str) -> Iterator[Interface]:
+    """Images of free sizes, at ever coarser steps; then of the one size that the model was made for."""
+    parts = (getattr(whole, name, None) for name in ("vision_config", "encoder", "backbone_config"))
+    config = next(filter(None, parts), whole)
+    processor = processors.images
+    sample = processors.encode_images((landscape(),))["pixel_values"] if processor else None
+    fields = ((whole, "image_size"), (config, "image_size"), (config, "input_size"))
+    declared = next(filter(None, (_pair(getattr(part, name, None)) for part, name in fields)), None)
+    natives = dict.fromkeys(filter(None, (declared, None if sample is None else sample.shape[-2:])))
+    channels = getattr(config, "num_channels", None) or sizes.get("num_channels", 3)
+    shape = (batch, channels, "height", "width")
+    pixels = Input("pixel_values", "float32", "pixels", shape, *_pixel_range(processor))
+
+    def interface(height: Axis, width: Axis) -> Interface:
+        return Interface((pixels,), {batch: batch_axis(sizes), "height": height, "width": width})
+
+    base = min(_USUAL_SIDE, *(min(native) for native in natives)) if natives else _USUAL_SIDE
+    made_for = next(iter(natives), (base, base))
+    patch = (_pair(getattr(config, "patch_size", None)) or (1,))[0]
+    landmarks = tuple(Landmark(native[0], "limit", "image_size") for native in natives if native[0] == native[1])
+    for step in sorted({1, patch, 32, 64}):
+        least = max(min(32, base // 2), patch)
+        side = Axis("side", base, minimum=least, multiple=step, landmarks=landmarks)
+        height, width = trial_sides(side, patch, sizes)
+        trial = replace(side, minimum=min(least, height, width))
+        if trial.admits(height) and trial.admits(width):
+            tall = replace(trial, size=height, native=sizes.get("height", made_for[0]))
+            yield interface(tall, replace(trial, size=width, native=sizes.get("width", made_for[1])))
+    for height, width in natives:
+        yield interface(Axis("side", height, dynamic=False), Axis("side", width, dynamic=False))
+
+
+def point_prompts(image: Interface, sizes: Mapping[str, int]) -> Interface:
+    """Prompts for masks. A point's label is 1 on the object, 0 off it, and -1 for padding."""
+    prompts, each = POINT_AXES
+    side = min(axis.native or axis.size for axis in image.axes.values() if axis.kind == "side")
+    shape = ("batch_size", *POINT_AXES)
+    points = Input("input_points", "float32", "values", (*shape, 2), 0, side - 1)
+    labels = Input("input_labels", "int64", "values", shape, -1, 1)
+    prompt_axis = Axis("batch", sizes.get(prompts, _USUAL_PROMPTS))
+    return Interface((points, labels), {prompts: prompt_axis, each: Axis("length", sizes.get(each, _USUAL_POINTS))})
+
+
+def _pair(value: object) -> tuple[int, int] | None:
+    if isinstance(value, int):
+        return value, value
+    return (value[0], value[1]) if isinstance(value, list | tuple) and len(value) == 2 else None
+
+
+def _pixel_range(processor: Any) -> tuple[float, float]:
+    if processor is None:
+        return -2.5, 2.5  # what ImageNet's normalisation gives
+    ends = np.array([[0.0], [255.0]])
+    if getattr(processor, "do_rescale", False):
+        ends *= getattr(processor, "rescale_factor", 1 / 255)
+    if getattr(processor, "do_normalize", False) and getattr(processor, "image_std", None) is not None:
+        ends = (ends - np.asarray(processor.image_mean)) / np.asarray(processor.image_std)
+    return float(ends.min()), float(ends.max())
+
+
+def audio_interfaces(
+    whole: Any, processors: Processors, sizes: Mapping[str, int], name: str, length: str
+) -> Iterator[Interface]:
+    """A waveform, or features in any of the usual layouts."""
+    config = getattr(whole, "encoder", None) or getattr(whole, "encoder_config", whole)
+    batch = {"batch_size": batch_axis(sizes)}
+    sample = processors.encode_audio((vowels(),)).get(name) if processors.audio else None
+    if (sample is None and name != "input_features") or (sample is not None and sample.ndim == 2):
+        samples = Axis("length", sizes.get("audio_sequence_length", _USUAL_SAMPLES))
+        peak = 4.0 if getattr(processors.audio, "do_normalize", True) else 1.0
+        wave = Input(name, "float32", "waveform", ("batch_size", length), -peak, peak)
+        yield Interface((wave,), batch | {length: samples})
+    low, high = (float(sample.min()), float(sample.max())) if sample is not None else (-1.5, 1.5)
+    width_fields = ("num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel", "feature_size")
+    width = next(filter(None, (getattr(config, each, None) for each in width_fields)), None)
+    width = width or sizes.get("feature_size", 80)
+    frames = Axis("length", sizes.get("nb_max_frames", 200))
+    shapes: list[tuple[int | str, ...]] = [(length, width), (width, length)]
+    if hasattr(config, "max_source_positions") and hasattr(config, "num_mel_bins"):
+        shapes.insert(0, (width, 2 * config.max_source_positions))
+    if isinstance(getattr(config, "max_length", None), int):
+        shapes.append((config.max_length, width))
+    for shape in (*shapes, *([sample.shape[1:]] if sample is not None else [])):
+        features = Input(name, "float32", "values", ("batch_size", *shape), low, high)
+        yield Interface((features,), batch | ({length: frames} if length in shape else {}))
+
+
+def text_axis(network: torch.nn.Module, config: Any, size: int, limit_field: str = "") -> Axis:
+    """The length axis of the tokens that `network`, a part of the model with its own `config`, reads."""
+    fields = (limit_field, "max_position_embeddings", "max_seq_len", "n_positions")
+    field = next((name for name in fields if name and _is_size(getattr(config, name, None))), None)
+    landmarks, maximum = [*_windows(config), *_rotary_limits(getattr(config, "rope_parameters", None))], None
+    if field:
+        maximum = _table_limit(network, getattr(config, field))
+        rotary = maximum is None and bool(getattr(config, "rope_parameters", None))
+        landmarks.append(Landmark(maximum or getattr(config, field), "rotary" if rotary else "limit", field))
+    heads = _first_size(config, "num_attention_heads", 1)
+    per_layer = 4 * _first_size(config, "hidden_size", 64) + _SOFTMAX_WORK_PER_SCORE * heads
+    axis = Axis("length", min(size, maximum or size), maximum=maximum, landmarks=tuple(landmarks))
+    return replace(axis, pair_work=per_layer * _first_size(config, "num_hidden_layers", 1), pair_bytes=4 * heads)
+
+
+def has_offset_positions(network: torch.nn.Module) -> bool:
+    """Whether positions start after the padding id, as in RoBERTa, which uses no segment ids either."""
+    return any(
+        isinstance(module, torch.nn.Embedding) and module.padding_idx is not None and "position" in name
+        for name, module in network.named_modules()
+    )
+
+
+def _table_limit(network: torch.nn.Module, declared: int) -> int | None:
+    """The longest input, if a table of positions bounds it. A rotary model runs past its declared length."""
+    for name, tensor in (*network.named_parameters(), *network.named_buffers()):
+        is_table = tensor.ndim == 2 and tensor.is_floating_point() and 0 <= tensor.shape[0] - declared <= 4
+        if is_table and _POSITION_TABLE.search(name) and "rel" not in name:
+            padding = getattr(network.get_submodule(name.rpartition(".")[0]), "padding_idx", None)
+            return declared - padding - 1 if padding is not None and tensor.shape[0] == declared else declared
+    return None
+
+
+def _windows(config: Any) -> Iterator[Landmark]:
+    fields = config.to_dict() | {"sliding_window": getattr(config, "sliding_window", None)}
+    for name, value in fields.items():
+        if _WINDOW_FIELD.fullmatch(name):
+            sizes = value if isinstance(value, list | tuple) else [value]
+            yield from (Landmark(size, "window", name) for size in dict.fromkeys(filter(_is_size, sizes)))
+
+
+def _rotary_limits(parameters: object) -> Iterator[Landmark]:
+    if isinstance(parameters, Mapping):
+        for name, value in parameters.items():
+            if name == "original_max_position_embeddings" and _is_size(value):
+                yield Landmark(value, "rotary", name)
+            yield from _rotary_limits(value)
+
+
+def _is_size(value: object) -> bool:
+    return isinstance(value, int) and value > 1
+
+
+def _first_size(config: Any, name: str, default: int) -> int:
+    value = getattr(config, name, None)
+    return value if isinstance(value, int) and value > 0 else default
 
 
 class InputMaker:

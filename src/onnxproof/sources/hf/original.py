@@ -23,11 +23,10 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
-from onnxproof.sources.hf.inputs import InputMaker, forward_parameters
-from onnxproof.sources.hf.interface import AUDIO_INPUTS, POINT_AXES, Interface
+from onnxproof.sources.hf.inputs import AUDIO_INPUTS, POINT_AXES, InputMaker, Interface, forward_parameters
 from onnxproof.sources.hf.processors import Processors, complete_side_files
 from onnxproof.sources.original import Description, random_weights_error
-from onnxproof.sources.pytorch.cost import call_work, counted_work
+from onnxproof.sources.pytorch.arithmetic import call_work, counted_work
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, needed_weights
 
 _TWO_TOWER_OUTPUTS = TASKS["zero-shot-image-classification"].outputs

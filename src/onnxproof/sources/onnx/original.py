@@ -29,8 +29,7 @@ from onnxproof.graphs.inspection import lookup_tables
 from onnxproof.graphs.stepper import Stepper
 from onnxproof.runtimes.linked_model import load_linked
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
-from onnxproof.sources.onnx.interface import declared_signature
-from onnxproof.sources.onnx.sizes import guesses, kind_of, with_limits, with_work
+from onnxproof.sources.onnx.interface import declared_signature, guesses, kind_of, with_limits, with_work
 from onnxproof.sources.onnx.usage import SideFiles, Usage
 from onnxproof.sources.original import Description, Original
 from onnxproof.targets.discovery import bundle_among, bundle_around

@@ -38,7 +38,7 @@ from onnxproof.sources.plain.samples import (
     read_samples,
     stated_axes,
 )
-from onnxproof.sources.pytorch.cost import call_work
+from onnxproof.sources.pytorch.arithmetic import call_work
 from onnxproof.sources.pytorch.original import Tensors, private_copy
 from onnxproof.sources.pytorch.private_api import TYPE_CHECK, aten, expression_of
 

@@ -14,8 +14,7 @@ import torch
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.sources.original import Description, Original
-from onnxproof.sources.pytorch.arithmetic import in_float64, perturbed, rounded
-from onnxproof.sources.pytorch.cost import in_blocks, use_all_threads
+from onnxproof.sources.pytorch.arithmetic import in_blocks, in_float64, perturbed, rounded, use_all_threads
 from onnxproof.sources.pytorch.private_api import tables_of
 
 Tensors = dict[str, torch.Tensor]
