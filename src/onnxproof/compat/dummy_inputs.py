@@ -287,7 +287,7 @@ def usual_inputs(task: str, config: NormalizedConfig) -> dict[str, Axes]:
     """A task's inputs with their axes. The model's config tells whether they are audio, images or text."""
     if task.startswith("zero-shot"):
         text = {name: _axes("text_batch_size", "sequence_length") for name in ("input_ids", "attention_mask")}
-        return text | _images("image_batch_size")
+        return text | {"pixel_values": {0: "image_batch_size", 2: "height", 3: "width"}}
     inputs = _main_inputs(task, config)
     # A detector is an encoder-decoder too, but its decoder takes no tokens.
     decodes_tokens = first_setting(config, "is_encoder_decoder") and "pixel_values" not in inputs
@@ -306,15 +306,11 @@ def _main_inputs(task: str, config: NormalizedConfig) -> dict[str, Axes]:
         return {"input_values": _axes("batch_size", "sequence_length")}
     sees = task.startswith(("image", "depth", "object", "semantic"))
     if sees or (first_setting(config, "num_channels") and not first_setting(config, "vocab_size")):
-        return _images("batch_size")
+        return {"pixel_values": {0: "batch_size", 2: "height", 3: "width"}}
     segments = (first_setting(config, "type_vocab_size") or 0) > 1 and task != "text-generation"
     choices = ("num_choices",) if task == "multiple-choice" else ()
     names = ("input_ids", "attention_mask", *(("token_type_ids",) if segments else ()))
     return {name: _axes("batch_size", *choices, "sequence_length") for name in names}
-
-
-def _images(batch: str) -> dict[str, Axes]:
-    return {"pixel_values": {0: batch, 2: "height", 3: "width"}}
 
 
 def _axes(*names: str) -> Axes:

@@ -14,7 +14,6 @@ from onnxproof.detection.files import (
     check_side_file,
     check_weights_file,
     required_code,
-    required_stage,
     side_file_names,
 )
 from onnxproof.detection.library import no_weights_error, part_folders, sentence_modules
@@ -140,7 +139,8 @@ def _refuse_custom_code(listing: Listing, library: Library) -> None:
     configs = [joined(part, "config.json") for part in part_folders(listing, library)]
     needed = {config: required_code(listing.config(config)) for config in configs}
     if library == "sentence_transformers":
-        needed["modules.json"] = required_stage(sentence_modules(listing))
+        stages = (str(module["type"]) for module in sentence_modules(listing))
+        needed["modules.json"] = next((name for name in stages if not name.startswith("sentence_transformers.")), None)
     for config, code in needed.items():
         if code:
             raise OnnxproofError(

@@ -78,7 +78,15 @@ def choose_weights(listing: Listing, framework: Framework, library: Library) -> 
     for folder, found in sets.items():
         if usable := [name for wanted in (variant, None) for name in found if name.variant == wanted]:
             files += _files_of(listing, folder, usable[0])
-    return Weights(tuple(files), variant) if files else Weights(_sole_file(listing, framework))
+    if files:
+        return Weights(tuple(files), variant)
+    own_names = [name for name in names_in(listing.files) if framework_of_file(name) == framework]
+    if len(own_names) > 1:
+        raise OnnxproofError(
+            f"{listing.name} has several weights files ({some_of(own_names, 4)}). "
+            f"Give the {'URL' if listing.location else 'path'} of the one that you mean."
+        )
+    return Weights(tuple(own_names))
 
 
 def _standard_sets(listing: Listing, folder: str, framework: Framework) -> list[StandardName]:
@@ -109,17 +117,6 @@ def _files_of(listing: Listing, folder: str, standard: StandardName) -> list[str
     if isinstance(weight_map, dict) and weight_map:
         return sorted({joined(folder, str(shard)) for shard in weight_map.values()})
     return [joined(folder, name) for name in names if name != standard.index and standard_name(name) == standard]
-
-
-def _sole_file(listing: Listing, framework: Framework) -> tuple[str, ...]:
-    """Weights under a name of the user's own."""
-    found = [name for name in names_in(listing.files) if framework_of_file(name) == framework]
-    if len(found) > 1:
-        raise OnnxproofError(
-            f"{listing.name} has several weights files ({some_of(found, 4)}). "
-            f"Give the {'URL' if listing.location else 'path'} of the one that you mean."
-        )
-    return tuple(found)
 
 
 def _graphs(listing: Listing) -> tuple[str, ...]:
@@ -256,12 +253,6 @@ def required_code(config: dict[str, Any]) -> str | None:
     tables = Path(spec.origin).parent.glob("models/auto/*.py") if spec and spec.origin else ()
     known = "".join(path.read_text("utf-8") for path in tables)
     return None if all(f'"{name}"' in known for name in names) else classes[-1]
-
-
-def required_stage(modules: list[dict[str, object]]) -> str | None:
-    """The first stage of a sentence-transformers model whose class is not that library's own."""
-    classes = [str(module["type"]) for module in modules]
-    return next((name for name in classes if not name.startswith("sentence_transformers.")), None)
 
 
 def _named_code_files(folder: Path, side_files: list[str], stages: list[dict[str, object]]) -> set[str]:

@@ -12,7 +12,6 @@ from onnxproof.cases.input_search import InputSearch
 from onnxproof.cases.probes import one_row
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.graph_names import DECODER_TOKENS
 from onnxproof.core.signature import Axis, AxisKind, Decoding, Input, Landmark, Output, Signature
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import cache_name, usual_name
@@ -35,8 +34,6 @@ _FLAGS = {
     "samples": ("audio_sequence_length",),
     "length": ("sequence_length", "feature_size", "nb_max_frames"),
 }
-
-
 _MOST_TRIAL_WORK = 60e9
 _MOST_TRIAL_BYTES = 1 << 28
 _LARGEST_OFFSET = 2  # RoBERTa and BART leave the first rows of their position tables unused
@@ -116,7 +113,7 @@ def read_inputs(
     alone = sum(len(port.shape or ()) > 1 for port in ports if port.name not in _BESIDE_THE_TOKENS) <= 1
     result = []
     for spec in inputs:
-        own_name = DECODER_TOKENS if spec.name.startswith("decoder_") else "input_ids"
+        own_name = names.DECODER_TOKENS if spec.name.startswith("decoder_") else "input_ids"
         own = tokens.get(own_name) or next(iter(tokens.values()), spec)
         same_layout = own.role == "tokens" and _sizes(spec) == _sizes(own)
         if spec.role == "tokens":
@@ -155,7 +152,7 @@ def _input(port: Port, shape: tuple[int | str, ...], usage: Usage, side: SideFil
         size = min(rows, np.iinfo(port.dtype).max + 1) if kind != "f" else rows
         if len(shape) < 2:
             return replace(plain, low=0, high=size - 1)
-        vocabulary = side.vocabulary(size, framed=framed and name != DECODER_TOKENS)
+        vocabulary = side.vocabulary(size, framed=framed and name != names.DECODER_TOKENS)
         return replace(plain, role="tokens", vocabulary=vocabulary)
     by_name = name.endswith(("attention_mask", "input_mask"))
     if len(shape) in (2, 3) and (by_name or (kind != "f" and len(shape) == 2 and usage.is_attention_mask(name))):
