@@ -12,7 +12,7 @@ from support.command_line import run_onnxproof
 
 from onnxproof.batch.manifest import options_of, read_manifest
 from onnxproof.cli.main import COMMANDS
-from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.errors import OnnxproofError, SeveralMistakesError
 from onnxproof.core.options import Keyword
 
 TOKEN = "hf_" + "s3cret" * 6
@@ -143,8 +143,11 @@ def test_every_mistake_is_named_once(tmp_path):
 
 
 def test_every_bad_line_of_a_list_is_named(tmp_path):
-    with pytest.raises(OnnxproofError, match=r"(?s)line 1 has options.*line 3 has several columns"):
+    with pytest.raises(SeveralMistakesError) as caught:
         jobs_of(write_manifest(tmp_path, "a --opset 18\nb\nc\td\n", name="zoo.txt"))
+    first, second = caught.value.messages
+    assert "line 1 has options" in first
+    assert "line 3 has several columns" in second
 
 
 def test_the_manifest_in_the_manual_is_valid(tmp_path):
