@@ -71,6 +71,15 @@ def test_a_named_graph_is_replayed_on_the_cases_of_its_variant(report):
     assert sum(each.what.startswith("the cases in") for each in replayed.untested) == 4
 
 
+def test_a_float32_graph_does_not_stand_in_for_a_variant(report, tmp_path):
+    cases, folder = Path(report.folder).with_name("cases") / "fp16", shutil.copytree(report.folder, tmp_path / "copy")
+    (note,) = (each for each in replay(cases, folder).notes if "Replayed" in each)
+    assert note.endswith("model_fp16.onnx, under the rule for fp16.")
+    (folder / "onnx" / "model_fp16.onnx").unlink()
+    with pytest.raises(onnxproof.OnnxproofError, match=r"lacks model_fp16\.onnx"):
+        replay(cases, folder)
+
+
 def test_a_lost_variants_cases_are_no_pass(report, tmp_path):
     cases = shutil.copytree(Path(report.folder).with_name("cases"), tmp_path / "cases")
     shutil.rmtree(cases / "int8")

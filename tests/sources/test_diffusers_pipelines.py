@@ -78,7 +78,9 @@ def test_verify_names_the_parts_that_are_missing_or_wrong(exported, stable_diffu
     bias = next(each for each in model.graph.initializer if "conv_out.bias" in each.name)
     bias.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(bias) + np.float32(0.01), bias.name))
     onnx.save(model, folder / "vae_decoder" / "model.onnx")
-    report = onnxproof.verify(stable_diffusion, folder, budget=0)
+    report = onnxproof.verify(stable_diffusion, folder, budget=0, save_cases=tmp_path / "cases")
+    assert not (tmp_path / "cases").exists()
+    assert "No cases were saved: unet could not be read or run." in report.notes
     assert report.verdict == "fail"
     assert report.reason.startswith("unet: ")
     assert [(each.kind, each.output) for each in report.findings] == [
@@ -122,6 +124,15 @@ def test_a_pipelines_cases_replay_on_a_copy_and_name_its_wrong_graph(with_varian
     assert len(report.checks) == 12
     assert [each.name for each in report.checks if each.verdict != "pass"] == ["vae_decoder/fp16"]
     assert (report.verdict, report.findings[0].output) == ("fail", "vae_decoder/sample")
+
+
+def test_one_networks_cases_hold_its_variants_to_the_users_tolerance(with_variants):
+    report = replay(Path(with_variants.folder).with_name("cases") / "vae_decoder", atol={"sample": 1e-4})
+    assert [(each.name, each.verdict) for each in report.checks] == [
+        ("fp32", "pass"),
+        ("fp16", "fail"),
+        ("int8", "fail"),
+    ]
 
 
 def test_sdxl_adds_conditions_and_hidden_states(tmp_path):

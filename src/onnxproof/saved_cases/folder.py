@@ -15,7 +15,7 @@ from onnxproof.core.folders import (
     unchanged_files,
 )
 from onnxproof.core.folders import real_path as real_path
-from onnxproof.core.report import MANIFEST_NAME
+from onnxproof.core.report import MANIFEST_NAME, REPORT_NAME
 from onnxproof.saved_cases.manifest import read_manifest
 
 _ADVICE = "Give --save-cases a new or empty folder."
@@ -40,8 +40,10 @@ def replacing(folder: Path) -> Iterator[Path]:
         require_replaceable(folder)
         yield workspace.staging
         if files_in(workspace.staging):
-            # By now the export may be in the same folder.
-            workspace.commit(folder, remove=_earlier_cases(folder, {folder / name for name in exported_hashes(folder)}))
+            # By now the export may be in the same folder, or in one inside it.
+            exports = [path.parent for path in files_in(folder) if path.name == REPORT_NAME]
+            exported = {place / name for place in exports for name in exported_hashes(place)}
+            workspace.commit(folder, remove=_earlier_cases(folder, exported))
 
 
 def _earlier_cases(folder: Path, allowed: Collection[Path] = ()) -> set[Path]:

@@ -28,7 +28,7 @@ class OurFolder(SavedFolder):
         super().__init__(folder)
         self._manifest = manifest = read_manifest(folder)
         self.model, self.network, self.variant = manifest.model, manifest.network, manifest.variant
-        self.saved_with = manifest.saved_with
+        self.saved_with, self.precision = manifest.saved_with, manifest.rule.precision
         sets = (GraphSet.of(**{part: Path(name) for part, name in each if name}) for each in manifest.graphs)
         self._saved_bundle = Bundle(folder, tuple(sets))
         self.graph_names = {path.name for path in self._saved_bundle.paths}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
+from onnxproof.core.options import Precision
 from onnxproof.core.report import OriginalRecord
 from onnxproof.core.signature import Output, Signature
 from onnxproof.graphs.bundle import Bundle
@@ -70,6 +71,7 @@ class SavedFolder(ABC):
 
     network = variant = ""
     graph_names: Set[str] = frozenset()
+    precision: Precision = "fp32"
     model: OriginalRecord
 
     def __init__(self, folder: Path) -> None:

@@ -22,6 +22,7 @@ from onnxproof.saved_cases.choice import MOST_BYTES, all_cases, failing_cases
 from onnxproof.saved_cases.folder import replacing
 from onnxproof.saved_cases.manifest import Manifest, SavedGraphSet, write_manifest
 from onnxproof.saved_cases.writing import Material, write_cases
+from onnxproof.sources.network import Network
 from onnxproof.verifier.baseline import LiveBaseline
 from onnxproof.verifier.check import Checked
 
@@ -32,12 +33,12 @@ class CaseSaver:
     def __init__(self, folder: Path | None, *, only_failing: bool = False) -> None:
         self._folder, self._only_failing = folder, only_failing
         self._saved: dict[Path, tuple[Manifest, Bundle]] = {}
+        self._troubles: list[str] = []
 
-    def save(self, checks: Sequence[tuple[Checked, LiveBaseline]], progress: Progress) -> list[str]:
-        """Save the checks of one network. Returns notes on what could not be saved."""
+    def save(self, checks: Sequence[tuple[Checked, LiveBaseline]], progress: Progress) -> None:
+        """Save the checks of one network."""
         if self._folder is None:
-            return []
-        notes = []
+            return
         for checked, baseline in checks:
             if self._only_failing and checked.check.verdict != "fail":
                 continue
@@ -50,8 +51,19 @@ class CaseSaver:
                     self._saved[place] = self._write(self._folder / place, checked, baseline, progress), checked.bundle
             except tolerated as error:
                 shutil.rmtree(self._folder / place, ignore_errors=True)
-                notes.append(f"No {'failing ' if self._only_failing else ''}case was saved: {first_line(error)}")
-        return notes
+                self._troubles.append(first_line(error))
+
+    def settle(self, networks: Sequence[Network]) -> list[str]:
+        """Notes on what was not saved. All cases are saved or none, since a replay would not miss the rest."""
+        if self._only_failing or self._folder is None:
+            return [f"No failing case was saved: {trouble}" for trouble in self._troubles]
+        missing = [each.name or "the graph" for each in networks if Path(each.name) not in self._saved]
+        if not (missing or self._troubles):
+            return []
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self._saved.clear()
+        why = self._troubles[0] if self._troubles else f"{missing[0]} could not be read or run."
+        return [f"No cases were saved: {why}"]
 
     def finish(self, destination: Path, root: Path, moved_to: Path) -> None:
         """The cases will end up in `destination`, and the graphs that now lie under `root` in `moved_to`."""

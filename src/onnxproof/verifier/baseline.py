@@ -49,4 +49,5 @@ class LiveBaseline:
     def rule(self, suite: Suite) -> AnyRule:
         if not is_judged_by_agreement(self.precision):
             return NoiseRule.of(self.precision)
-        return self.suite(suite.signature).agreement_rule(self.precision)
+        with reported_as(f"Running {self.suites.network.source}"):
+            return self.suite(suite.signature).agreement_rule(self.precision)

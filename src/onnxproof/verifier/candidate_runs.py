@@ -17,6 +17,7 @@ from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitError, StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
+from onnxproof.runtimes.onnx_runtime import CPU
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
 
 _FEW_NODES = 1000
@@ -52,7 +53,8 @@ class CandidateRuns:
         while True:
             for case in islice(upcoming, 1 + _AHEAD - len(pending)):
                 self._ensure_open(program)
-                effort = Effort(self.runtime.slowness * self._candidate.signature.work_of(case))
+                compiles = self.runtime.provider not in (None, CPU)  # as TensorRT does, for each new shape
+                effort = Effort(self.runtime.slowness * self._candidate.signature.work_of(case), slow=compiles)
                 pending.append((case, self._child.submit(run_case, case, self.spool, effort=effort)))
             if not pending:
                 return

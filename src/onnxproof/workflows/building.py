@@ -1,12 +1,13 @@
 """The export of one network: build a recipe, check it, and on trouble ask the remedies for the next."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.options import ExportOptions, Precision
+from onnxproof.core.options import ExportOptions, Precision, is_judged_by_agreement
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import WITH_PAST
 from onnxproof.diagnosis.diagnose import diagnosed
@@ -102,7 +103,8 @@ class Builder:
         if checked.check.verdict == "pass" and attempt.build:
             self._exporter.remember()
         if checked.check.verdict == "pass" and self._options.variants:
-            checked = checked.updated(latency_ms=self._latency(checked))
+            with suppress(LimitReachedError):  # the verdict does not rest on it
+                checked = checked.updated(latency_ms=self._latency(checked))
         run_captured = partial(self._exporter.run_captured, recipe) if attempt.build else None
         return recipe, diagnosed(checked, self.suites, self._progress, run_captured)
 
@@ -125,7 +127,8 @@ class Builder:
             options = self.suites.options.run
             checked = check_bundle(bundle, self._baseline(recipe), options, self._network.scratch, self._progress)
         else:
-            checked = Checked(UNVERIFIED, bundle).updated(bytes=bundle.bytes)
+            rule = "agreement" if is_judged_by_agreement(recipe.variant.precision) else "calibrated"
+            checked = Checked(UNVERIFIED, bundle).updated(bytes=bundle.bytes, rule=rule)
         checked = checked.updated(
             variant=recipe.variant.name, precision=recipe.variant.precision, export=build.record if build else None
         )

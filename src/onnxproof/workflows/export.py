@@ -54,6 +54,7 @@ def export_model(
         failing_cases = CaseSaver(staging / FAILING_CASES, only_failing=True)
         for network in source.networks:
             _export_network(network, destination, options, run, (all_cases, failing_cases))
+        run.notes += [*all_cases.settle(source.networks), *failing_cases.settle(source.networks)]
         failing_cases.finish(staging / FAILING_CASES, staging, staging)
         report = destination.publish(run.report(files_in(staging)))
         if check.save_cases and report.folder:
@@ -77,7 +78,7 @@ def _export_network(
         if len(made) > 1 and not target.side_by_side:
             run.add(opened, made.pop(0)[0], has_files=False)
         for saver in savers:
-            run.notes += saver.save(made, run.progress_of(network))
+            saver.save(made, run.progress_of(network))
         for checked, _ in made:
             run.add(opened, checked, builder.suites.latest)
 

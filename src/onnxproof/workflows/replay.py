@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
 from onnxproof.core.report import Report, Untested
-from onnxproof.core.text import Progress
+from onnxproof.core.text import Progress, some_of
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.processes.limits import time_limit
 from onnxproof.runtimes.readiness import require_ready
@@ -28,21 +29,24 @@ def replay_cases(cases: Path, onnx: str | None, check: CheckOptions, progress: P
     with time_limit(check.timeout), scratch_folder() as spool:
         require_ready(check.run)
         progress("Reading the cases")
-        pairs, untested = _with_bundles(open_saved(folder), folder, onnx, progress)
-        networks = [saved.network if saved.folder != folder else "" for saved, _ in pairs]
-        if any(networks):
+        folders = open_saved(folder)
+        is_pipeline = folders[0].folder != folder
+        pairs, untested = _with_bundles(folders, is_pipeline, onnx, progress)
+        networks = [saved.network if is_pipeline else "" for saved, _ in pairs]
+        if is_pipeline:
             check.tolerances.check_networks(list(dict.fromkeys(networks)))
         root = Path(os.path.commonpath([os.path.abspath(bundle.root) for _, bundle in pairs]))  # noqa: PTH100
         root = pairs[0][1].root if len(pairs) == 1 else root
         checks = []
         for network, (saved, bundle) in zip(networks, pairs, strict=True):
             saved.override(check.tolerances.of_network(network))
+            rule = "" if saved.precision == "fp32" else f", under the rule for {saved.precision}"
             checked = check_bundle(bundle, saved, check.run, spool, progress)
             checked = checked.updated(
                 network=network,
                 variant=saved.variant if len(pairs) > 1 else "",
                 files=tuple(relative(path, root) for path in bundle.files),
-                notes=(f"Replayed {saved.folder} on {', '.join(map(str, bundle.paths))}.", *checked.check.notes),
+                notes=(f"Replayed {saved.folder} on {', '.join(map(str, bundle.paths))}{rule}.", *checked.check.notes),
             )
             checks.append(checked.check)
     options = {name: value for name, value in recorded_options(check).items() if name not in _ABOUT_MAKING_CASES}
@@ -52,7 +56,7 @@ def replay_cases(cases: Path, onnx: str | None, check: CheckOptions, progress: P
 
 
 def _with_bundles(
-    folders: Sequence[SavedFolder], top: Path, onnx: str | None, progress: Progress
+    folders: Sequence[SavedFolder], is_pipeline: bool, onnx: str | None, progress: Progress
 ) -> tuple[list[tuple[SavedFolder, Bundle]], list[Untested]]:
     """Each folder of cases with the graphs to run it on, and the variants that the user's graphs do not include."""
     if onnx is None:
@@ -60,16 +64,22 @@ def _with_bundles(
     root = Path(os.path.expanduser(onnx))  # noqa: PTH111
     by_network: dict[str, list[SavedFolder]] = {}
     for saved in folders:
-        by_network.setdefault("" if folders[0].folder == top else saved.network, []).append(saved)
-    if "" not in by_network and not root.is_dir():
+        by_network.setdefault(saved.network if is_pipeline else "", []).append(saved)
+    if is_pipeline and not root.is_dir():
         raise OnnxproofError(
-            f"{top} holds the cases of {', '.join(by_network)}, and {onnx} is no folder. Give the folder of the whole "
+            f"These are the cases of {', '.join(by_network)}, and {onnx} is no folder. Give the folder of the whole "
             f"export, or the cases of one network, such as {folders[0].folder}."
         )
     pairs: list[tuple[SavedFolder, Bundle]] = []
     for network, (first, *others) in by_network.items():
         named = [(saved, found) for saved in (first, *others) if (found := saved.bundle_in(root / network))]
-        if root.is_dir() and any(saved is first and saved.variant for saved, _ in named):
+        if root.is_dir() and (first.variant or first.precision != "fp32"):
+            # The folder's float32 graph must not stand in for a variant, and pass under that one's looser rule.
+            if not named:
+                raise OnnxproofError(
+                    f"{root / network} lacks {some_of(sorted(first.graph_names))}, for which {first.folder} was saved. "
+                    "Give the graph's file."
+                )
             pairs += named
             continue
         if network:
@@ -78,7 +88,8 @@ def _with_bundles(
             bundle = obtain_bundle(first.model.source, onnx, HubOptions(), progress)
         names = {path.name for path in bundle.paths}
         chosen = next((saved for saved in others if names <= saved.graph_names), first)
-        pairs += [(chosen, bundle), *(pair for pair in named if pair[0] not in (first, chosen))]
+        variants = [pair for pair in named if pair[0] not in (first, chosen)]
+        pairs += [(chosen, replace(bundle, notes=()) if variants else bundle), *variants]
     left = [saved for saved in folders if all(saved is not each for each, _ in pairs)]
     return pairs, [Untested(what=f"the cases in {saved.folder}", why=f"{onnx} is not their graph") for saved in left]
 

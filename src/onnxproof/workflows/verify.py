@@ -43,8 +43,7 @@ def verify_model(
                 bundle = bundles[network.name]
                 run.start_hashing(bundle)
                 if bundle.fault:
-                    unsaved = ["No cases were saved, since the graph cannot be read."] if check.save_cases else []
-                    run.add(network, unreadable(bundle).noted(*unsaved))
+                    run.add(network, unreadable(bundle))
                     continue
                 with run.opened(network) as (opened, options):
                     (precision, notes), suites, tell = (
@@ -56,11 +55,11 @@ def verify_model(
                     checked = check_bundle(bundle, baseline, options.run, opened.scratch, tell)
                     checked = checked.updated(precision=precision, notes=(*notes, *checked.check.notes))
                     checked = diagnosed(checked, suites, tell)
-                    run.notes += saver.save([(checked, baseline)], tell)
+                    saver.save([(checked, baseline)], tell)
                     run.add(opened, checked, suite=suites.latest)
+            run.notes += [*source.remarks_on(root), *saver.settle(source.networks)]
             if check.save_cases:
                 saver.finish(check.save_cases, root, root)
-            run.notes += source.remarks_on(root)
             return run.report([path for bundle in bundles.values() for path in bundle.files], folder=str(root))
 
 
