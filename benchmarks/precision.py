@@ -25,8 +25,7 @@ from onnxproof.passes.table import rewrite
 from onnxproof.runtimes.registry import RunOptions
 from onnxproof.sources.opening import obtain, open_network, source_of_model
 from onnxproof.targets.discovery import find_bundle
-from onnxproof.verifier.baseline import LiveBaseline, Suites
-from onnxproof.verifier.check import check_bundle
+from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle
 from onnxproof.verifier.overflows import peaks_on_cases
 from onnxproof.verifier.settings import CheckOptions
 

@@ -35,3 +35,9 @@ def test_every_flag_and_every_page_is_documented():
 def test_the_command_line_page_names_only_real_flags():
     named = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", (ROOT / "docs/command-line.md").read_text()))
     assert named - FLAGS == {"--help"}
+
+
+def test_the_files_that_the_architecture_names_exist():
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text())
+    assert len(named) > 40
+    assert [name for name in named if not ((ROOT / name).exists() or (ROOT / "src/onnxproof" / name).exists())] == []

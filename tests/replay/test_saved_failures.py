@@ -11,7 +11,7 @@ from support.graph_edits import change_weight, edited, rewrite_input, rewrite_ou
 from support.tiny_models import tiny_model
 
 import onnxproof
-from onnxproof.saved_cases import choice
+from onnxproof.saved_cases import writing
 from onnxproof.views.terminal import print_report
 from onnxproof.workflows import building
 
@@ -125,7 +125,7 @@ def test_a_failed_export_saves_its_failing_cases(export_with_a_fault, qa_report,
 
 
 def test_failing_cases_that_are_too_large_are_left_out(export_with_a_fault, monkeypatch):
-    monkeypatch.setattr(choice, "MOST_BYTES", 100)
+    monkeypatch.setattr(writing, "MOST_BYTES", 100)
     report = export_with_a_fault()
     assert "No failing case was saved" in report.notes[-1]
     assert not Path(report.folder, "failing_cases").exists()

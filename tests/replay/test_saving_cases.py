@@ -12,8 +12,8 @@ from support.onnx_graphs import save_graph
 
 import onnxproof
 from onnxproof import OnnxproofError
-from onnxproof.saved_cases import tensor_files
-from onnxproof.saved_cases.folder import replacing, require_replaceable
+from onnxproof.saved_cases.manifest import read_tensor, write_tensor
+from onnxproof.saved_cases.saver import replacing, require_replaceable
 
 
 def limits_of(report):
@@ -106,8 +106,8 @@ def test_earlier_cases_stay_if_a_file_appears_while_saving(tmp_path):
 
 
 def test_a_tensor_too_large_for_protobuf_has_its_data_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensor_files, "_LARGEST_INLINE", 8)
+    monkeypatch.setattr("onnxproof.saved_cases.manifest._LARGEST_INLINE", 8)
     array = np.arange(12, dtype=np.float32).reshape(3, 4).T
-    tensor_files.write_tensor(tmp_path / "output_0.pb", "y", array)
+    write_tensor(tmp_path / "output_0.pb", "y", array)
     assert (tmp_path / "output_0.data").stat().st_size == array.nbytes
-    np.testing.assert_array_equal(tensor_files.read_tensor(tmp_path / "output_0.pb"), array, strict=True)
+    np.testing.assert_array_equal(read_tensor(tmp_path / "output_0.pb"), array, strict=True)

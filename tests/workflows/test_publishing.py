@@ -15,7 +15,7 @@ import onnxproof
 from onnxproof import OnnxproofError, Report
 from onnxproof.core.folders import files_in, scratch_folder, sha256
 from onnxproof.core.report import OriginalRecord
-from onnxproof.saved_cases.folder import replacing
+from onnxproof.saved_cases.saver import replacing
 from onnxproof.workflows.publishing import Destination
 from onnxproof.workflows.reporting import file_records
 

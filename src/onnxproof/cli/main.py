@@ -210,8 +210,7 @@ def main() -> None:
     except Exception as error:
         if verbose:
             traceback.print_exc()
-        further = error.messages[1:] if isinstance(error, SeveralMistakesError) else ()
-        for message in (_message(error), *further):
+        for message in error.messages if isinstance(error, SeveralMistakesError) else [_message(error)]:
             print(f"error: {printable(message)}", file=sys.stderr)
         sys.exit(_NOTHING_JUDGED)
 

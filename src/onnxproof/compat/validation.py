@@ -34,8 +34,7 @@ from onnxproof.sources.network import PYTORCH, Network
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import Original
 from onnxproof.targets.discovery import find_bundle
-from onnxproof.verifier.baseline import LiveBaseline, Suites
-from onnxproof.verifier.check import check_bundle
+from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.verdict import failed_before_running
 from onnxproof.workflows.reporting import make_report

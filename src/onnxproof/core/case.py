@@ -7,8 +7,13 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
 
+from onnxproof.core.case import ArraySample, AudioSample, ImageSample, TextSample
+
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+_CAPACITY = 8
+RawSample = TextSample | ImageSample | AudioSample
+Sample = RawSample | ArraySample
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,6 @@ class Case:
 
 
 Result = TypeVar("Result")
-_CAPACITY = 8
 
 
 class EncoderMemo(Generic[Result]):
@@ -97,7 +101,3 @@ class ArraySample:
     source: str
     arrays: Arrays
     positional: bool = False
-
-
-RawSample = TextSample | ImageSample | AudioSample
-Sample = RawSample | ArraySample

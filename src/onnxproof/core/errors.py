@@ -47,10 +47,10 @@ class InconclusiveError(OnnxproofError):
 
 
 class SeveralMistakesError(OnnxproofError):
-    """Input with more than one mistake. Its text is the first of the `messages`."""
+    """Input with a message for each of its mistakes."""
 
     def __init__(self, *messages: str) -> None:
-        super().__init__(messages[0])
+        super().__init__("\n".join(messages))
         self.messages = messages
 
 

@@ -23,9 +23,8 @@ from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, choose_runtimes
-from onnxproof.verifier.baseline import Suites
 from onnxproof.verifier.candidate_runs import CandidateRuns
-from onnxproof.verifier.check import Checked, Ran
+from onnxproof.verifier.check import Checked, Ran, Suites
 from onnxproof.verifier.rules.agreement import AgreementRule
 
 # Runs a case through the program that the exporter captured. None where that cannot be done.

@@ -1,11 +1,15 @@
-"""The index of a folder of saved cases. Its JSON form is a versioned format: add fields, never change one."""
+"""The format of saved cases: a manifest, and a file for each tensor. It is versioned: add fields, never change one."""
 
 import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
+import numpy as np
+import onnx
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from onnxproof.comparison.arrays import read_arrays
+from onnxproof.core.case import Array
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import MANIFEST_NAME, OriginalRecord, Untested
@@ -19,6 +23,8 @@ SAVE_AGAIN = "Copy the folder again, or save the cases anew with --save-cases."
 Limit = Annotated[float, Field(ge=0)]
 # One folder and one name, so that no entry can lead out of the cases' folder.
 FileName = Annotated[str, Field(pattern=r"^[a-z_]+[0-9]+/[a-z_]+[0-9]+\.(pb|data)$")]
+_MARK = "saved by onnxproof"
+_LARGEST_INLINE = 1 << 30  # protobuf cannot hold 2 GiB
 
 
 class _Record(BaseModel):
@@ -135,3 +141,26 @@ def read_manifest(folder: Path) -> Manifest:
         place = ".".join(map(str, problem["loc"]))
         cause = f"{place}: {problem['msg']}" if place else problem["msg"].removeprefix("Value error, ")
         raise OnnxproofError(f"{path} is damaged ({cause}). {SAVE_AGAIN}") from error
+
+
+def write_tensor(path: Path, name: str, array: Array) -> None:
+    if array.nbytes <= _LARGEST_INLINE:
+        tensor = onnx.numpy_helper.from_array(np.asarray(array), name)
+    else:
+        data = path.with_suffix(".data")
+        array.tofile(data)
+        tensor = onnx.TensorProto(name=name, dims=array.shape, data_location=onnx.TensorProto.EXTERNAL)
+        tensor.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor.external_data.add(key="location", value=data.name)
+    tensor.doc_string = _MARK
+    path.write_bytes(tensor.SerializeToString())
+
+
+def read_tensor(path: Path) -> Array:
+    (array,) = read_arrays(path).values()
+    return array.astype(object) if array.dtype.kind == "U" else array  # as runtimes give strings
+
+
+def is_marked_as_ours(path: Path) -> bool:
+    """For a file that `read_tensor` accepts."""
+    return bool(onnx.TensorProto.FromString(path.read_bytes()).doc_string == _MARK)

@@ -15,9 +15,8 @@ from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import GivenNames
 from onnxproof.graphs.program import BoundGraph, CaseInput, Program, Stage
-from onnxproof.saved_cases.manifest import SAVE_AGAIN
+from onnxproof.saved_cases.manifest import SAVE_AGAIN, is_marked_as_ours, read_tensor
 from onnxproof.saved_cases.recorded import Recorded, SavedExpectations, SavedFolder
-from onnxproof.saved_cases.tensor_files import is_marked_as_ours, read_tensor
 from onnxproof.verifier.suite import Suite
 
 _ONNX_TOLERANCES = {"atol": 1e-7, "rtol": 1e-3}

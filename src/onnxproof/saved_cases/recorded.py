@@ -14,7 +14,7 @@ from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.matching import GivenNames
 from onnxproof.processes.spool import Spooled
-from onnxproof.saved_cases.tensor_files import read_tensor
+from onnxproof.saved_cases.manifest import read_tensor
 from onnxproof.verifier.judge import AnyRule
 from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE, Expectations, RejectedError
 from onnxproof.verifier.rules.noise import NoiseRule

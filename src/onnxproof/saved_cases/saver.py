@@ -6,25 +6,33 @@ variant goes in a folder inside that.
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.folders import real_path
-from onnxproof.core.report import Untested, original_record
+from onnxproof.core.folders import (
+    claim,
+    clear_leftovers,
+    exported_hashes,
+    files_in,
+    is_writable,
+    nearest_existing,
+    real_path,
+    unchanged_files,
+)
+from onnxproof.core.report import MANIFEST_NAME, REPORT_NAME, Untested, original_record
 from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.matching import read_name_map
 from onnxproof.processes.messages import LimitReachedError, reported_as
-from onnxproof.saved_cases.choice import MOST_BYTES, all_cases, failing_cases
-from onnxproof.saved_cases.folder import replacing
-from onnxproof.saved_cases.manifest import Manifest, SavedGraphSet, write_manifest
-from onnxproof.saved_cases.writing import Material, write_cases
+from onnxproof.saved_cases.manifest import Manifest, SavedGraphSet, read_manifest, write_manifest
+from onnxproof.saved_cases.writing import MOST_BYTES, Material, all_cases, failing_cases, write_cases
 from onnxproof.sources.network import Network
-from onnxproof.verifier.baseline import LiveBaseline
-from onnxproof.verifier.check import Checked
+from onnxproof.verifier.check import Checked, LiveBaseline
+
+_ADVICE = "Give --save-cases a new or empty folder."
 
 
 class CaseSaver:
@@ -128,3 +136,44 @@ def _relative_sets(bundle: Bundle, root: Path, moved_to: Path, folder: Path) -> 
             SavedGraphSet(**{part: path.as_posix() for part, path in each.files.items()}) for each in moved.sets
         )
     return ()
+
+
+def require_replaceable(folder: Path) -> None:
+    """Refuse a folder that holds anything but unchanged cases from an earlier run."""
+    folder = real_path(folder)
+    if not (nearest := nearest_existing(folder)).is_dir():
+        raise OnnxproofError(f"{nearest} is a file. {_ADVICE}")
+    if folder == Path.cwd():
+        raise OnnxproofError(f"{folder} is the working folder. Give --save-cases a folder inside it.")
+    clear_leftovers(folder.parent)
+    _earlier_cases(folder)
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Lock `folder`, and yield an empty staging folder. Any files in it replace the cases if the block ends well."""
+    folder = real_path(folder)
+    with claim(folder, _ADVICE, purpose="cases") as workspace:
+        require_replaceable(folder)
+        yield workspace.staging
+        if files_in(workspace.staging):
+            # By now the export may be in the same folder, or in one inside it.
+            exports = [path.parent for path in files_in(folder) if path.name == REPORT_NAME]
+            exported = {place / name for place in exports for name in exported_hashes(place)}
+            workspace.commit(folder, remove=_earlier_cases(folder, exported))
+
+
+def _earlier_cases(folder: Path, allowed: Collection[Path] = ()) -> set[Path]:
+    """The manifests and their unchanged files. Raises if there is any other file that is not `allowed`."""
+    present, ours = set(files_in(folder)).difference(allowed), set()
+    for path in present:
+        if path.name == MANIFEST_NAME:
+            with suppress(OnnxproofError):
+                ours |= {path, *unchanged_files(path.parent, read_manifest(path.parent).files)}
+    if strangers := sorted(present - ours):
+        stranger = strangers[0].relative_to(folder).as_posix()
+        raise OnnxproofError(f"{folder} holds {stranger}, which is no part of cases that onnxproof saved. {_ADVICE}")
+    for place in {nearest_existing(folder), *(path.parent for path in ours)}:
+        if not is_writable(place):
+            raise OnnxproofError(f"Cannot write to {place}. {_ADVICE}")
+    return ours

@@ -28,6 +28,7 @@ from onnxproof.verifier.verdict import Tally
 
 _MOST_DEATHS = 3  # each costs a restart of the runtime
 _SAME_RESULT = NOISE_MULTIPLE * FLOAT32_EPSILON  # threads may add in another order from run to run
+_CLOSE = 1e-3
 
 
 class Verification:
@@ -270,9 +271,6 @@ class Verification:
 
 def _advice(error: LimitError) -> str:
     return "Lower --budget, or use a machine with more memory." if error.resource == "memory" else error.advice
-
-
-_CLOSE = 1e-3
 
 
 def exchanged(reference: Expectations, case: Case, run: Callable[[Case], Spooled | None]) -> str | None:

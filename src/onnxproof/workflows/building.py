@@ -25,9 +25,8 @@ from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.targets.discovery import find_bundle
 from onnxproof.targets.table import Target
-from onnxproof.verifier.baseline import LiveBaseline, Suites
 from onnxproof.verifier.candidate_runs import CandidateRuns
-from onnxproof.verifier.check import Checked, check_bundle
+from onnxproof.verifier.check import Checked, LiveBaseline, Suites, check_bundle
 from onnxproof.verifier.overflows import peaks_on_cases
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.verdict import UNVERIFIED, stopped

@@ -13,7 +13,7 @@ from onnxproof.core.text import Progress, some_of
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.processes.limits import time_limit
 from onnxproof.runtimes.readiness import require_ready
-from onnxproof.saved_cases.reading import open_saved
+from onnxproof.saved_cases.our_folder import open_saved
 from onnxproof.saved_cases.recorded import SavedFolder
 from onnxproof.targets.discovery import bundle_of_network, find_bundle, is_graph_file, obtain_bundle
 from onnxproof.verifier.check import check_bundle

@@ -22,8 +22,7 @@ from onnxproof.sources.load import loader_of
 from onnxproof.sources.network import PYTORCH, Network, Source
 from onnxproof.sources.opening import detect_model, obtain, precision_of_original, source_of_model
 from onnxproof.targets.discovery import bundle_of_network, folder_of_networks, obtain_bundle
-from onnxproof.verifier.baseline import LiveBaseline, Suites
-from onnxproof.verifier.check import check_bundle, unreadable
+from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle, unreadable
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.reporting import RunRecord
 
