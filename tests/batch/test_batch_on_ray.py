@@ -38,7 +38,7 @@ def test_a_worker_killed_midway_is_replaced(tmp_path, ray_folders):
         assert addresses and all(address.is_loopback for address in addresses)
         assert not any(word.endswith("dashboard.py") for each in batch.children() for word in each.cmdline())
         assert worker in processes
-        zoo.save_operator(tmp_path / "mended.onnx").replace(tmp_path / "endless.onnx")  # so that the retry ends
+        zoo.save_operator(tmp_path / "fixed.onnx").replace(tmp_path / "endless.onnx")  # so that the retry ends
         worker.kill()
         _, errors = batch.communicate()
     assert batch.returncode == 1, errors

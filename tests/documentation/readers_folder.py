@@ -53,7 +53,7 @@ def _checkpoints(folder):
 
 def _graphs(folder):
     onnxproof.export("MODEL", "onnx")
-    for name in ("exported", "mended", "deployed"):
+    for name in ("exported", "fixed", "deployed"):
         shutil.copytree("onnx", name)
     for name in ("model.onnx", "model_fp32.onnx", "a.onnx"):
         shutil.copy("onnx/model.onnx", name)

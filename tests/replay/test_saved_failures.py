@@ -65,16 +65,16 @@ KINDS = {
 
 
 @pytest.mark.parametrize("plant", KINDS, ids=lambda plant: plant.__name__)
-def test_a_saved_failure_fails_again_and_passes_when_mended(qa_model, qa_report, qa_export, tmp_path, plant):
+def test_a_saved_failure_fails_again_and_passes_when_fixed(qa_model, qa_report, qa_export, tmp_path, plant):
     with edited(qa_export / "model.onnx") as model:
         plant(model)
     report = onnxproof.verify(qa_model, qa_export, budget=0, save_cases=tmp_path / "cases")
     again = replay(tmp_path / "cases")
     assert (report.findings[0].kind, again.findings[0].kind, again.verdict) == (KINDS[plant], KINDS[plant], "fail")
     assert set(report.findings[0].cases) <= set(again.findings[0].cases)
-    mended = replay(tmp_path / "cases", qa_report.folder)
-    assert mended.verdict == "pass", mended.reason
-    assert len({case.shapes["input_ids"][0] for case in mended.cases}) > 1
+    fixed = replay(tmp_path / "cases", qa_report.folder)
+    assert fixed.verdict == "pass", fixed.reason
+    assert len({case.shapes["input_ids"][0] for case in fixed.cases}) > 1
 
 
 def test_a_cache_fault_fails_again_at_the_same_step(tmp_path):
@@ -119,9 +119,9 @@ def test_a_failed_export_saves_its_failing_cases(export_with_a_fault, qa_report,
     again = replay(cases)
     assert again.findings[0].kind == "crash"
     assert report.findings[0].case in again.findings[0].cases
-    mended = replay(cases, qa_report.folder)
-    assert mended.verdict == "pass", mended.reason
-    assert "all other cases" in [each.what for each in mended.untested]
+    fixed = replay(cases, qa_report.folder)
+    assert fixed.verdict == "pass", fixed.reason
+    assert "all other cases" in [each.what for each in fixed.untested]
 
 
 def test_failing_cases_that_are_too_large_are_left_out(export_with_a_fault, monkeypatch):

@@ -63,9 +63,9 @@ def test_anything_else_leaves_output_as_it_was(tmp_path, verdict):
 
 def test_a_failed_folder_that_the_user_touched_is_kept(tmp_path):
     publish(tmp_path / "out", verdict="fail")
-    write(tmp_path / "out.failed", {"model.onnx": "mended"})
+    write(tmp_path / "out.failed", {"model.onnx": "fixed"})
     assert publish(tmp_path / "out", verdict="fail").folder == str(tmp_path / "out.failed.1")
-    assert contents(tmp_path / "out.failed")["model.onnx"] == "mended"
+    assert contents(tmp_path / "out.failed")["model.onnx"] == "fixed"
 
 
 def test_overwrite_removes_only_our_own_old_graphs(tmp_path):

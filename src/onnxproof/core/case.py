@@ -7,13 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from numpy.typing import NDArray
 
-from onnxproof.core.case import ArraySample, AudioSample, ImageSample, TextSample
-
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-_CAPACITY = 8
-RawSample = TextSample | ImageSample | AudioSample
-Sample = RawSample | ArraySample
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,7 @@ class Case:
 
 
 Result = TypeVar("Result")
+_CAPACITY = 8
 
 
 class EncoderMemo(Generic[Result]):
@@ -101,3 +97,7 @@ class ArraySample:
     source: str
     arrays: Arrays
     positional: bool = False
+
+
+RawSample = TextSample | ImageSample | AudioSample
+Sample = RawSample | ArraySample
