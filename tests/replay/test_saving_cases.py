@@ -85,6 +85,14 @@ def test_a_folder_with_a_file_of_the_users_is_refused_before_the_model_is_read(t
     assert (cases / stranger).read_text() == "mine"
 
 
+@pytest.mark.parametrize(("output", "cases"), [("all/onnx", "all"), ("onnx", "onnx/cases")])
+def test_the_cases_may_lie_above_the_export_or_inside_it(tmp_path, output, cases):
+    import torch
+
+    onnxproof.export(torch.nn.Linear(3, 2), tmp_path / output, inputs=torch.ones(2, 3), save_cases=tmp_path / cases)
+    assert replay(tmp_path / cases).verdict == "pass"
+
+
 def test_other_places_that_are_refused(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     with pytest.raises(OnnxproofError, match="is a file"):

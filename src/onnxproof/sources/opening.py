@@ -71,6 +71,13 @@ def source_of_model(
     return loader.source(Network(model, checkpoint, options, loader.backend, users_code=loader.users_code))
 
 
+def detected_source(model: object, options: LoadOptions) -> Source:
+    """A source that is only named in a report, so nothing is fetched."""
+    checkpoint = detect_model(model, options)
+    precision_of_original(checkpoint)  # an original that is itself damaged must not turn into a verdict on its copy
+    return Source(Network(model, checkpoint, options, PYTORCH))
+
+
 def precision_of_original(checkpoint: Checkpoint) -> Precision:
     """Only an ONNX original runs in another precision than float32. A damaged one raises, and is no verdict."""
     is_readable_onnx = loader_of(checkpoint).backend == ONNX and checkpoint.folder and checkpoint.weights

@@ -19,8 +19,8 @@ from onnxproof.processes.limits import time_limit
 from onnxproof.runtimes.readiness import require_ready, require_type_runs
 from onnxproof.saved_cases.saver import saving_cases
 from onnxproof.sources.load import loader_of
-from onnxproof.sources.network import PYTORCH, Network, Source
-from onnxproof.sources.opening import detect_model, obtain, precision_of_original, source_of_model
+from onnxproof.sources.network import Source
+from onnxproof.sources.opening import detect_model, detected_source, obtain, precision_of_original, source_of_model
 from onnxproof.targets.discovery import bundle_of_network, folder_of_networks, obtain_bundle
 from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle, unreadable
 from onnxproof.verifier.settings import CheckOptions
@@ -30,6 +30,7 @@ from onnxproof.workflows.reporting import RunRecord
 def verify_model(
     model: object, onnx: str | os.PathLike[str], load: LoadOptions, check: CheckOptions, progress: Progress
 ) -> Report:
+    """Returns the report, whatever its verdict."""
     check.given.read()
     with time_limit(check.timeout), saving_cases(check.save_cases) as saver:
         require_ready(check.run)
@@ -45,16 +46,13 @@ def verify_model(
                     run.add(network, unreadable(bundle))
                     continue
                 with run.opened(network) as (opened, options):
-                    (precision, notes), suites, tell = (
-                        rules[network.name],
-                        Suites(opened, options),
-                        run.progress_of(network),
-                    )
+                    precision, notes = rules[network.name]
+                    suites, own_progress = Suites(opened, options), run.progress_of(network)
                     baseline = LiveBaseline(suites, opened.description.signature, precision)
-                    checked = check_bundle(bundle, baseline, options.run, opened.scratch, tell)
+                    checked = check_bundle(bundle, baseline, options.run, opened.scratch, own_progress)
                     checked = checked.updated(precision=precision, notes=(*notes, *checked.check.notes))
-                    checked = diagnosed(checked, suites, tell)
-                    saver.save([(checked, baseline)], tell)
+                    checked = diagnosed(checked, suites, own_progress)
+                    saver.save([(checked, baseline)], own_progress)
                     run.add(opened, checked, suite=suites.latest)
             run.notes += [*source.remarks_on(root), *saver.settle(source.networks)]
             if check.save_cases:
@@ -72,9 +70,7 @@ def _find(
         return source, root, {each.name: bundle_of_network(root / each.name) for each in source.networks}
     bundle = obtain_bundle(model, onnx, load.hub, progress)
     if bundle.fault:
-        checkpoint = detect_model(model, load)
-        precision_of_original(checkpoint)
-        return Source(Network(model, checkpoint, load, PYTORCH)), bundle.root, {"": bundle}
+        return detected_source(model, load), bundle.root, {"": bundle}
     meanings = read_name_map(check.run.names, bundle.graphs)
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
         load = replace(load, task=bundle.graphs[0].metadata.get(names.TASK_KEY))
