@@ -93,7 +93,7 @@ def test_verify_names_the_parts_that_are_missing_or_wrong(exported, stable_diffu
 @pytest.fixture(scope="module")
 def with_variants(exported, stable_diffusion, tmp_path_factory):
     folder = tmp_path_factory.mktemp("variants")
-    (folder / "prompts.txt").write_text("a cat\nred dog\n")
+    (folder / "prompts.txt").write_text("a cat\nred dog\n" * 4)
     latents = np.random.default_rng(0).normal(size=(2, 4, 8, 8)).astype(np.float32)
     np.savez(folder / "latents.npz", latent_sample=latents)
     options = {"inputs": [folder / "prompts.txt", folder / "latents.npz"], "save_cases": folder / "cases", "budget": 0}
@@ -106,10 +106,10 @@ def test_each_network_gets_its_variants_and_its_own_samples(with_variants):
     assert list(checks) == [f"{network}/{variant}" for network in networks for variant in ("fp32", "fp16", "int8")]
     assert checks["unet/fp16"].files == ("unet/onnx/model_fp16.onnx",)
     assert checks["unet/int8"].agreement
-    given = {"prompts.txt:1-2", "latents.npz"}
+    given = {"prompts.txt:1-8", "latents.npz"}
     assert {name: given & {case.name for case in checks[f"{name}/int8"].cases} for name in networks} == {
         "unet": set(),
-        "text_encoder": {"prompts.txt:1-2"},
+        "text_encoder": {"prompts.txt:1-8"},
         "vae_decoder": {"latents.npz"},
         "vae_encoder": set(),
     }
