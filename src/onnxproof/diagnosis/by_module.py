@@ -214,10 +214,13 @@ def changed_weight(original: TorchOriginal, module: str, call: Call, nodes: list
 def _first_lasting_misfit(
     misfits: dict[int, Misfit], points: dict[int, BorderValue], culprit: BorderValue | None, floor: float
 ) -> Misfit | None:
-    """The first wrong shape after the last value that agrees. One that agreement follows was only another grouping."""
-    end = next((number for number, point in points.items() if point is culprit), float("inf"))
+    """The first wrong shape after the last value that agrees. One that agreement follows was only another grouping.
+
+    In reduced precision errors add up along the model, so a later value of the right shape counts as agreement.
+    """
+    end = next((number for number, point in points.items() if point is culprit and not floor), inf)
     earlier = (number for number in points if number < end and number not in misfits)
-    agreeing = [number for number in earlier if points[number].error < max(_NEGLIGIBLE, floor)]
+    agreeing = [number for number in earlier if floor or points[number].error < _NEGLIGIBLE]
     return next((misfit for number, misfit in misfits.items() if max(agreeing, default=0) < number < end), None)
 
 
