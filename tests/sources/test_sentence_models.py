@@ -1,14 +1,19 @@
 import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
+from support.graph_edits import edited
 from support.library_models import edit_weights, opened, saved_bert, statuses
 
 import onnxproof
 from onnxproof import OnnxproofError, TasksManager
 from onnxproof.cases.fit import fit_sample
 from onnxproof.core.case import RawBatch
+from onnxproof.passes.table import rewrite
 
 TEXTS = ["a short one", "and a rather longer text, to pad the other"]
 OUTPUTS = ["last_hidden_state", "token_embeddings", "sentence_embedding"]
@@ -87,6 +92,16 @@ def test_our_own_graph_must_give_all_outputs(embedder, report, tmp_path):
     checked = onnxproof.verify(embedder, only(report, OUTPUTS[:2], tmp_path / "model.onnx", ours=True))
 
     assert (checked.findings[0].kind, checked.findings[0].output) == ("output_count", "sentence_embedding")
+
+
+def test_a_quantised_graphs_wrong_scale_is_located_on_real_text(embedder, report, tmp_path):
+    path = tmp_path / "model.onnx"
+    rewrite(tmp_path, "int8", Path(report.folder, "model.onnx"), path, {})
+    with edited(path) as model:
+        scale = next(each for each in model.graph.initializer if re.search(r"0.intermediate.*_scale$", each.name))
+        scale.CopyFrom(numpy_helper.from_array(3 * numpy_helper.to_array(scale), scale.name))
+    result = onnxproof.verify(embedder, path, max_error=0.03, budget=0)
+    assert result.findings[0].module.endswith("layer.0.intermediate.dense")
 
 
 def test_real_text_goes_through_encode_itself(embedder, saved, tmp_path, monkeypatch):

@@ -227,7 +227,7 @@ def _first_lasting_misfit(
 def _culprit(points: list[BorderValue], floor: float) -> BorderValue | None:
     """The first module that is clearly beyond its limit. In reduced precision all of them err, so it is the worst."""
     if floor:
-        return max(points, key=lambda point: point.own_error if isfinite(point.own_error) else inf)
+        return max(points, key=lambda point: point.own_error if isfinite(point.own_error) else 0.0)  # as of a mask
     beyond = [point for point in points if not point.own_error <= point.limit]
     return next((each for each in beyond if each.own_error > _CLEARLY_BEYOND * each.limit), next(iter(beyond), None))
 

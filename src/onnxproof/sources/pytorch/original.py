@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -77,6 +78,7 @@ class TorchOriginal(Original):
 
     def run_apart(self, case: Case, arithmetic: AbstractContextManager[object], precise: bool) -> None:
         """For the sake of hooks, which may change what is computed: no result of it is remembered."""
+        case = replace(case, real=False)  # a library's method for real samples may run again, with the rows reordered
         for _ in self._run(case, arithmetic, EncoderMemo(), np.float64 if precise else np.float32):
             pass
 
