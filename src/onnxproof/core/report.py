@@ -21,7 +21,8 @@ FaultStage = Literal["capture", "translation", "optimization", "runtime"]
 Obstacle = Literal["memory", "time", "runtime", "evidence"]
 Status = Literal["agreed", "differed", "crashed", "rejected", "no_evidence"]
 _InterfaceKind = Literal["invalid_graph", "input_count", "output_count", "output_mismatch", "frozen_axis", "shape"]
-Kind = Literal[_InterfaceKind, "crash", "not_finite", "not_repeatable", "tolerance"]
+_FileKind = Literal["declared_shape", "weights", "side_files"]
+Kind = Literal[_InterfaceKind, _FileKind, "crash", "not_finite", "not_repeatable", "tolerance"]
 
 # Worst first: a fault of the interface explains the faults of value that follow from it.
 ERRORS: dict[Kind, type[errors.OnnxproofError]] = {
@@ -35,6 +36,9 @@ ERRORS: dict[Kind, type[errors.OnnxproofError]] = {
     "not_finite": errors.OutputMatchError,
     "not_repeatable": errors.OutputMatchError,
     "tolerance": errors.AtolError,
+    "weights": errors.AtolError,
+    "declared_shape": errors.ShapeError,
+    "side_files": errors.OutputMatchError,
 }
 
 # `error` is a job that could not be judged, and `pending` one that the batch has not finished.
