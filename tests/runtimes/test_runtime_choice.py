@@ -174,6 +174,9 @@ class _FallingSession:
     def __init__(self, *arguments, **options):
         self.providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
 
+    def get_outputs(self):
+        return []
+
     def get_providers(self):
         return self.providers
 

@@ -14,7 +14,8 @@ import onnxproof
 from onnxproof.core.errors import GraphError, OnnxproofError
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.runtimes.reference_evaluator import ReferenceSession
-from onnxproof.sources.onnx.original import OnnxOriginal, open_perturbed
+from onnxproof.sources.onnx.original import OnnxOriginal
+from onnxproof.sources.onnx.perturbation import open_perturbed
 
 
 @pytest.fixture(scope="module")

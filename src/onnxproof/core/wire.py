@@ -1,6 +1,7 @@
 """Just enough of protobuf's wire format to read or write a large ONNX file without holding it or importing `onnx`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from mmap import mmap
 from pathlib import Path
@@ -43,6 +44,13 @@ def fields(data: bytes | mmap, start: int, end: int) -> Iterator[Field]:
             raise ValueError(f"it ends {stop - end} bytes too early")
         yield Field(tag >> 3, start, body, stop)
         start = stop
+
+
+def is_ort_format(path: Path) -> bool:
+    """Whether the file is no protobuf at all, but in ONNX Runtime's own format."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(8)[4:] == b"ORTM"
+    return False
 
 
 def header(number: int, size: int) -> bytes:

@@ -19,8 +19,11 @@ from onnxproof.core.errors import GraphError, OnnxproofError, first_line
 from onnxproof.core.graph_names import DYNAMIC_AXES_KEY, TRACED_BOUNDS_KEY
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.json_files import LFS_POINTER
+from onnxproof.core.values import stored_bits
 from onnxproof.core.wire import StoredTensor
+from onnxproof.graphs.functions import inlined
 from onnxproof.graphs.program import Port
+from onnxproof.runtimes.ort_format import load_ort
 
 _LARGEST_READ = 4096
 _MOST_DIGITS = 20
@@ -30,7 +33,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class GraphFile:
-    """A checked ONNX file. `model` is its graph with the data of the tensors in `stored` left out."""
+    """A checked ONNX file. `model` is its graph with its functions inlined, and without the data of `stored`."""
 
     path: Path
     model: onnx.ModelProto
@@ -46,6 +49,11 @@ class GraphFile:
     @property
     def outputs(self) -> list[Port]:
         return [_port(value) for value in self.model.graph.output]
+
+    @property
+    def types(self) -> dict[str, onnx.TypeProto]:
+        """The declared type of each input and output."""
+        return {value.name: value.type for value in (*self.model.graph.input, *self.model.graph.output)}
 
     @property
     def metadata(self) -> dict[str, str]:
@@ -65,7 +73,17 @@ class GraphFile:
     def traced_bounds(self) -> list[int]:
         return _recorded(self, TRACED_BOUNDS_KEY, int)
 
-    def checker_complaint(self) -> str | None:
+    def invalidity(self) -> str | None:
+        """Why the graph is invalid, where no runtime can say. Nothing is known of versions newer than the checker's."""
+        known = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+        is_newer = (entry.version > known.get(entry.domain, entry.version) for entry in self.model.opset_import)
+        return (
+            None
+            if self.model.ir_version > onnx.IR_VERSION or any(is_newer)
+            else self.checker_complaint(with_types=True)
+        )
+
+    def checker_complaint(self, *, with_types: bool = False) -> str | None:
         """What ONNX's checker holds against the graph, with the weights declared as inputs."""
         model = onnx.ModelProto()
         model.CopyFrom(self.model)
@@ -78,8 +96,8 @@ class GraphFile:
             del graph.initializer[:]
             graph.initializer.extend(kept)
         try:
-            onnx.checker.check_model(model)
-        except (onnx.checker.ValidationError, ValueError) as error:
+            onnx.checker.check_model(model, full_check=with_types)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
             return " ".join(str(error).split())[:300]
         return None
 
@@ -89,6 +107,10 @@ def read_graph(path: Path) -> GraphFile:
     model, inline = _read_without_weights(path)
     if not all(isinstance(text, str) for text in _texts(model)):  # protobuf gives bytes for what is not UTF-8
         raise GraphError(f"{path} is damaged: a name in it is not text. Export or copy it again.")
+    try:
+        model = inlined(model)
+    except (ValueError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise GraphError(f"{path} has a function that is invalid ({first_line(error)}). Export it again.") from error
     stored, data_files = {}, []
     for tensor in _tensors(model):
         if any(size < 0 for size in tensor.dims):
@@ -133,6 +155,8 @@ def _texts(model: onnx.ModelProto) -> Iterator[object]:
 
 def _read_without_weights(path: Path) -> tuple[onnx.ModelProto, dict[str, tuple[int, int]]]:
     _refuse_placeholder(path)
+    if wire.is_ort_format(path):
+        return load_ort(path), {}
     model, inline = onnx.ModelProto(), {}
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -230,13 +254,11 @@ def _dtype(graph: Path, tensor: onnx.TensorProto) -> np.dtype[np.generic]:
 
 
 def _needed_bytes(graph: Path, tensor: onnx.TensorProto) -> int:
-    dtype = _dtype(graph, tensor)
-    packed = (bits for bits in (4, 2) if dtype.name.startswith((f"int{bits}", f"uint{bits}", f"float{bits}_")))
-    return -(-prod(tensor.dims) * next(packed, 8 * dtype.itemsize) // 8)
+    return -(-prod(tensor.dims) * stored_bits(_dtype(graph, tensor)) // 8)
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
+    tensor = (value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type).tensor_type
     known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if known else "object"
     return Port(value.name, dtype, tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None)

@@ -13,6 +13,7 @@ from onnx import TensorProto
 from onnxproof.core.case import Array
 from onnxproof.core.graph_walk import all_graphs, all_nodes, names_read, subgraphs
 from onnxproof.core.options import Precision
+from onnxproof.core.values import stored_bits
 from onnxproof.core.wire import StoredTensor
 from onnxproof.graphs.graph_file import GraphFile
 
@@ -20,17 +21,23 @@ _COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Min"
 _HANDING_ON = {"Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand"}
 _LARGEST = 1 << 24
 _MOST_ELEMENTS = 8
+_FIRST_IR_WITH_DEFAULTS = 4
 _COARSEST_FIRST: tuple[Precision, ...] = ("q4", "int8", "bf16", "fp16", "fp32")
 _BY_TYPE: dict[int, Precision] = {
     TensorProto.DOUBLE: "fp32",
     TensorProto.FLOAT: "fp32",
     TensorProto.FLOAT16: "fp16",
     TensorProto.BFLOAT16: "bf16",
-    TensorProto.INT8: "int8",
-    TensorProto.UINT8: "int8",
-    TensorProto.INT4: "q4",
-    TensorProto.UINT4: "q4",
 }
+_NAMED_BY_PRECISION = {*_BY_TYPE, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4}
+# Short integers are quantised, and so is a float of a byte or less.
+_BY_TYPE |= {TensorProto.INT16: "int8", TensorProto.UINT16: "int8"}
+_BY_TYPE |= {
+    kind: "int8" if bits == 8 else "q4"
+    for kind in onnx.helper.get_all_tensor_dtypes()
+    if kind != TensorProto.BOOL and (bits := stored_bits(onnx.helper.tensor_dtype_to_np_dtype(kind))) <= 8
+}
+_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 # Parts of the names of the operators that multiply by a weight, such as QLinearConv and DynamicQuantizeMatMul.
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "Attention", "LSTM", "GRU", "RNN", "Einsum", "MoE")
 _PASSING_ON = ("Cast", "DequantizeLinear", "Identity", "Reshape", "Transpose")
@@ -67,6 +74,26 @@ def active_dropouts(graph: GraphFile) -> list[str]:
             if node.input[2] and all(name in constants and constants[name].any() for name in settings):
                 found += node.output[:1]
     return found
+
+
+def random_nodes(graph: GraphFile) -> list[str]:
+    """The nodes that draw random numbers, each by its operator and its name or result."""
+    nodes = (node for node in all_nodes(graph.model.graph) if node.op_type in _RANDOM and node.output)
+    named = [f"{node.op_type} at {node.name or node.output[0]}" for node in nodes]
+    return [*named, *(f"Dropout at {name}" for name in active_dropouts(graph))]
+
+
+def default_inputs(graph: GraphFile) -> list[str]:
+    """The inputs that a caller may give in place of a stored value, without those that are only weights.
+
+    Some exporters list every weight as an input. In their graphs only a single number can be a setting.
+    """
+    listed = {value.name for value in graph.model.graph.input}
+    if graph.model.ir_version < _FIRST_IR_WITH_DEFAULTS:
+        return []
+    sizes = {tensor.name: prod(tensor.dims) for tensor in graph.model.graph.initializer if tensor.name in listed}
+    lists_weights = bool(sizes) and not listed.isdisjoint(_weights(graph.model.graph))
+    return [name for name, size in sizes.items() if size == 1 or not lists_weights]
 
 
 def _small_constants(graph: GraphFile) -> dict[str, Array]:
@@ -110,10 +137,11 @@ def _whole(values: Array) -> list[int]:
 
 @dataclass(frozen=True)
 class StoredPrecision:
-    """`share` of the weights are stored in `precision`, or more coarsely."""
+    """`share` of the weights are stored in `precision`, or more coarsely. `stored_as` is the type, such as a float8."""
 
     precision: Precision
     share: float
+    stored_as: str = "fp32"
 
 
 def stored_precision(graphs: Sequence[GraphFile]) -> StoredPrecision:
@@ -122,23 +150,29 @@ def stored_precision(graphs: Sequence[GraphFile]) -> StoredPrecision:
     Lookup tables do not count: they can outweigh all layers, and quantisers often leave them alone.
     """
     counts: Counter[Precision] = Counter()
+    types: Counter[tuple[Precision, str]] = Counter()
     for graph in graphs:
-        for precision, size in _weights(graph.model.graph).values():
+        for precision, size, kind in _weights(graph.model.graph).values():
             counts[precision] += size
+            types[precision, precision if kind in _NAMED_BY_PRECISION else TensorProto.DataType.Name(kind).lower()] += (
+                size
+            )
     coarser = 0
     for precision in _COARSEST_FIRST:
         coarser += counts[precision]
         if 2 * coarser > counts.total():
-            return StoredPrecision(precision, coarser / counts.total())
+            name = next(name for (each, name), _ in types.most_common() if each == precision)
+            return StoredPrecision(precision, coarser / counts.total(), name)
     return StoredPrecision("fp32", 1.0)
 
 
-def _weights(root: onnx.GraphProto) -> dict[str, tuple[Precision, int]]:
+def _weights(root: onnx.GraphProto) -> dict[str, tuple[Precision, int, int]]:
+    """The precision, size and ONNX type of each weight that is multiplied by."""
     tensors = {tensor.name: tensor for graph in all_graphs(root) for tensor in graph.initializer}
     nodes = list(_live_nodes(root))
     tensors |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant" and node.attribute}
     sources = {node.output[0]: node.input[0] for node in nodes if node.op_type in _PASSING_ON and node.input}
-    found: dict[str, tuple[Precision, int]] = {}
+    found: dict[str, tuple[Precision, int, int]] = {}
     for node in (node for node in nodes if any(part in node.op_type for part in _PRODUCTS)):
         operands = [tensors[name] for each in node.input if (name := _origin(each, sources)) in tensors]
         if not operands:
@@ -146,9 +180,10 @@ def _weights(root: onnx.GraphProto) -> dict[str, tuple[Precision, int]]:
         weight = max(operands, key=lambda tensor: prod(tensor.dims))  # the others are biases and scales
         if node.op_type in _PACKED:
             bits = max(next((each.i for each in node.attribute if each.name == "bits"), 4), 1)
-            found[weight.name or node.output[0]] = "q4" if bits < 8 else "int8", prod(weight.dims) * 8 // bits
+            size = prod(weight.dims) * 8 // bits
+            found[weight.name or node.output[0]] = "q4" if bits < 8 else "int8", size, weight.data_type
         elif weight.data_type in _BY_TYPE:
-            found[weight.name or node.output[0]] = _BY_TYPE[weight.data_type], prod(weight.dims)
+            found[weight.name or node.output[0]] = _BY_TYPE[weight.data_type], prod(weight.dims), weight.data_type
     return found
 
 

@@ -9,6 +9,7 @@ from time import perf_counter
 import numpy as np
 
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
+from onnxproof.core.values import is_container
 from onnxproof.graphs.program import CaseInput, Moment, Program, Stage, filled_in, main_input
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.session import Opener, Session
@@ -89,7 +90,7 @@ def feeds_for(program: Program, stage: Stage, moment: Moment, state: Mapping[str
         else:
             array = given[name] if name in given else filled_in(name, graph.inputs, given)
         array = np.moveaxis(array, 1, -1) if name in graph.channels_last else array
-        feeds[port.name] = np.asarray(array, port.dtype, order="C")
+        feeds[port.name] = array if is_container(array) else np.asarray(array, port.dtype, order="C")
     return feeds
 
 

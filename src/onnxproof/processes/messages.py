@@ -100,11 +100,11 @@ def send(pipe: IO[bytes], message: object) -> None:
 
 
 class LimitReachedError(OnnxproofError):
-    """A child was stopped at its time or memory limit, outside the running of the cases."""
+    """A child was stopped at its time or memory limit, or by one of its runtime, outside the running of the cases."""
 
-    def __init__(self, message: str, limit: LimitError) -> None:
+    def __init__(self, message: str, resource: Literal["time", "memory", "runtime"]) -> None:
         super().__init__(message)
-        self.resource = limit.resource
+        self.resource = resource
 
 
 @contextmanager
@@ -113,7 +113,7 @@ def reported_as(activity: str, kind: type[OnnxproofError] = OnnxproofError) -> I
     try:
         yield
     except (TimeLimitError, MemoryLimitError) as error:
-        raise LimitReachedError(f"{activity} was stopped: {error}. {error.advice}", error) from None
+        raise LimitReachedError(f"{activity} was stopped: {error}. {error.advice}", error.resource) from None
     except WorkError as error:
         advice = error.advice if isinstance(error, LimitError) else "--verbose shows the whole error."
         explanation = kind(f"{activity} failed: {str(error).removeprefix('RuntimeError: ').rstrip('.')}. {advice}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.values import is_narrow
 
 _LARGEST_IN_MEMORY = 1 << 20
 
@@ -35,7 +36,7 @@ class Spooled:
 
 
 def _store(array: Array, folder: Path) -> Array | Path:
-    if array.nbytes <= _LARGEST_IN_MEMORY:
+    if array.nbytes <= _LARGEST_IN_MEMORY or array.dtype.hasobject or is_narrow(array.dtype):  # .npy cannot map those
         return array
     path = folder / f"{uuid.uuid4().hex}.npy"
     try:

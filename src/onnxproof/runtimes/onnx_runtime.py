@@ -14,8 +14,9 @@ from onnxproof.core import wire
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DATA_SUFFIX
+from onnxproof.core.values import boxed, is_narrow, unboxed
 from onnxproof.processes.limits import available_memory
-from onnxproof.runtimes.session import UnsupportedError
+from onnxproof.runtimes.session import UnreadError, UnsupportedError
 
 _SUFFIX = "ExecutionProvider"
 _CUDA = f"CUDA{_SUFFIX}"
@@ -28,6 +29,12 @@ _FEATURES = (
 _MEMORY_SHARE_FOR_PACKING = 0.25
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 _MANY_ENTRIES, _SMALL_FILE = 20_000, range(1 << 19, 1 << 26)
+_NARROW_TYPE = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
+# Before the cause come a status code, the file's path, and a place in the C++ source with its function's signature.
+_PREAMBLE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
+    r"|\S+\.(cc|h):\d+ [^()]*\([^()]*\)(::<\S*>| const| \[with [^]]*\])* "
+)
 
 
 @dataclass(frozen=True)
@@ -99,11 +106,44 @@ def cpu_features() -> str:
     return " ".join(feature for feature in _FEATURES if feature in words) or "none"
 
 
+class LoadError(RuntimeError):
+    """ONNX Runtime refuses a graph for another reason than a limit of its own."""
+
+
+@dataclass(frozen=True)
+class _NativePath:
+    """A path as ONNX Runtime takes it. One that is not UTF-8 must be bytes, and bare bytes would be a whole model."""
+
+    path: Path
+
+    def __fspath__(self) -> Any:
+        return os.fsencode(self.path) if re.search("[\udc80-\udcff]", str(self.path)) else str(self.path)
+
+
+def _cause(error: Exception) -> str:
+    text = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
+    return first_line(RuntimeError(_PREAMBLE.sub("", text)))
+
+
+def _lacking(error: Exception) -> str:
+    advice = "Upgrade the runtime, choose another --provider or --runtime, or export in another type or opset."
+    return f"{_cause(error).rstrip('.')}. {advice}"
+
+
 class OnnxRuntimeSession:
-    """A graph on ONNX Runtime. `content` stands in for the file's own, with its external data beside `path`."""
+    """A graph on ONNX Runtime. `content` stands in for the file's own, with its external data beside `path`.
+
+    The graph is written to `save_as` as the runtime has read it.
+    """
 
     def __init__(
-        self, path: Path, provider: Provider = CPU, *, optimised: bool = True, content: bytes | None = None
+        self,
+        path: Path,
+        provider: Provider = CPU,
+        *,
+        optimised: bool = True,
+        content: bytes | None = None,
+        save_as: Path | None = None,
     ) -> None:
         onnxruntime = imported_onnxruntime()
         self._provider, self._path = provider, path
@@ -122,16 +162,30 @@ class OnnxRuntimeSession:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.log_severity_level = _FATAL_ONLY  # originals are tried at sizes that they may refuse
         if content is not None:
-            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+            folder = os.fspath(_NativePath(path.parent))
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        elif wire.is_ort_format(path):
+            options.add_session_config_entry("session.load_model_format", "ORT")
+        if save_as:
+            options.optimized_model_filepath = os.fspath(_NativePath(save_as))
         if provider != CPU:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         try:
             self._session = onnxruntime.InferenceSession(
-                content or path, options, providers=[(provider.name, provider.options)], enable_fallback=0
+                content or _NativePath(path), options, providers=[(provider.name, provider.options)], enable_fallback=0
             )
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
-            raise UnsupportedError(first_line(error)) from error
+            raise UnsupportedError(_lacking(error)) from error
+        except MemoryError:
+            raise
+        except Exception as error:  # its errors have no common base
+            from onnxproof.runtimes.onnx_runtime_limits import unknown_to_runtime  # imports onnx, which is slow
+
+            if limit := unknown_to_runtime(onnxruntime, path, content):
+                raise UnreadError(limit) from error
+            raise LoadError(_cause(error)) from error
         self._session.disable_fallback()
+        self._narrow_outputs = {name for name, kind in self.output_types.items() if _NARROW_TYPE.fullmatch(kind)}
         if provider != CPU:
             self._require_provider()
             self._require_work_on_provider()
@@ -141,10 +195,29 @@ class OnnxRuntimeSession:
         return {output.name: output.type for output in self._session.get_outputs()}
 
     def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
-        results: list[Array] = self._session.run(list(outputs), feeds)
+        try:
+            if self._narrow_outputs.intersection(outputs) or any(is_narrow(each.dtype) for each in feeds.values()):
+                results = self._run_narrow(outputs, feeds)
+            else:
+                results = self._session.run(list(outputs), {name: unboxed(each) for name, each in feeds.items()})
+        except imported_onnxruntime().capi.onnxruntime_pybind11_state.NotImplemented as error:
+            raise UnsupportedError(_lacking(error)) from error
         if self._provider != CPU:
             self._require_provider()
-        return results
+        return list(map(boxed, results))
+
+    def _run_narrow(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
+        from onnxproof.runtimes.onnx_runtime_values import from_ort_value, to_ort_value  # imports onnx
+
+        kinds = [kind for name, kind in self.output_types.items() if name in outputs]
+        has_numbers_only = all(kind.startswith("tensor(") and kind != "tensor(string)" for kind in kinds)
+        if not has_numbers_only or any(each.dtype.hasobject for each in feeds.values()):
+            raise UnsupportedError(
+                "ONNX Runtime's Python binding cannot pass a type such as bfloat16 or int4 in one run with strings or "
+                "sequences. Cast that input or output to float32."
+            )
+        values = {name: to_ort_value(imported_onnxruntime(), array) for name, array in feeds.items()}
+        return list(map(from_ort_value, self._session.run_with_ort_values(list(outputs), values)))
 
     def _require_provider(self) -> None:
         if self._provider.name not in (active := self._session.get_providers()):

@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from onnxproof.core.case import Array, Arrays
+from onnxproof.core.values import boxed
 from onnxproof.runtimes.linked_model import load_linked
 
 
@@ -30,7 +31,7 @@ class ReferenceSession:
     def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
         with np.errstate(all="ignore"):
             results = self._evaluator.run(list(outputs), feeds)
-        return [self._as_declared(name, np.asarray(result)) for name, result in zip(outputs, results, strict=True)]
+        return [self._as_declared(name, boxed(result)) for name, result in zip(outputs, results, strict=True)]
 
     def _as_declared(self, name: str, result: Array) -> Array:
         """The result in its declared type, since NumPy widens some that ONNX does not."""

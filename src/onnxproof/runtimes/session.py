@@ -1,6 +1,7 @@
 """What every runtime offers, whoever wrote it, and the check that it does."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.values import boxed, unboxed
 from onnxproof.processes.messages import WorkError
 
 
@@ -26,6 +28,10 @@ class UnsupportedError(WorkError):
     """The runtime lacks an operator or a type, which says nothing against the graph."""
 
 
+class UnreadError(UnsupportedError):
+    """The runtime does not know a version or a domain, and so has not looked whether the graph is valid."""
+
+
 class CheckedSession:
     """A session that is held to its contract, so that a broken runtime cannot make a graph look wrong, or right."""
 
@@ -40,8 +46,9 @@ class CheckedSession:
 
     def run(self, outputs: list[str], feeds: Arrays) -> list[Array]:
         # Copies both ways: a runtime may write into its inputs, or use an output's buffer again.
+        copies = {name: deepcopy(unboxed(array)) for name, array in feeds.items()}
         try:
-            results: object = self._session.run(list(outputs), {name: array.copy() for name, array in feeds.items()})
+            results: object = self._session.run(list(outputs), copies)
         except NotImplementedError as error:
             raise UnsupportedError(first_line(error)) from error
         except TypeError as error:
@@ -53,9 +60,10 @@ class CheckedSession:
         if len(results) != len(outputs):
             raise self._broken(f"run() gave {len(results)} arrays for {len(outputs)} outputs")
         for name, result in zip(outputs, results, strict=True):
-            if not isinstance(result, np.ndarray | np.generic):
+            is_sequence = isinstance(result, list) and all(isinstance(each, np.ndarray | dict) for each in result)
+            if not (is_sequence or isinstance(result, np.ndarray | np.generic)):
                 raise self._broken(f"run() gave a {type(result).__name__} for {name}, not a NumPy array")
-        return [np.array(result) for result in results]
+        return [boxed(deepcopy(result)) for result in results]
 
     def _broken(self, fault: str) -> OnnxproofError:
         return OnnxproofError(

@@ -4,16 +4,16 @@ import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-import numpy as np
 import onnx
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from onnxproof.comparison.arrays import read_arrays
+from onnxproof.comparison.container_files import encoded, read_value
 from onnxproof.core.case import Array
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import MANIFEST_NAME, OriginalRecord, Untested
 from onnxproof.core.signature import Signature
+from onnxproof.core.values import unboxed
 from onnxproof.verifier.judge import AnyRule
 from onnxproof.verifier.rules.noise import NoiseRule
 
@@ -144,23 +144,22 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_tensor(path: Path, name: str, array: Array) -> None:
-    if array.nbytes <= _LARGEST_INLINE:
-        tensor = onnx.numpy_helper.from_array(np.asarray(array), name)
+    if array.nbytes <= _LARGEST_INLINE or array.dtype.hasobject:
+        tensor = encoded(unboxed(array), name, _MARK)
     else:
         data = path.with_suffix(".data")
         array.tofile(data)
         tensor = onnx.TensorProto(name=name, dims=array.shape, data_location=onnx.TensorProto.EXTERNAL)
         tensor.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         tensor.external_data.add(key="location", value=data.name)
-    tensor.doc_string = _MARK
+        tensor.doc_string = _MARK
     path.write_bytes(tensor.SerializeToString())
 
 
 def read_tensor(path: Path) -> Array:
-    (array,) = read_arrays(path).values()
-    return array.astype(object) if array.dtype.kind == "U" else array  # as runtimes give strings
+    (array,) = read_value(path).values()
+    return array
 
 
 def is_marked_as_ours(path: Path) -> bool:
-    """For a file that `read_tensor` accepts."""
-    return bool(onnx.TensorProto.FromString(path.read_bytes()).doc_string == _MARK)
+    return onnx.TensorProto(doc_string=_MARK).SerializeToString() in path.read_bytes()

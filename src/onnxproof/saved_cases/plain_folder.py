@@ -4,12 +4,16 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
+
 from onnxproof.cases.probes import REPEAT
+from onnxproof.comparison.container_files import as_declared
 from onnxproof.core.case import Array, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import MANIFEST_NAME, Finding, Kind, OriginalRecord
 from onnxproof.core.signature import Input, Output, Signature
+from onnxproof.core.values import is_container
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.graph_file import GraphFile
@@ -61,6 +65,7 @@ class PlainFolder(SavedFolder):
         if len(bundle.graphs) > 1:
             raise OnnxproofError(f"{self.folder} is test data for one graph, and {bundle.root} has several. Give one.")
         (graph,) = bundle.graphs
+        self._types = graph.types
         inputs = tuple(Input(port.name, port.dtype, "values", ()) for port in graph.inputs)
         signature = Signature(None, inputs, tuple(Output(port.name) for port in graph.outputs))
         taken, given = ({port.name: port for port in ports} for ports in (graph.inputs, graph.outputs))
@@ -90,11 +95,17 @@ class PlainFolder(SavedFolder):
         names = [output.name for output in signature.outputs]
         self._given.check_names(names)
         cases = [
-            Case(data_set.name, {port.name: _input(path, port) for port, path in zip(ports, files, strict=True)})
+            Case(
+                data_set.name,
+                {
+                    port.name: _input(path, port, self._types[port.name])
+                    for port, path in zip(ports, files, strict=True)
+                },
+            )
             for data_set, files in self._files["input"].items()
         ]
         recorded = {
-            data_set.name: Recorded([dict(zip(names, files, strict=True))])
+            data_set.name: Recorded([dict(zip(names, files, strict=True))], types=self._types)
             for data_set, files in self._files["output"].items()
         }
         repetition = replace(cases[0], name=REPEAT, fresh=True)
@@ -110,11 +121,13 @@ class PlainFolder(SavedFolder):
         )
 
 
-def _input(path: Path, port: Input) -> Array:
-    array = read_tensor(path)
-    if array.dtype.name != port.dtype:
+def _input(path: Path, port: Input, declared: onnx.TypeProto) -> Array:
+    array = as_declared(read_tensor(path), declared)
+    held = "a container" if is_container(array) else array.dtype.name
+    taken = port.dtype if declared.HasField("tensor_type") else "a container"
+    if held != taken and not (declared.HasField("optional_type") and held == port.dtype):
         raise OnnxproofError(
-            f"{path} holds {array.dtype.name}, and the graph's input {port.name} at that position takes {port.dtype}. "
+            f"{path} holds {held}, and the graph's input {port.name} at that position takes {taken}. "
             "Give the graph that the data was made for."
         )
     return array

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import onnx
+
+from onnxproof.comparison.container_files import as_declared
 from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.core.case import Case
+from onnxproof.core.case import Array, Case
 from onnxproof.core.options import Precision
 from onnxproof.core.report import OriginalRecord
 from onnxproof.core.signature import Output, Signature
@@ -23,12 +26,16 @@ from onnxproof.verifier.suite import Suite
 
 @dataclass(frozen=True)
 class Recorded:
-    """What the original made of one case. The other fields are as in the manifest."""
+    """What the original made of one case. `types` are a graph's own, and the other fields as in the manifest."""
 
     outputs: Sequence[Mapping[str, Path]]
     limits: Mapping[str, Sequence[float]] = field(default_factory=dict)
     needs: Sequence[str] = ()
     rejection: str | None = None
+    types: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
+
+    def read(self, name: str, path: Path) -> Array:
+        return as_declared(read_tensor(path), self.types.get(name, onnx.TypeProto()))
 
 
 class SavedExpectations(Expectations):
@@ -50,7 +57,7 @@ class SavedExpectations(Expectations):
         if recorded.rejection is not None:
             raise RejectedError(recorded.rejection)
         if case.name not in self._held:
-            steps = ({name: read_tensor(path) for name, path in step.items()} for step in recorded.outputs)
+            steps = ({name: recorded.read(name, path) for name, path in step.items()} for step in recorded.outputs)
             self._held = {case.name: Spooled(tuple(dict(step) for step in steps))}
         return self._held[case.name]
 

@@ -20,7 +20,8 @@ from onnxproof.detection.fetch import fetch
 from onnxproof.graphs.inspection import stored_precision
 from onnxproof.processes.hosts import Host, ThisProcess, child_with_head_start, drop_head_start
 from onnxproof.processes.limits import Effort
-from onnxproof.processes.messages import reported_as
+from onnxproof.processes.messages import LimitReachedError, reported_as
+from onnxproof.runtimes.session import UnsupportedError
 from onnxproof.sources.load import adopt_loaded, detect_loaded, load_original, loader_of, require_loadable
 from onnxproof.sources.network import ONNX, PYTORCH, Network, Source
 from onnxproof.sources.onnx.original import read_original
@@ -59,12 +60,10 @@ def source_of_model(
 ) -> Source:
     """`given` and the graphs' declared shapes serve an original that does not say by itself what it takes."""
     loader, module = loader_of(checkpoint), options.module
-    if loader.users_code:
-        if options.shapes:
-            flag = next(iter(options.shapes))
-            raise OnnxproofError(
-                f"--{flag} does not apply to {checkpoint.source}, whose sizes are its samples'. Drop it."
-            )
+    if loader.users_code and options.shapes:
+        flag = next(iter(options.shapes))
+        raise OnnxproofError(f"--{flag} does not apply to {checkpoint.source}, whose sizes are its samples'. Drop it.")
+    if loader.users_code or loader.backend == ONNX:
         samples = tuple(each for each in given.samples if isinstance(each, ArraySample))
         module = replace(module, file_samples=samples, graph_shapes=graph_shapes or {})
     options = replace(options, module=module, input_shapes=given.shapes)
@@ -113,7 +112,10 @@ class OpenNetwork:
     def description(self) -> Description:
         checkpoint = self.network.checkpoint
         with reported_as(f"Running {self.source}"):
-            description: Description = self.reference.call(methodcaller("describe"))
+            try:
+                description: Description = self.reference.call(methodcaller("describe"))
+            except UnsupportedError as error:
+                raise LimitReachedError(f"The original, {self.source}, cannot be run: {error}", "runtime") from None
         if checkpoint.framework == "tf" and self.network.backend == PYTORCH:
             how = f"converted from {checkpoint.weights[0]}"
             note = f"The reference was the PyTorch model, {how}. TensorFlow itself was not run."

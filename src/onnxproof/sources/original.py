@@ -23,6 +23,7 @@ class Description:
 
     `unloaded` names weights that the checkpoint lacks and no output needs. `samples` are the user's cases from which
     the signature was learnt. An original `takes_noise` if generated values are much like its real input.
+    One that the probes cannot feed has `own_cases` in their place. `default_inputs` are left out of every case.
     """
 
     signature: Signature
@@ -32,6 +33,8 @@ class Description:
     samples: tuple[Case, ...] = ()
     untested: tuple[Untested, ...] = ()
     takes_noise: bool = False
+    own_cases: tuple[Case, ...] | None = None
+    default_inputs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -92,16 +92,16 @@ class CandidateRuns:
             self._started.close()
         self._started, self._opening = None, None
 
-    def loads_by_default(self, program: Program) -> bool:
-        """Whether ONNX Runtime's CPU provider takes the graphs that this runtime refused."""
+    def refusal_by_default(self, program: Program, own: WorkError) -> WorkError | None:
+        """Why ONNX Runtime's CPU provider refuses the graphs that this runtime refused with `own`, if it does."""
         if self.runtime == DEFAULT_RUNTIME:
-            return False
+            return own
         with CandidateRuns(DEFAULT_RUNTIME, self._candidate, self.spool) as default:
             try:
                 default._ensure_open(program)
-            except RefusedError:
-                return False
-        return True
+            except RefusedError as error:
+                return error.cause
+        return None
 
     def _ensure_open(self, program: Program) -> None:
         self.preload(program)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from onnxproof.core.case import Case
 from onnxproof.core.options import Precision, is_judged_by_agreement
-from onnxproof.core.report import Check, Finding
+from onnxproof.core.report import Check, Finding, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
@@ -111,7 +111,15 @@ class LiveBaseline:
     precision: Precision = "fp32"
 
     def bind(self, bundle: Bundle, names: GivenNames) -> Candidate:
-        return bind_candidate(bundle, self.signature, names)
+        candidate = bind_candidate(bundle, self.signature, names)
+        taken = {value.name for graph in bundle.graphs for value in graph.model.graph.input}
+        for name in self.suites.network.description.default_inputs:
+            if name in taken:
+                candidate.untested.append(Untested(what=f"{name} other than its default", why="no case gives it"))
+            else:
+                why = "it is gone: the graph does not take it, and agrees only with the original's default"
+                candidate.untested.append(Untested(what=f"the input {name}", why=why))
+        return candidate
 
     def suite(self, signature: Signature) -> GeneratedSuite:
         return self.suites.start(signature)

@@ -44,20 +44,25 @@ class GeneratedSuite(Suite):
         self._description, known = network.description, len(options.cases)
         self.options = options = options.complete(options, signature) if options.complete else options
         given = options.given.read()
+        own_cases = self._description.own_cases
         samples = list(filter(network.network.takes, given.samples))
+        samples = [each for each in samples if own_cases is None or not isinstance(each, ArraySample)]
         self._ranges = ValueRanges(signature, given.ranges)
         from_files = GivenCases(signature, samples, self._preprocess, options.seed)
         asked = [*options.cases[known:], *([] if options.only_given_cases else self._description.samples)]
         asked += from_files.cases
-        if given.shapes:
+        if given.shapes and own_cases is None:
             asked.append(self._ranges.bound(shapes_case(self._ranges.signature, given.shapes, options.seed)))
         _require_accepted(reference, asked)
         self.work_budget = default_budget(signature) if options.budget is None else options.budget * GIGA
         untested = [*self._description.untested, *self._ranges.untested, *from_files.untested]
         self._plan = Plan(signature, self.work_budget, options.thorough, untested)
         self.expected, self.may_be_rejected = reference, set()
+        further: list[Case] = []
         if options.only_given_cases:
-            essential, further = list(options.cases), []
+            essential = list(options.cases)
+        elif own_cases is not None:
+            essential = [*asked, *map(self._ranges.bound, own_cases)]
         else:
             essential = self._build(self._plan.essential())
             real = self._real_samples(has_own=any(not isinstance(each, ArraySample) for each in samples))
@@ -82,7 +87,7 @@ class GeneratedSuite(Suite):
         reference.start(self.cases)
 
     def add_suspects(self, graphs: list[GraphFile]) -> None:
-        if self.options.only_given_cases:
+        if self.options.only_given_cases or self._description.own_cases is not None:
             return
         tables = lookup_tables(graphs) if probes.token_inputs(self.signature) else []
         token_ids = self.reference.host.call(changed_token_ids, tables) if tables else []

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnxproof.comparison.distance import Pair
+from onnxproof.comparison.values import paired
 from onnxproof.core.case import Array, Case
 from onnxproof.core.signature import Output, OutputKind, Signature
 from onnxproof.processes.spool import Spooled
@@ -15,7 +16,7 @@ _LOWEST_FLOAT16 = float(np.finfo(np.float16).min)
 def pair_up(signature: Signature, case: Case, output: Output, actual: Spooled, desired: Spooled) -> list[Pair]:
     steps = zip(actual.output(output.name), desired.output(output.name), strict=False)
     return [
-        Pair(ours, theirs, _mask(signature, case, output, step, theirs)) for step, (ours, theirs) in enumerate(steps)
+        paired(ours, theirs, _mask(signature, case, output, step, theirs)) for step, (ours, theirs) in enumerate(steps)
     ]
 
 

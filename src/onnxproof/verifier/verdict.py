@@ -38,7 +38,8 @@ def failed_before_running(findings: Sequence[Finding], notes: Iterable[str] = ()
 
 
 def stopped(error: LimitReachedError) -> Check:
-    untested = Untested(what="every case", why=f"the run was out of {error.resource} before they began")
+    cause = "the runtime reached a limit" if error.resource == "runtime" else f"the run was out of {error.resource}"
+    untested = Untested(what="every case", why=f"{cause} before they began")
     return decide((), [(error.resource, str(error))], untested=(untested,))
 
 

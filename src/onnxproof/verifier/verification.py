@@ -4,19 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
+from math import inf
 
 from onnxproof.comparison.distance import distance
 from onnxproof.core.case import Case
+from onnxproof.core.options import FLOAT32_BITS
 from onnxproof.core.report import Check, Finding, Obstacle, Untested
 from onnxproof.core.signature import Output
-from onnxproof.core.text import Progress
+from onnxproof.core.text import Progress, some_of
 from onnxproof.graphs.candidate import Candidate
-from onnxproof.graphs.inspection import active_dropouts
+from onnxproof.graphs.inspection import active_dropouts, random_nodes
 from onnxproof.graphs.program import Program
 from onnxproof.processes.messages import LimitError, StoppedError, TimeLimitError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
-from onnxproof.runtimes.session import UnsupportedError
+from onnxproof.runtimes.session import UnreadError, UnsupportedError
 from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.overflows import holds_float16, overflow
@@ -71,8 +73,10 @@ class Verification:
             self._turn_to(runs)
             self._run_runtime()
         if changing := self._random_output:
+            nodes = [node for graph in self._candidate.bundle.graphs for node in random_nodes(graph)]
+            drawn = f"The graph draws random numbers too: {some_of(nodes)}. " if nodes else ""
             reason = (
-                f"The original is random: the same input twice gives another {changing}. "
+                f"The original is random: the same input twice gives another {changing}. {drawn}"
                 "Turn off its sampling, masking or dropout."
             )
             self._tally.obstacles.insert(0, ("evidence", reason))
@@ -102,15 +106,20 @@ class Verification:
             self._passed_on.append(runtime.name)
 
     def _note_refusal(self, program: Program, cause: WorkError) -> None:
-        """A graph is invalid only if ONNX Runtime refuses it too."""
-        runtime, lacks = self._runs.runtime, isinstance(cause, UnsupportedError)
-        if self._runs.loads_by_default(program):
-            limit = "lacks an operator of" if lacks else "cannot load"
+        """A graph is invalid only if ONNX Runtime refuses it too, and not for a limit of its own."""
+        runtime, by_default = self._runs.runtime, self._runs.refusal_by_default(program, cause)
+        if by_default is None:
+            limit = "lacks an operator of" if isinstance(cause, UnsupportedError) else "cannot load"
             why = f"{runtime.label} {limit} {program.name}, which ONNX Runtime loads: {cause}"
             self._note_limit_of_runtime(program.name, why)
             return
-        limit = " It lacks an operator, so the graph may be right for another runtime." if lacks else ""
-        message = f"The runtime cannot load {program.name}: {cause}{limit}"
+        message = f"The runtime cannot load {program.name}: {cause}"
+        if isinstance(by_default, UnsupportedError):
+            unread = self._candidate.bundle.graphs if isinstance(by_default, UnreadError) else []
+            faults = (f"{graph.path.name} is invalid: {fault}" for graph in unread if (fault := graph.invalidity()))
+            if not (message := next(faults, "")):
+                self._note_limit_of_runtime(program.name, f"{runtime.label} cannot load {program.name}: {cause}")
+                return
         self._tally.add_finding(
             Finding(kind="invalid_graph", message=message, route=program.name, runtime=runtime.name)
         )
@@ -182,9 +191,15 @@ class Verification:
         else:
             for output in self._signature.outputs:
                 judgement = self._judge.judge(case, output, program.name, runtime, actual)
-                if judgement.measurement and judgement.finding and self._random_output:
+                if judgement.finding and self._random_output and self._may_be_chance(case, output, judgement):
                     judgement = Judgement(doubt=Doubt("the original is random"))
                 tally.add(case, output, judgement)
+
+    def _may_be_chance(self, case: Case, output: Output, judgement: Judgement) -> bool:
+        """Whether a random original explains a fault: any in the values, and in the shape if its own changes."""
+        if judgement.finding and judgement.finding.kind == "shape":
+            return inf in self._expected.noise_estimates(case, output, FLOAT32_BITS)
+        return judgement.measurement is not None
 
     @cached_property
     def _random_output(self) -> str | None:

@@ -16,7 +16,7 @@ from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.inspection import stored_precision
 from onnxproof.graphs.matching import read_name_map
 from onnxproof.processes.limits import time_limit
-from onnxproof.runtimes.readiness import require_ready, require_type_runs
+from onnxproof.runtimes.readiness import require_ready
 from onnxproof.saved_cases.saver import saving_cases
 from onnxproof.sources.load import loader_of
 from onnxproof.sources.network import Source
@@ -86,21 +86,20 @@ def _find(
 
 
 def _precision(bundle: Bundle, original: Checkpoint, check: CheckOptions) -> tuple[Precision, tuple[str, ...]]:
-    """The precision that someone else's graphs are held to, and a note on why. Refuses what cannot be run."""
+    """The precision that someone else's graphs are held to, and a note on why."""
     stored = stored_precision(bundle.graphs)
     # Against an original that is stored alike, the compression has been paid for already.
     alike = stored.precision != "fp32" and precision_of_original(original) == stored.precision
     precision = check.precision or ("fp32" if alike else stored.precision)
-    require_type_runs(stored.precision, check.run)
     rule = "limits on task agreement" if is_judged_by_agreement(precision) else f"the original's noise in {precision}"
     if alike and precision == "fp32":
-        note = f"Both are stored as {stored.precision}, so the graph is held to the original's own noise."
+        note = f"Both are stored as {stored.stored_as}, so the graph is held to the original's own noise."
     elif precision != stored.precision:
-        note = f"The weights are stored as {stored.precision}. --precision {precision} holds the graph to {rule}."
+        note = f"The weights are stored as {stored.stored_as}. --precision {precision} holds the graph to {rule}."
     elif precision != "fp32":
         note = (
-            f"{stored.share:.0%} of the layers' weights are stored as {precision}, so the graph is held to {rule}. "
-            "--precision chooses another rule."
+            f"{stored.share:.0%} of the layers' weights are stored as {stored.stored_as}, so the graph is held to "
+            f"{rule}. --precision chooses another rule."
         )
     else:
         return precision, ()

@@ -55,6 +55,10 @@ def _read(path: Path, intake: Intake) -> Arrays:
     except (zipfile.BadZipFile, NotImplementedError, ValueError):  # not packed, or damaged, as reading it will say
         size = 0
     intake.reserve(path, max(size, path.stat().st_size))
+    if path.suffix.lower() == ".pb":
+        from onnxproof.comparison.container_files import read_value  # imports onnx, which the others do without
+
+        return read_value(path)
     # Copied, since each mapped file holds a descriptor open.
     return {name: array.copy() for name, array in read_arrays(path).items()}
 

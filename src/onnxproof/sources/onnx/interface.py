@@ -11,7 +11,6 @@ from onnxproof.cases.build import require_runnable_size, shape_of
 from onnxproof.cases.input_search import InputSearch
 from onnxproof.cases.probes import one_row
 from onnxproof.core import graph_names as names
-from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Axis, AxisKind, Decoding, Input, Landmark, Output, Signature
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import cache_name, usual_name
@@ -136,10 +135,7 @@ def _shape(port: Port, given: Mapping[str, Sequence[int]]) -> tuple[int | str, .
 def _input(port: Port, shape: tuple[int | str, ...], usage: Usage, side: SideFiles, framed: bool) -> Input:
     name, kind = port.name, np.dtype(port.dtype).kind
     if kind not in "biuf":
-        raise OnnxproofError(
-            f"{usage.graph.path} takes {name}, which is not a tensor of numbers that onnxproof can make. "
-            "Give an original whose inputs are booleans, integers or float16 to float64."
-        )
+        return Input(name, port.dtype, "values", shape)
     plain = Input(name, port.dtype, "values", shape, *{"f": (0.1, 1.0), "b": (0, 1)}.get(kind, (1, 1)))
     rows = min((count for _, count in usage.tables_indexed_by(name)), default=0) if kind != "b" else 0
     if name.endswith("input_ids"):

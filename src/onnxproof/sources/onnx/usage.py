@@ -20,6 +20,13 @@ from onnxproof.graphs.graph_file import GraphFile
 _HANDING_ON = {"Cast", "CastLike", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Transpose"}
 _SELECTING = _HANDING_ON | {"Slice", "Split", "Concat", "Tile"}
 _MASKING = _SELECTING | {"Sub", "Not", "Equal", "And", "Gather", "GatherND"}
+_KEEPING_WORDS = (_SELECTING - {"Cast", "CastLike"}) | {
+    *("ArrayFeatureExtractor", "Gather", "SequenceAt", "StringNormalizer", "StringSplit", "Tokenizer"),
+}
+_WORD_LISTS = ("cats_strings", "classes_strings", "keys_strings", "pool_strings", "stopwords", "string_vocabulary")
+_ANY_WORDS = ("a", "Two", "three words here", "naïve", "42", "")
+_NUMERALS = ("0", "1", "-3", "12", "250")
+_WORDS_A_TEXT = 8
 _DECODING_WEIGHTS = {"DequantizeLinear", "Cast", "Identity"}
 _INDEX_AND_TABLE = {
     **{name: [(1, 0)] for name in ("Gather", "GatherElements", "GatherBlockQuantized")},
@@ -84,6 +91,28 @@ class Usage:
         for node, each in found[:_NEAREST_CONSTANTS]:
             sizes += self._numbers(each) if node.op_type == "Reshape" else self._sources[each].dims
         return list(dict.fromkeys(int(size) for size in sizes if size > 1))
+
+    def words_for(self, name: str) -> list[str]:
+        """Strings for an input: those that the nodes which it reaches know, such as an encoder's categories."""
+        found: list[str] = []
+        reached = self._reached(name, _KEEPING_WORDS)
+        nodes = [node for node in self.nodes if reached.intersection(node.input)]
+        for node in nodes:
+            lists = (each.strings for each in node.attribute if each.name in _WORD_LISTS)
+            constants = (self._constants[each].string_data for each in node.input if each in self._constants)
+            found += [word.decode(errors="replace") for words in (*lists, *constants) for word in words]
+        operators = {node.op_type for node in nodes}
+        found = found or list(_NUMERALS if "Cast" in operators else _ANY_WORDS)
+        if operators & {"Tokenizer", "StringSplit"}:  # in the graph's order, which keeps its n-grams together
+            found = [" ".join(found[at : at + _WORDS_A_TEXT]) for at in range(0, len(found), _WORDS_A_TEXT // 2)]
+        return list(dict.fromkeys(found))
+
+    def integer_keys_for(self, name: str) -> list[int]:
+        """Keys for a map: those that its reader knows."""
+        lists = (
+            each.ints for node in self._readers[name] for each in node.attribute if each.name == "int64_vocabulary"
+        )
+        return [key for keys in lists for key in keys] or [0, 1, 2]
 
     def multiplied_weights(self) -> int:
         """The elements of all matrices and kernels, without the tables that are only picked from."""
