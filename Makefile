@@ -44,6 +44,10 @@ bench: .venv/installed-dev .peers/optimum/installed bytecode
 coverage: .venv/installed
 	$(BIN)/python -m benchmarks.coverage --write
 
+.PHONY: node-tests
+node-tests: .venv/installed bytecode
+	$(BIN)/python benchmarks/node_tests.py
+
 bench-scaling: .venv/installed bytecode
 	$(BIN)/python benchmarks/scaling.py
 

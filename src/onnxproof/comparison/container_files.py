@@ -54,6 +54,8 @@ def _decoded(message: TensorProto | SequenceProto | MapProto) -> Any:
         return numpy_helper.to_array(message)
     if isinstance(message, MapProto):
         keys = [key.decode() for key in message.string_keys] if message.string_keys else list(message.keys)
+        if not keys and message.key_type not in (TensorProto.STRING, TensorProto.INT64):
+            raise ValueError("a sequence of empty sequences has the same fields")
         return {key: value.item() for key, value in zip(keys, _items(message.values), strict=True)}
     return None if message.elem_type == SequenceProto.UNDEFINED and not message.tensor_values else _items(message)
 

@@ -17,6 +17,7 @@ from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import TASKS, canonical_task
+from onnxproof.core.values import is_text
 from onnxproof.verifier.settings import CheckOptions
 
 Samples = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -102,6 +103,8 @@ def _numbers(what: str, value: object) -> Array:
         array = as_array(value)
     except ValueError as error:
         raise OnnxproofError(f"{what} is not an array ({first_line(error)}). Pad its rows to one length.") from error
+    if (isinstance(value, np.ndarray) and array.size and is_text(array)) or isinstance(value, dict):
+        return array  # for a graph that takes strings or a map; any other model refuses them
     array = numbers(what, array)
     return np.array(array, np.float32 if array.dtype.kind == "f" else array.dtype)
 

@@ -27,6 +27,17 @@ def printable(text: str) -> str:
     )
 
 
+def encodable(value: Any) -> Any:
+    """`value` with lone surrogates spelled out. File names that are not UTF-8 have them, and JSON forbids them."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {encodable(key): encodable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [encodable(each) for each in value]
+    return value
+
+
 class Progress(Protocol):
     """How a long job tells its caller what it is doing."""
 

@@ -13,6 +13,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import MANIFEST_NAME, OriginalRecord, Untested
 from onnxproof.core.signature import Signature
+from onnxproof.core.text import encodable
 from onnxproof.core.values import unboxed
 from onnxproof.verifier.judge import AnyRule
 from onnxproof.verifier.rules.noise import NoiseRule
@@ -123,7 +124,8 @@ def _require(holds: bool, complaint: str) -> None:
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    (folder / MANIFEST_NAME).write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
+    text = Manifest.model_validate(encodable(manifest.model_dump())).model_dump_json(indent=1)
+    (folder / MANIFEST_NAME).write_text(text + "\n", encoding="utf-8")
 
 
 def read_manifest(folder: Path) -> Manifest:

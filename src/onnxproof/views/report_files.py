@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import is_writable, nearest_existing, real_path, write_whole
 from onnxproof.core.report import REPORT_NAME, CaseResult, Check, Report, Verdict
-from onnxproof.core.text import printable
+from onnxproof.core.text import encodable, printable
 from onnxproof.views import facts
 from onnxproof.views.facts import CaseState, agreement_lines, case_state, number
 from onnxproof.views.html_report import html_text
@@ -31,18 +31,7 @@ _NOT_IN_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}  # `printable` escapes the 
 
 
 def json_text(report: Report) -> str:
-    return Report.model_validate(_encodable(report.model_dump())).model_dump_json(indent=1) + "\n"
-
-
-def _encodable(value: Any) -> Any:
-    """`value` with lone surrogates spelled out. File names that are not UTF-8 have them, and JSON forbids them."""
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, dict):
-        return {_encodable(key): _encodable(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_encodable(each) for each in value]
-    return value
+    return Report.model_validate(encodable(report.model_dump())).model_dump_json(indent=1) + "\n"
 
 
 def junit_text(report: Report) -> str:

@@ -62,14 +62,24 @@ def given_cases(graph: GraphFile, declared: Signature, samples: Sequence[ArraySa
             if port.name not in arrays and not types[port.name].HasField("optional_type"):
                 raise OnnxproofError(f"{sample.source} lacks {port.name}, which the model needs. Add it.")
             array = as_declared(arrays.get(port.name, boxed(None)), types[port.name])
-            inputs[port.name] = _converted(array, np.dtype(port.dtype), f"{port.name} in {sample.source}")
+            inputs[port.name] = _converted(array, types[port.name], f"{port.name} in {sample.source}")
         name = f"{sample.source} ({len(cases) + 1})" if sample.source in cases else sample.source
         cases[name] = Case(name, inputs, real=True)
     return list(cases.values())
 
 
-def _converted(array: Array, dtype: np.dtype[Any], what: str) -> Array:
-    if is_container(array) or array.dtype == dtype:
+def _converted(array: Array, kind: onnx.TypeProto, what: str) -> Array:
+    """A file of arrays gives a sequence as one tensor, with an item in each row."""
+    if is_container(array):
+        return array
+    if kind.HasField("optional_type"):
+        return _converted(array, kind.optional_type.elem_type, what)
+    if kind.HasField("sequence_type") and array.ndim:
+        return boxed([_converted(np.array(row), kind.sequence_type.elem_type, what) for row in array])
+    if kind.tensor_type.elem_type not in onnx.helper.get_all_tensor_dtypes():
+        raise OnnxproofError(f"{what} is a tensor, and the model takes a sequence or a map. Save that as a .pb file.")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type)
+    if array.dtype == dtype:
         return array
     if dtype.hasobject and is_text(array):
         return as_text(array)
@@ -78,7 +88,7 @@ def _converted(array: Array, dtype: np.dtype[Any], what: str) -> Array:
             converted = array.astype(dtype)
         if "float" in dtype.name or np.array_equal(converted.astype(array.dtype), array):
             return converted
-    wanted = "strings, a sequence or a map" if dtype.hasobject else dtype.name
+    wanted = "strings" if dtype.hasobject else dtype.name
     raise OnnxproofError(f"{what} holds {array.dtype.name} values, and the model takes {wanted}. Save it as that.")
 
 
