@@ -53,8 +53,9 @@ def build_case(signature: Signature, probe: Probe, seed: int) -> Case:
         shared = signature.decoding is not None and spec.role in ("pixels", "waveform", "values")
         generator = _generator(seed, f"{probe.content}{shape}" if shared else probe.name, spec.name)
         inputs[spec.name] = _values(spec, probe, shape, mask, generator).astype(spec.dtype)
-    steps = (sizes[str(signature.decoded_axis)] - sum(probe.steps), *probe.steps) if probe.steps else ()
-    return Case(probe.name, inputs, steps)
+    made_up = probe.made_up(signature)
+    steps = (sizes[str(signature.decoded_axis)] - made_up - sum(probe.steps), *probe.steps) if probe.steps else ()
+    return Case(probe.name, inputs, steps, made_up=made_up, first_layers_of=probe.first_layers_of)
 
 
 def resolve_sizes(signature: Signature, wanted: Mapping[str, int]) -> dict[str, int]:
@@ -89,7 +90,8 @@ def _masks(
         shape = shape_of(spec, sizes)
         rows, length = int(np.prod(shape[:-1])), shape[-1]
         prompt = length - sum(probe.steps) if spec.shape[-1] == signature.decoded_axis else length
-        most = max(prompt - 3, prompt // 2)
+        is_made_up = probe.made_up(signature) and spec.shape[-1] == signature.decoded_axis
+        most = probe.prompt // 2 if is_made_up else max(prompt - 3, prompt // 2)
         amounts = np.ceil(np.linspace(0, most, rows)) if rows > 1 else np.array([(most + 1) // 2])
         amounts = generator.permutation(amounts)[:, None]
         index = np.arange(length)

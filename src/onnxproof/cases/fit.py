@@ -33,6 +33,8 @@ def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Ca
             inputs[spec.name] = _resized(signature, spec, arrays[spec.name], shape_of(spec, sizes)).astype(spec.dtype)
         elif spec.role == "segments":
             inputs[spec.name] = np.zeros_like(inputs[spec.name])
+    if signature.decoding and not signature.decoding.takes_left_padding and "attention_mask" in inputs:
+        inputs = _padded_on_the_right(inputs)
     for spec in signature.inputs:
         if spec.role == "positions" and spec.name not in arrays and "attention_mask" in inputs:
             inputs[spec.name] = positions_from(inputs["attention_mask"]).astype(spec.dtype)
@@ -50,6 +52,12 @@ def _with_left_padding_cut_first(arrays: Arrays, wanted: Arrays) -> Arrays:
         name: np.take_along_axis(array, columns, 1) if array.shape == mask.shape else array
         for name, array in arrays.items()
     }
+
+
+def _padded_on_the_right(inputs: Arrays) -> Arrays:
+    mask = inputs["attention_mask"]
+    columns = (mask.argmax(axis=1)[:, None] + np.arange(mask.shape[1])) % mask.shape[1]
+    return {name: np.take_along_axis(x, columns, 1) if x.shape == mask.shape else x for name, x in inputs.items()}
 
 
 def _resized(signature: Signature, spec: Input, array: Array, shape: tuple[int, ...]) -> Array:

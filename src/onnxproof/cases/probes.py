@@ -16,12 +16,16 @@ REPEAT = "same_input_again"
 _PROMPT = 7
 _LONG = 257
 _LONG_AUDIO = 400_003  # 25 seconds, for models that are small enough
+_LONG_AUDIO_ATTENTION_BYTES = 1 << 27  # with relative positions, a layer holds many tables of that size
 _LARGEST_SUSPECT_BATCH = 64
 
 
 @dataclass(frozen=True)
 class Probe:
-    """`sizes` names the axes that differ from their usual size, and `steps` follow a prompt on the graph's cache."""
+    """`sizes` names the axes that differ from their usual size, and `steps` follow a prompt on the graph's cache.
+
+    With a `prompt`, no more tokens than that are run before the steps, and the rest of the cache is made up.
+    """
 
     name: str
     sizes: Mapping[str, int] = field(default_factory=dict)
@@ -31,6 +35,14 @@ class Probe:
     first_position: int = 0
     steps: tuple[int, ...] = ()
     beyond_limit: bool = False  # past a limit in the config, so the original may well refuse it
+    prompt: int = 0
+    first_layers_of: str | None = None
+    near: int = 0  # the length that it is aimed at, if any
+
+    def made_up(self, signature: Signature) -> int:
+        if not (self.prompt and self.steps):
+            return 0
+        return max(self.sizes[str(signature.decoded_axis)] - self.prompt - sum(self.steps), 0)
 
 
 def essential_probes(signature: Signature) -> Iterator[Probe]:
@@ -76,15 +88,17 @@ def _essential_sizes(axis: Axis) -> list[int]:
     return sorted(sizes or {axis.nearest(axis.size + 1)} - {axis.size})
 
 
-def _rows(signature: Signature, count: int) -> dict[str, int]:
+def rows_of_tokens(signature: Signature, count: int) -> dict[str, int]:
     """Several rows along the first axis of each token input."""
     names = {spec.shape[0] for spec in token_inputs(signature)}
     return {name: axis.nearest(count) for name, axis in signature.axes.items() if name in names}
 
 
-def _padding_sides(signature: Signature) -> list[Padding]:
+def padding_sides(signature: Signature) -> list[Padding]:
     if not any(spec.role == "mask" for spec in signature.inputs):
         return []
+    if signature.decoding and not signature.decoding.takes_left_padding:
+        return ["right"]
     decoder_only = signature.decoding is not None and not signature.decoding.has_encoder
     pads_left = any(spec.vocabulary and spec.vocabulary.pads_left for spec in signature.inputs)
     return ["left", "right"] if decoder_only or pads_left else ["right"]
@@ -92,11 +106,11 @@ def _padding_sides(signature: Signature) -> list[Padding]:
 
 def _padding_probes(signature: Signature) -> Iterator[Probe]:
     masked = {str(spec.shape[-1]) for spec in signature.inputs if spec.role == "mask"} & set(signature.axes)
-    for side in _padding_sides(signature):
-        yield Probe(f"padded_{side}", _rows(signature, 3), padding=side)
-    for side in _padding_sides(signature)[:1]:
+    for side in padding_sides(signature):
+        yield Probe(f"padded_{side}", rows_of_tokens(signature, 3), padding=side)
+    for side in padding_sides(signature)[:1]:
         shorter = {name: signature.axes[name].nearest(signature.axes[name].size * 2 // 3 + 1) for name in masked}
-        yield Probe(f"padded_{side}_5_rows", _rows(signature, 5) | shorter, padding=side)
+        yield Probe(f"padded_{side}_5_rows", rows_of_tokens(signature, 5) | shorter, padding=side)
 
 
 def _value_probes(signature: Signature) -> Iterator[Probe]:
@@ -148,25 +162,26 @@ def decoding(signature: Signature, name: str, prompt: int, sizes: Mapping[str, i
 
 def _decoding_probes(signature: Signature) -> Iterator[Probe]:
     yield decoding(signature, "decode_from_one_token", 1, one_row(signature))
-    sides = _padding_sides(signature)
-    batch = decoding(signature, "decode_batch", _PROMPT, _rows(signature, 3))
+    sides = padding_sides(signature)
+    batch = decoding(signature, "decode_batch", _PROMPT, rows_of_tokens(signature, 3))
     yield replace(batch, name=f"decode_padded_{sides[0]}", padding=sides[0]) if sides else batch
 
 
 def landmark_probes(signature: Signature) -> list[Probe]:
     """Both sides of each landmark, the likeliest to show a fault first."""
     ranked = [
-        entry
+        (rank, replace(probe, near=landmark.size if axis.kind == "length" else 0))
         for name, axis in signature.dynamic_axes.items()
         for landmark in axis.landmarks
-        for entry in _around(signature, name, landmark)
+        for rank, probe in _around(signature, name, landmark)
     ]
     for name, axis in signature.dynamic_axes.items():
         # A model with no landmark in reach still gets one long input.
         if axis.pair_work and axis.admits(_LONG) and all(landmark.size > 4 * _LONG for landmark in axis.landmarks):
             ranked.append((0, at_size(signature, name, _LONG)))
-        if any(spec.role == "waveform" and name in spec.shape for spec in signature.inputs):
-            ranked.append((0, at_size(signature, name, axis.nearest(_LONG_AUDIO))))
+        if any(spec.role == "waveform" and spec.shape[-1:] == (name,) for spec in signature.inputs):
+            fitting = int((_LONG_AUDIO_ATTENTION_BYTES / axis.pair_bytes) ** 0.5) if axis.pair_bytes else _LONG_AUDIO
+            ranked.append((0, at_size(signature, name, axis.nearest(min(fitting, _LONG_AUDIO)))))
     ranked.sort(key=lambda entry: (entry[0], signature.estimate_work(entry[1].sizes)))
     return [probe for _, probe in ranked]
 
@@ -187,10 +202,10 @@ def _around(signature: Signature, name: str, landmark: Landmark) -> Iterator[tup
     if name != signature.decoded_axis or not signature.decoding:
         return
     if signature.decoding.cached and landmark.kind != "limit" and axis.admits(size + 2):
-        sides_padded = _padding_sides(signature)
+        sides_padded = padding_sides(signature)
         yield 0, decoding(signature, f"decode_across_{size}", max(size - 4, 1), one_row(signature))
         if sides_padded:
-            padded = decoding(signature, f"decode_padded_beyond_{size}", size + 3, _rows(signature, 2))
+            padded = decoding(signature, f"decode_padded_beyond_{size}", size + 3, rows_of_tokens(signature, 2))
             yield 2, replace(padded, padding=sides_padded[0])
     if landmark.kind != "window" and any(spec.role == "positions" for spec in signature.inputs):
         yield from _far_positions(signature, name, landmark)
@@ -218,7 +233,8 @@ def at_suspect_size(signature: Signature, size: int) -> Iterator[Probe]:
     }
     extents = {name: fit for name, fit in fitting.items() if signature.axes[name].kind != "batch"}
     if extents:
-        yield Probe(",".join(f"{name}={fit}" for name, fit in extents.items()), one_row(signature) | extents)
+        near = size if all(signature.axes[name].pair_work for name in extents) else 0
+        yield Probe(",".join(f"{name}={fit}" for name, fit in extents.items()), one_row(signature) | extents, near=near)
     short = {name: axis.nearest(4) for name, axis in signature.dynamic_axes.items() if axis.kind != "batch"}
     for name in fitting:
         if name not in extents and size <= _LARGEST_SUSPECT_BATCH:
@@ -229,7 +245,7 @@ def decoding_through(signature: Signature, size: int) -> Iterator[Probe]:
     """Single steps while the cache passes this size. The essential cases do so for small ones."""
     is_cached = signature.decoding and signature.decoding.cached
     if is_cached and size > _PROMPT + 6 and signature.axes[str(signature.decoded_axis)].admits(size + 2):
-        yield decoding(signature, f"decode_across_{size}", size - 4, one_row(signature))
+        yield replace(decoding(signature, f"decode_across_{size}", size - 4, one_row(signature)), near=size)
 
 
 def size_sweep(signature: Signature) -> list[Probe]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -15,7 +16,8 @@ Arrays = dict[str, Array]
 class Case:
     """Named arrays. For generation they hold the whole sequence, and `steps` says how many tokens each call gets.
 
-    Both sides are so fed the same tokens, whatever they would have chosen themselves.
+    Both sides are so fed the same tokens, whatever they would have chosen themselves. The `made_up` tokens after the
+    first step are not run: each side adds that many rows to its own KV cache, copied from those of that step.
     """
 
     name: str
@@ -23,6 +25,8 @@ class Case:
     steps: tuple[int, ...] = ()
     real: bool = False  # made from real text, images or audio, not from noise
     fresh: bool = False  # must be computed anew, even where an earlier case had the same encoder input
+    made_up: int = 0
+    first_layers_of: str | None = None  # an axis: the run ends after the first layers of those that read it
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -31,7 +35,17 @@ class Case:
     def spans(self, tokens: str) -> list[slice]:
         """The part of the input `tokens` that each call gets."""
         steps = self.steps or (self.inputs[tokens].shape[-1],)
-        return [slice(end - length, end) for length, end in zip(steps, accumulate(steps), strict=True)]
+        ends = (end + self.made_up * (index > 0) for index, end in enumerate(accumulate(steps)))
+        return [slice(end - length, end) for length, end in zip(steps, ends, strict=True)]
+
+    def made_up_rows(self) -> Array:
+        """The row of the cache that each made-up one copies, counted from its end.
+
+        They come from the later half of the prompt, which has no padding, and in runs: were old and new rows alike,
+        it would not show which of them are attended to.
+        """
+        sources = (self.steps[0] + 1) // 2
+        return np.arange(self.made_up) * sources // self.made_up - sources
 
 
 Result = TypeVar("Result")

@@ -16,6 +16,8 @@ DECODER_TOKENS = "decoder_input_ids"
 ENCODER_RESULT = "encoder_last_hidden_state"
 ENCODER_STATES = "encoder_hidden_states"
 ENCODER_MASK = "encoder_attention_mask"
+DECODER_LENGTH = "decoder_sequence_length"
+FIRST_LAYERS = "first_layers_output"
 
 # A graph's own record, as JSON, of what was asked of it, so that a later `verify` holds it to the same.
 DYNAMIC_AXES_KEY = "onnxproof.dynamic_axes"

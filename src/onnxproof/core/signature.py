@@ -12,6 +12,8 @@ OutputKind = Literal["scores", "pixel_scores", "embeddings", "boxes", "values"]
 AxisKind = Literal["batch", "length", "side"]
 LandmarkKind = Literal["window", "rotary", "limit"]
 
+_WORK_PER_CACHED_BYTE = 30
+
 
 @dataclass(frozen=True)
 class Landmark:
@@ -37,7 +39,9 @@ class Axis:
     landmarks: tuple[Landmark, ...] = ()
     work_share: float = 1.0  # the part of a run's work that grows with this axis
     pair_work: float = 0.0  # attention's operations for each pair of positions
-    pair_bytes: int = 0  # and the memory that one layer's scores take for each pair
+    pair_bytes: float = 0  # and the memory that one layer's scores take for each pair
+    cache_bytes: int = 0  # what a KV cache holds for each position, in all layers
+    first_layers_share: float | None = None  # the part of the layers after which a run can be ended, if it can
 
     def admits(self, size: int) -> bool:
         return self.nearest(size) == size
@@ -60,6 +64,7 @@ class Vocabulary:
     suffix: tuple[int, ...] = ()
     special: tuple[int, ...] = ()
     pads_left: bool = False
+    padding_position: int | None = None  # if padding has a position of its own, after which those of tokens start
 
 
 @dataclass(frozen=True)
@@ -93,6 +98,7 @@ class Decoding:
     tokens: str
     cached: bool
     has_encoder: bool
+    takes_left_padding: bool = True
 
 
 @dataclass(frozen=True)
@@ -144,17 +150,26 @@ class Signature:
             if isinstance(axis, str)
         }
 
-    def estimate_work(self, sizes: Mapping[str, int], calls: int = 1) -> float:
+    def estimate_work(self, sizes: Mapping[str, int], calls: int = 1, made_up: int = 0) -> float:
+        """`made_up` positions of the decoded axis cost only the reading of their cache, which each step copies."""
         full = self.usual_sizes | dict(sizes)
+        if made_up and (name := self.decoded_axis):
+            copying = max(calls - 1, 1) * _WORK_PER_CACHED_BYTE * self.estimate_cache_bytes(sizes)
+            return self.estimate_work(full | {name: full[name] - made_up}, calls) + copying
         growth = prod(1 + axis.work_share * (full[name] / axis.size - 1) for name, axis in self.axes.items())
         pairs = sum(axis.pair_work * full[name] ** 2 for name, axis in self.axes.items())
         return self.work * growth + self._rows(full) * pairs + calls * self.call_work
 
     def work_of(self, case: Case, *, with_calls: bool = True) -> float:
         """The estimated operations of a case, with or without the fixed cost of each of its calls."""
-        return self.estimate_work(self.sizes_of(case.shapes), max(len(case.steps), 1) if with_calls else 0)
+        calls = max(len(case.steps), 1) if with_calls else 0
+        return self.estimate_work(self.sizes_of(case.shapes), calls, case.made_up)
 
-    def estimate_attention_bytes(self, sizes: Mapping[str, int]) -> int:
+    def estimate_cache_bytes(self, sizes: Mapping[str, int]) -> int:
+        full, name = self.usual_sizes | dict(sizes), self.decoded_axis
+        return self._rows(full) * full[name] * self.axes[name].cache_bytes if name else 0
+
+    def estimate_attention_bytes(self, sizes: Mapping[str, int]) -> float:
         full = self.usual_sizes | dict(sizes)
         return self._rows(full) * max((a.pair_bytes * full[name] ** 2 for name, a in self.axes.items()), default=0)
 

@@ -157,8 +157,11 @@ class _Diagnosis:
             return case
         kept = case.steps[: first + 1]
         stepped = {spec.name for spec in signature.inputs if signature.is_stepped(spec)}
-        inputs = {name: array[..., : sum(kept)] if name in stepped else array for name, array in case.inputs.items()}
-        return replace(case, name=f"{case.name} up to step {first}", inputs=inputs, steps=kept)
+        made_up = case.made_up if first else 0
+        inputs = {
+            name: array[..., : sum(kept) + made_up] if name in stepped else array for name, array in case.inputs.items()
+        }
+        return replace(case, name=f"{case.name} up to step {first}", inputs=inputs, steps=kept, made_up=made_up)
 
     def _stage(self, recorder: Child[Recorder], case: Case) -> tuple[FaultStage | None, bool]:
         """The stage, as far as it can be told, and whether the graph is right when it is not optimised."""

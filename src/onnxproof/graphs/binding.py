@@ -12,6 +12,7 @@ from onnxproof.core.signature import Input, Signature
 from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.core.text import some_of
 from onnxproof.graphs.bundle import Part
+from onnxproof.graphs.fused_attention import has_grouped_attention, head_sizes
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import Matching, Wanted, is_known, is_state, match_ports, state_update, usual_name
 from onnxproof.graphs.program import (
@@ -24,6 +25,7 @@ from onnxproof.graphs.program import (
     OutputOf,
     Port,
     Positions,
+    PositionsAfterPadding,
     Program,
     Stage,
     State,
@@ -74,7 +76,7 @@ def bind(graph: GraphFile, expected: Expected, name_map: Mapping[str, str]) -> B
         _bind_sole(inputs, expected.input_names)
         _bind_sole(outputs, expected.outputs)
         _refuse_to_guess(graph, inputs, outputs, expected)
-    bound = BoundGraph(graph.path, inputs.bound, outputs.bound, graph.is_ours)
+    bound = BoundGraph(graph.path, _with_head_sizes(graph, inputs.bound), outputs.bound, graph.is_ours)
     bound = bound if graph.is_ours else _with_channels_first(bound, expected.inputs)
     notes = [f"{graph.path.name}: {note}" for note in _notes(bound, inputs, outputs)]
     findings = list(_faults(graph, inputs, outputs, expected))
@@ -118,6 +120,16 @@ def _refuse_to_guess(graph: GraphFile, inputs: Matching, outputs: Matching, expe
 def _could_be(port: Port, spec: Input) -> bool:
     same_kind = spec.role == "mask" or ("float" in port.dtype) == ("float" in spec.dtype)
     return same_kind and (port.shape is None or not spec.shape or len(port.shape) == len(spec.shape))
+
+
+def _with_head_sizes(graph: GraphFile, inputs: dict[str, Port]) -> dict[str, Port]:
+    """onnxruntime-genai leaves the last axis of a cache open, and an empty cache must have its size all the same."""
+    sizes = head_sizes(graph)
+    return inputs | {
+        name: replace(port, shape=(*port.shape[:-1], sizes[port.name]))
+        for name, port in inputs.items()
+        if port.name in sizes and port.shape and not isinstance(port.shape[-1], int)
+    }
 
 
 def _with_channels_first(graph: BoundGraph, specs: Sequence[Input]) -> BoundGraph:
@@ -214,7 +226,8 @@ def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound
         _require_room_to_step(first, later, states)
         singly = _prompt_length(first) == 1
         stages.append(replace(_stage(first, "prompt", feeds), one_token_a_call=singly))
-        stages.append(replace(_stage(later, "step", feeds), one_token_a_call=singly or _takes_one_token(later)))
+        step = replace(_stage(later, "step", feeds), one_token_a_call=singly or _takes_one_token(later))
+        stages.append(replace(step, one_token_in_batches=has_grouped_attention(files.get("later", files["first"]))))
     return Program(name, tuple(stages), states, signature.decoding.tokens, (_LOGITS,))
 
 
@@ -223,7 +236,11 @@ def _stage(graph: BoundGraph, when: Literal["prompt", "step", "every"], feeds: M
 
 
 def _whole(signature: Signature) -> dict[str, Feed]:
-    return {spec.name: CaseInput(spec.name) for spec in signature.inputs}
+    feeds: dict[str, Feed] = {spec.name: CaseInput(spec.name) for spec in signature.inputs}
+    for spec in signature.inputs:
+        if spec.vocabulary and spec.vocabulary.padding_position is not None:
+            feeds.setdefault(_POSITIONS, PositionsAfterPadding(spec.name, spec.vocabulary.padding_position))
+    return feeds
 
 
 def _feeds(signature: Signature) -> dict[str, Feed]:

@@ -9,6 +9,7 @@ from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
 from onnxproof.graphs.binding import Expected, bind, state_faults, wire
 from onnxproof.graphs.bundle import Bundle, GraphSet
+from onnxproof.graphs.fused_attention import attends_to_left_padding, has_rotary_table
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import SENTENCE_OUTPUTS, GivenNames, check_targets, read_name_map
 from onnxproof.graphs.program import NEUTRAL, BoundGraph, Program
@@ -46,6 +47,7 @@ def bind_candidate(bundle: Bundle, signature: Signature, given: GivenNames = ())
         candidate.untested += _filled_in_inputs(candidate)
         _narrow_tensors(candidate)
         _narrow_decoding(candidate)
+        _narrow_to_fused_attention(candidate)
         _narrow_axes(candidate)
         candidate.notes += _converted_inputs(candidate)
     candidate.notes = list(dict.fromkeys(candidate.notes))
@@ -112,6 +114,27 @@ def _narrow_decoding(candidate: Candidate) -> None:
     for name in (name for name, step in steps.items() if step.one_token_a_call):
         why = f"{name} takes one token a step, so they were fed singly"
         candidate.untested.append(Untested(what="several tokens at once on a filled cache", why=why))
+
+
+def _narrow_to_fused_attention(candidate: Candidate) -> None:
+    """Leave out what the fused operators are known not to take, and their clients never send."""
+    signature, graphs, name = candidate.signature, candidate.bundle.graphs, candidate.signature.decoded_axis
+    if not (signature.decoding and name):
+        return
+    if any(stage.one_token_in_batches for program in candidate.programs for stage in program.stages):
+        why = "GroupQueryAttention refuses that, so they were fed singly"
+        candidate.untested.append(Untested(what="several tokens at once on a filled cache, in a batch", why=why))
+    if not signature.decoding.has_encoder and any(map(attends_to_left_padding, graphs)):
+        why = "GroupQueryAttention without a bias attends to it and gives wrong results, so pad on the right"
+        candidate.untested.append(Untested(what="left padding", why=why))
+        signature = replace(signature, decoding=replace(signature.decoding, takes_left_padding=False))
+    axis = signature.axes[name]
+    declared = max((each.size for each in axis.landmarks if each.kind != "window"), default=None)
+    if declared and axis.maximum is None and any(map(has_rotary_table, graphs)):
+        why = "the config names that limit, and the graph takes its rotary angles from a table"
+        candidate.untested.append(Untested(what=f"{name} above {declared}", why=why))
+        signature = replace(signature, axes={**signature.axes, name: replace(axis, maximum=declared)})
+    candidate.signature = signature
 
 
 def _narrow_axes(candidate: Candidate) -> None:

@@ -19,7 +19,7 @@ NEUTRAL = {
     "decoder_attention_mask": "ones",
     "pixel_mask": "ones",
     "token_type_ids": "zeros",
-    "position_ids": "positions from 0",
+    "position_ids": "the tokens' own positions",
     "num_logits_to_keep": "the number of tokens",
 }
 FILLED_IN = (*NEUTRAL, "cache_position", names.USE_CACHE_BRANCH)
@@ -115,6 +115,18 @@ class Positions:
 
 
 @dataclass(frozen=True)
+class PositionsAfterPadding:
+    """Positions as RoBERTa counts them: the id `padding` has that position too, and other tokens follow it."""
+
+    tokens: str
+    padding: int
+
+    def value(self, moment: Moment) -> Array:
+        counted = moment.inputs[self.tokens] != self.padding
+        return np.asarray(np.cumsum(counted, axis=-1) * counted + self.padding)
+
+
+@dataclass(frozen=True)
 class AfterPrompt:
     """Whether earlier tokens are in the state, which picks the branch of a merged decoder."""
 
@@ -135,6 +147,13 @@ class State:
     update: Literal["append", "replace", "keep"]
     first_row_shape: tuple[int, ...]
 
+    def lengthened(self, cache: Array, rows: Array) -> Array:
+        """A KV cache with copies of those rows added, along the axis that starts empty. Any other state as it is."""
+        if self.update != "append" or not cache.size:
+            return cache
+        axis = 1 + self.first_row_shape.index(0)
+        return np.take(cache, np.concatenate([np.arange(cache.shape[axis]), rows]), axis)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -149,6 +168,13 @@ class Stage:
     feeds: Mapping[str, Feed]
     outputs: Mapping[str, str]
     one_token_a_call: bool = False
+    one_token_in_batches: bool = False
+
+    def takes_one_token(self, inputs: Mapping[str, Array]) -> bool:
+        """Whether the tokens of a case must come singly. A padded row is part of a batch, even where it is alone."""
+        if self.one_token_a_call or not self.one_token_in_batches:
+            return self.one_token_a_call
+        return len(main_input(inputs)) > 1 or not np.all(inputs.get("attention_mask", True))
 
 
 @dataclass(frozen=True)
@@ -175,6 +201,12 @@ class Program:
     def opening_stages(self) -> list[Stage]:
         """The stages that a case's first step runs."""
         return [stage for stage in self.stages if stage.when != "step"]
+
+    @property
+    def has_prompt_apart(self) -> bool:
+        """Whether the prompt has another graph than the steps, or another branch."""
+        prompt, step = self.stage("prompt"), self.stage("step")
+        return bool(prompt and step and (prompt.graph != step.graph or names.USE_CACHE_BRANCH in step.graph.inputs))
 
     def port_for(self, name: str) -> Port | None:
         """Where one of the original's inputs goes first."""

@@ -31,6 +31,7 @@ class Call:
     path: Path
     graph: onnx.GraphProto
     values: Spooled
+    on_cache: bool = False
 
     def value(self, name: str) -> Array | None:
         return next(iter(self.values.output(name)), None)
@@ -98,21 +99,27 @@ class _Exposed:
         results = dict(zip(wanted, session.run(wanted, feeds), strict=True))
         arrays = ((name, value) for name, value in results.items() if isinstance(value, np.ndarray))
         floats = {name: value for name, value in arrays if value.dtype.kind == "f"}
-        self._recording.calls.append(Call(self._path, graph, Spooled.write([floats], self._spool)))
+        self._recording.calls.append(Call(self._path, graph, Spooled.write([floats], self._spool), on_cache))
         return [results[name] for name in outputs]
 
     def _open(self, on_cache: bool) -> tuple[OnnxRuntimeSession, onnx.GraphProto, list[str]]:
-        model, folder = _linked_to_its_weights(self._path)
+        model, path = branch_of(self._path, on_cache)
         graph = model.graph
-        _inline_branch(graph, on_cache)
         made = {name for node in graph.node for name in node.output}
         exposed = sorted(made & set(self._choose(graph)) & all_values(graph))
         plain = onnx.GraphProto()
         plain.CopyFrom(graph)
         declared = {value.name for value in graph.output}
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in exposed if name not in declared)
-        path, content = folder / self._path.name, model.SerializeToString()
+        content = model.SerializeToString()
         return OnnxRuntimeSession(path, optimised=self._optimised, content=content), plain, exposed
+
+
+def branch_of(path: Path, on_cache: bool) -> tuple[onnx.ModelProto, Path]:
+    """The model, with one branch if it is a merged decoder, and the path beside which its weights are."""
+    model, folder = _linked_to_its_weights(path)
+    _inline_branch(model.graph, on_cache)
+    return model, folder / path.name
 
 
 def _linked_to_its_weights(path: Path) -> tuple[onnx.ModelProto, Path]:

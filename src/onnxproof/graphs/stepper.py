@@ -45,6 +45,9 @@ class Stepper:
         for span in case.spans(program.tokens) if program.tokens else [slice(0, 0)]:
             yield early | self._step(case, span, results, state)
             early = {}
+            if case.made_up and not span.start:
+                carried = (each for each in program.states if each.input in state)
+                state |= {each.input: each.lengthened(state[each.input], case.made_up_rows()) for each in carried}
 
     def _once(self, stage: Stage, case: Case, results: Arrays) -> Arrays:
         read = [feed.name for feed in stage.feeds.values() if isinstance(feed, CaseInput) and feed.name in case.inputs]
@@ -60,7 +63,7 @@ class Stepper:
         while start < span.stop:
             stage = program.stage("step" if start else "prompt")
             assert stage
-            stop = start + 1 if stage.one_token_a_call else span.stop
+            stop = start + 1 if stage.takes_one_token(case.inputs) else span.stop
             pieces.append(self._call(stage, Moment(case.inputs, results, slice(start, stop)), state))
             start = stop
         if len(pieces) == 1:

@@ -88,6 +88,8 @@ class CaseSaver:
             if not any(map(material.suite.expected.accepts, cases)):
                 raise OnnxproofError("The original rejects every case, so there is none to save. Drop --save-cases.")
             return write_cases(folder, material, cases, progress)
+        if any(checked.check.findings[0].case == long.name for _, long in material.suite.first_layers):
+            raise OnnxproofError("it ran on the first layers alone, and that needs the original.")
         if not (cases := failing_cases(material, checked.check.findings)):
             raise OnnxproofError(f"none fits in {MOST_BYTES >> 20} MiB. Use --save-cases.")
         others = Untested(what="all other cases", why="a failed export saves a few; export again to run all")
@@ -117,15 +119,19 @@ def _material(checked: Checked, baseline: LiveBaseline) -> Material:
     if not model.commit:  # cases travel, so a local checkpoint is known by its last name alone
         model = model.model_copy(update={"source": Path(model.source).name or model.source})
     name_map = {} if bundle.fault else read_name_map(baseline.suites.options.run.names, bundle.graphs)
+    untested = [
+        *suite.untested,
+        *(Untested(what=long.name, why="it needs the original") for _, long in suite.first_layers),
+    ]
     material = Material(
-        suite, list(cases.values()), rule, model, network.name, checked.check.variant, name_map, suite.untested
+        suite, list(cases.values()), rule, model, network.name, checked.check.variant, name_map, untested
     )
     if ran is None:
         return material
     then = [
         each.model_copy(update={"why": f"{each.why}, when the cases were saved"}) for each in ran.candidate.untested
     ]
-    return replace(material, untested=[*then, *suite.untested], candidate=ran.candidate)
+    return replace(material, untested=[*then, *untested], candidate=ran.candidate)
 
 
 def _relative_sets(bundle: Bundle, root: Path, moved_to: Path, folder: Path) -> tuple[SavedGraphSet, ...]:

@@ -22,6 +22,7 @@ class Suite:
 
     `required` names the cases that the user asked for: each must give evidence for a pass. Those in `may_be_rejected`
     count only if the original accepts them. Without a `budget`, every case runs however slow the runtime.
+    `first_layers` has the long cases that only the first layers run, each after a short one like it.
     """
 
     expected: Expectations
@@ -35,6 +36,7 @@ class Suite:
     untested: list[Untested] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     budget: float | None = None
+    first_layers: list[tuple[Case, Case]] = field(default_factory=list)
 
     @property
     def signature(self) -> Signature:

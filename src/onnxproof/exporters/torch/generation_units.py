@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 from transformers import cache_utils
+from transformers.modeling_outputs import BaseModelOutput
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
 from onnxproof.exporters.torch.capture import Axes, Unit, example_inputs, input_axes
-from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, cache_of
+from onnxproof.sources.hf.caches import PLAIN_LAYERS, cache_keyword, cache_of
+from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, TransformersOriginal
 from onnxproof.sources.hf.quirks import quirk_of
 from onnxproof.sources.pytorch.original import Tensors
-
-_PLAIN_LAYERS = (cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer)
 
 
 def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
@@ -22,8 +22,8 @@ def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
     examples, axes = example_inputs(signature), input_axes(signature)
     past_length, length = _split(examples["input_ids"].shape[1])
     prompt = {name: tensor[:, :past_length] for name, tensor in examples.items()}
-    _require_plain_cache(original.decode(prompt, None), signature)
-    past = dict(_entries(cache_of(original.decode(prompt, cache_utils.DynamicCache())), names.PAST, ""))
+    _require_plain_cache(_decode(original, prompt, None), signature)
+    past = dict(_entries(cache_of(_decode(original, prompt, cache_utils.DynamicCache())), names.PAST, ""))
     examples = {
         name: _columns(tensor, length + past_length * (name == "attention_mask")) for name, tensor in examples.items()
     }
@@ -33,7 +33,7 @@ def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
 
     def forward(inputs: Tensors) -> Tensors:
         cache = _filled([inputs[name] for name in past])
-        result = original.decode({name: inputs[name] for name in examples}, cache)
+        result = _decode(original, {name: inputs[name] for name in examples}, cache)
         return {"logits": result.logits, **dict(_entries(cache, names.PRESENT, ""))}
 
     return Unit(
@@ -47,7 +47,7 @@ def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
 def encoder(original: EncoderDecoderOriginal, signature: Signature) -> Unit:
     source = signature.without([names.DECODER_TOKENS])
     examples = {name: tensor for name, tensor in example_inputs(signature).items() if name != names.DECODER_TOKENS}
-    return Unit(lambda inputs: {"last_hidden_state": original.encode(inputs)}, examples, input_axes(source))
+    return Unit(lambda inputs: {"last_hidden_state": _encode(original, inputs)}, examples, input_axes(source))
 
 
 def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -> Unit:
@@ -55,7 +55,7 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
     assert signature.decoding
     source, axes = example_inputs(signature), input_axes(signature)
     tokens, mask = source.pop(names.DECODER_TOKENS), source.get("attention_mask")
-    hidden = original.encode({name: tensor[:1] for name, tensor in source.items()})
+    hidden = _encode(original, {name: tensor[:1] for name, tensor in source.items()})
     hidden = hidden.expand(len(tokens), -1, -1).contiguous()
     batch = axes[names.DECODER_TOKENS][0]
     varies = any(any(axes[name][1:]) for name in source)
@@ -66,8 +66,11 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
         examples[names.ENCODER_MASK], axes[names.ENCODER_MASK] = mask, states
 
     def decode(inputs: Tensors, cache: Any, cached: bool = True) -> Any:
-        states, states_mask = inputs[names.ENCODER_STATES], inputs.get(names.ENCODER_MASK)
-        return original.decode(inputs["input_ids"], states, states_mask, cache, cached)
+        encoded: Any = BaseModelOutput(last_hidden_state=inputs[names.ENCODER_STATES])
+        encoded.router_logits = encoded.attention_mask = None  # some models read these from their encoder's result
+        given = {names.DECODER_TOKENS: inputs["input_ids"], "encoder_outputs": encoded}
+        masks = {"attention_mask": inputs[names.ENCODER_MASK]} if names.ENCODER_MASK in inputs else {}
+        return _decode(original, given | masks, cache, cached)
 
     if not signature.decoding.cached:
         return Unit(lambda inputs: {"logits": decode(inputs, None, cached=False).logits}, examples, axes)
@@ -98,6 +101,16 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
         axes | dict.fromkeys(past, _cache_axes("past_decoder_sequence_length")),
         cross | {_present(name): total for name in past},
     )
+
+
+def _encode(original: EncoderDecoderOriginal, inputs: Tensors) -> torch.Tensor:
+    hidden: torch.Tensor = original.model.get_encoder()(**inputs, return_dict=True)[0]
+    return hidden
+
+
+def _decode(original: TransformersOriginal, inputs: Tensors, cache: Any, cached: bool = True) -> Any:
+    """The reference makes its own calls: a mistake in one that both shared would agree with itself."""
+    return original.model(**inputs, **{cache_keyword(original.model): cache}, use_cache=cached, return_dict=True)
 
 
 def _split(length: int) -> tuple[int, int]:
@@ -136,7 +149,7 @@ def _require_plain_cache(result: Any, signature: Signature) -> None:
     cache = cache_of(result)
     cache = getattr(cache, "self_attention_cache", cache)
     if type(cache) is cache_utils.DynamicCache:
-        kinds = sorted({type(layer).__name__ for layer in cache.layers if type(layer) not in _PLAIN_LAYERS})
+        kinds = sorted({type(layer).__name__ for layer in cache.layers if type(layer) not in PLAIN_LAYERS})
     else:
         kinds = ["none" if cache is None else type(cache).__name__]
     if kinds:

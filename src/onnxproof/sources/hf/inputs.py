@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from onnxproof.cases.input_search import trial_sides
 from onnxproof.cases.samples import landscape, vowels
 from onnxproof.core.signature import Axis, Input, Landmark, Vocabulary
 from onnxproof.core.tasks import TASKS
+from onnxproof.sources.hf.first_layers import find_first_layers
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.hf.quirks import quirk_of
 
@@ -114,6 +116,10 @@ def audio_interfaces(
     sample = processors.encode_audio((vowels(),)).get(name) if processors.audio else None
     if (sample is None and name != "input_features") or (sample is not None and sample.ndim == 2):
         samples = Axis("length", sizes.get("audio_sequence_length", _USUAL_SAMPLES))
+        if strides := getattr(config, "conv_stride", None):
+            samples = replace(
+                samples, pair_bytes=4 * _first_size(config, "num_attention_heads", 1) / prod(strides) ** 2
+            )
         peak = 4.0 if getattr(processors.audio, "do_normalize", True) else 1.0
         wave = Input(name, "float32", "waveform", ("batch_size", length), -peak, peak)
         yield Interface((wave,), batch | {length: samples})
@@ -142,17 +148,27 @@ def text_axis(network: torch.nn.Module, config: Any, size: int, limit_field: str
         rotary = maximum is None and bool(getattr(config, "rope_parameters", None))
         landmarks.append(Landmark(maximum or getattr(config, field), "rotary" if rotary else "limit", field))
     heads = _first_size(config, "num_attention_heads", 1)
-    per_layer = 4 * _first_size(config, "hidden_size", 64) + _SOFTMAX_WORK_PER_SCORE * heads
-    axis = Axis("length", min(size, maximum or size), maximum=maximum, landmarks=tuple(landmarks))
-    return replace(axis, pair_work=per_layer * _first_size(config, "num_hidden_layers", 1), pair_bytes=4 * heads)
-
-
-def has_offset_positions(network: torch.nn.Module) -> bool:
-    """Whether positions start after the padding id, as in RoBERTa, which uses no segment ids either."""
-    return any(
-        isinstance(module, torch.nn.Embedding) and module.padding_idx is not None and "position" in name
-        for name, module in network.named_modules()
+    width, layers = _first_size(config, "hidden_size", 64), _first_size(config, "num_hidden_layers", 1)
+    head_size = max(_first_size(config, "head_dim", 1), width // heads)
+    first_layers = find_first_layers(network, config)
+    return Axis(
+        "length",
+        min(size, maximum or size),
+        maximum=maximum,
+        landmarks=tuple(landmarks),
+        pair_work=(4 * width + _SOFTMAX_WORK_PER_SCORE * heads) * layers,
+        pair_bytes=4 * heads,
+        cache_bytes=2 * 4 * _first_size(config, "num_key_value_heads", heads) * head_size * layers,
+        first_layers_share=first_layers.share if first_layers else None,
     )
+
+
+def padding_position(network: torch.nn.Module) -> int | None:
+    """The padding id, if positions start after it, as in RoBERTa, which uses no segment ids either."""
+    tables = (
+        each for name, each in network.named_modules() if isinstance(each, torch.nn.Embedding) and "position" in name
+    )
+    return next((table.padding_idx for table in tables if table.padding_idx is not None), None)
 
 
 def _table_limit(network: torch.nn.Module, declared: int) -> int | None:
@@ -260,14 +276,15 @@ class InputMaker:
             axes["num_choices"] = Axis("batch", self._shapes.get("num_choices", _USUAL_CHOICES))
         axes[length] = text_axis(network, config, self._shapes.get("sequence_length", _USUAL_LENGTH))
         shape = tuple(axes)
-        inputs = [Input("input_ids", "int64", "tokens", shape, vocabulary=self._vocabulary(config, framed))]
+        vocabulary = replace(self._vocabulary(config, framed), padding_position=padding_position(network))
+        inputs = [Input("input_ids", "int64", "tokens", shape, vocabulary=vocabulary)]
         if "bbox" in self._parameters:
             extent = min(getattr(config, "max_2d_position_embeddings", 1001), 1001) - 1
             inputs.append(Input("bbox", "int64", "boxes", (*shape, 4), high=extent))
         if "attention_mask" in self._parameters:
             inputs.append(Input("attention_mask", "int64", "mask", shape))
         segments = getattr(config, "type_vocab_size", 0)
-        has_segments = isinstance(segments, int) and segments > 1 and not has_offset_positions(network)
+        has_segments = isinstance(segments, int) and segments > 1 and vocabulary.padding_position is None
         if "token_type_ids" in self._parameters and has_segments and batch == "batch_size":
             inputs.append(Input("token_type_ids", "int64", "segments", shape, high=segments - 1))
         return Interface(tuple(inputs), axes)

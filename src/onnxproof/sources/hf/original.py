@@ -10,7 +10,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 import transformers
-from transformers.modeling_outputs import BaseModelOutput
 
 from onnxproof.cases.build import build_case
 from onnxproof.cases.input_search import last_accepted
@@ -18,11 +17,13 @@ from onnxproof.cases.probes import Probe, one_row
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.graph_names import DECODER_TOKENS, ENCODER_RESULT
+from onnxproof.core.graph_names import DECODER_LENGTH, DECODER_TOKENS, ENCODER_RESULT
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
+from onnxproof.sources.hf.caches import cache_keyword, cache_of, lengthen
+from onnxproof.sources.hf.first_layers import FirstLayers, find_first_layers
 from onnxproof.sources.hf.inputs import AUDIO_INPUTS, POINT_AXES, InputMaker, Interface, forward_parameters
 from onnxproof.sources.hf.processors import Processors, complete_side_files
 from onnxproof.sources.original import Description, random_weights_error
@@ -69,6 +70,18 @@ class TransformersOriginal(TorchOriginal):
 
     def interfaces(self, maker: InputMaker) -> Iterator[Interface]:
         return maker.for_one_graph()
+
+    def forward_first_layers(self, case: Case, inputs: Tensors) -> Iterator[torch.Tensor]:
+        yield self._first_layers(case).output(partial(self.forward, inputs))
+
+    def _first_layers(self, case: Case) -> FirstLayers:
+        network = self._reader_of(case.first_layers_of)
+        layers = find_first_layers(network, getattr(network, "config", self.model.config).get_text_config())
+        assert layers, "the signature says that it has them"
+        return layers
+
+    def _reader_of(self, axis: str | None) -> Any:
+        return self.model.get_decoder() if axis == DECODER_LENGTH else self.model
 
     def inspect(self) -> Description:
         signature, results, work = self._first_accepted()
@@ -229,24 +242,11 @@ def _geometric_middle(accepted: int, refused: int) -> int:
     return max(int((max(refused, 1) * accepted) ** 0.5), refused + 1)
 
 
-def cache_keyword(model: Any) -> str:
-    """transformers is renaming `past_key_values` to `cache`."""
-    return "cache" if "cache" in forward_parameters(model) else "past_key_values"
-
-
-def cache_of(result: Any) -> Any:
-    names = ("cache", "past_key_values", "cache_params", "state", "mems")
-    return next((result[name] for name in names if name in result), None)
-
-
 class DecoderOriginal(TransformersOriginal):
     decoding = Decoding("input_ids", cached=True, has_encoder=False)
 
     def interfaces(self, maker: InputMaker) -> Iterator[Interface]:
         return maker.for_decoder()
-
-    def decode(self, inputs: Tensors, cache: Any) -> Any:
-        return self.model(**inputs, **{cache_keyword(self.model): cache}, use_cache=True, return_dict=True)
 
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
         if not case.steps:
@@ -254,12 +254,27 @@ class DecoderOriginal(TransformersOriginal):
             return
         cache = None
         for span in case.spans("input_ids"):
-            step = {name: value[:, span] for name, value in inputs.items()}
-            if "attention_mask" in inputs:
-                step["attention_mask"] = inputs["attention_mask"][:, : span.stop]
-            result = self.decode(step, cache)
+            result = self._step(inputs, span, cache)
             cache = cache_of(result)
+            if case.made_up and not span.start:
+                lengthen(cache, case)
             yield {"logits": result.logits}
+
+    def forward_first_layers(self, case: Case, inputs: Tensors) -> Iterator[torch.Tensor]:
+        if not case.made_up:
+            yield from super().forward_first_layers(case, inputs)
+            return
+        layers, (prompt, *steps) = self._first_layers(case), case.spans("input_ids")
+        yield layers.output(partial(self._step, inputs, prompt, None))
+        cache = cache_of(self._step(inputs, prompt, None))  # only a whole run hands its cache out
+        lengthen(cache, case, layers.count)
+        yield from (layers.output(partial(self._step, inputs, span, cache)) for span in steps)
+
+    def _step(self, inputs: Tensors, span: slice, cache: Any) -> Any:
+        step = {name: value[:, span] for name, value in inputs.items()}
+        if "attention_mask" in inputs:
+            step["attention_mask"] = inputs["attention_mask"][:, : span.stop]
+        return self.model(**step, **{cache_keyword(self.model): cache}, use_cache=True, return_dict=True)
 
 
 class EncoderDecoderOriginal(TransformersOriginal):
@@ -276,28 +291,35 @@ class EncoderDecoderOriginal(TransformersOriginal):
     def match_cache_mode(self, cached: bool) -> None:
         self._keeps_cache = cached
 
-    def encode(self, inputs: Tensors) -> torch.Tensor:
-        hidden: torch.Tensor = self.model.get_encoder()(**inputs, return_dict=True)[0]
-        return hidden
-
-    def decode(
-        self, tokens: torch.Tensor, hidden: torch.Tensor, mask: torch.Tensor | None, cache: Any, cached: bool
-    ) -> Any:
-        encoded = BaseModelOutput(last_hidden_state=hidden)
-        encoded.router_logits = encoded.attention_mask = None  # some models read these from their encoder's result
-        more = {cache_keyword(self.model): cache, **({} if mask is None else {"attention_mask": mask})}
-        return self.model(decoder_input_ids=tokens, encoder_outputs=encoded, use_cache=cached, return_dict=True, **more)
-
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
+        """The whole model is called, and later calls get what its encoder gave then, as they do in `generate`."""
         source = {name: value for name, value in inputs.items() if name != DECODER_TOKENS}
-        hidden = memo.recall(case, source, lambda: self.encode(source))
-        assert isinstance(hidden, torch.Tensor)
-        cache, first = None, {ENCODER_RESULT: hidden}
-        cached = self._keeps_cache or bool(case.steps)
-        for span in case.spans(DECODER_TOKENS):
-            result = self.decode(inputs[DECODER_TOKENS][:, span], hidden, inputs.get("attention_mask"), cache, cached)
-            yield {"logits": result.logits, **first}
-            cache, first = cache_of(result), {}
+        mask = {name: value for name, value in source.items() if name == "attention_mask"}
+        cached, (prompt, *steps) = self._keeps_cache or bool(case.steps), case.spans(DECODER_TOKENS)
+        result = None
+
+        def call(span: slice, cache: Any, **given: Any) -> Any:
+            given |= {DECODER_TOKENS: inputs[DECODER_TOKENS][:, span], cache_keyword(self.model): cache}
+            return self.model(**given, use_cache=cached, return_dict=True)
+
+        def encode() -> object:
+            nonlocal result
+            seen: list[object] = []
+            with self.model.get_encoder().register_forward_hook(lambda module, args, output: seen.append(output)):
+                result = call(prompt, None, **source)
+            return seen[0]
+
+        encoded: Any = memo.recall(case, source, encode)
+        result = call(prompt, None, encoder_outputs=encoded, **mask) if result is None else result
+        yield {"logits": result.logits, ENCODER_RESULT: encoded[0]}
+        if case.made_up:
+            lengthen(cache_of(result), case)
+        for span in steps:
+            result = call(span, cache_of(result), encoder_outputs=encoded, **mask)
+            yield {"logits": result.logits}
+
+    def _reader_of(self, axis: str | None) -> Any:
+        return self.model.get_encoder() if axis == "encoder_sequence_length" else super()._reader_of(axis)
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         arrays = super().preprocess(batch)
