@@ -31,7 +31,7 @@ def test_it_is_never_nan_and_a_new_nan_is_infinitely_far(pair):
     measured = distance([Pair(actual, desired)])
     assert measured.error >= 0
     assert distance([Pair(desired, desired)]).error == 0
-    assert measured.desired_has_nan == np.isnan(desired).any()
+    assert measured.nan_share == np.isnan(desired).mean()
     if (np.isnan(actual) & ~np.isnan(desired)).any():
         assert measured.error == np.inf
         assert worst_excess([Pair(actual, desired)], 1e9, 1e9).first_step_beyond == 0
@@ -74,6 +74,8 @@ def test_only_a_tie_excuses_another_index():
     ranked = np.array([3.0, 3.0, 1.0])
     assert not unexplained(np.array([5, 4, 6]), np.array([4, 5, 6]), [(ranked, 1e-6)]).any()
     assert unexplained(np.array([6, 5, 4]), np.array([4, 5, 6]), [(ranked, 1e-6)]).sum() == 2
+    assert unexplained(np.array([4, 4, 6]), np.array([4, 5, 6]), [(ranked, 1e-6)]).sum() == 1
+    assert unexplained(np.array([5, 4, 6]), np.array([4, 5, 6]), [(ranked, 1e-6)], alone=False).sum() == 2
 
 
 def test_agreement_in_the_terms_of_the_task():

@@ -186,12 +186,12 @@ class ValueRanges:
 
     def __init__(self, signature: Signature, ranges: Mapping[str, Range]) -> None:
         require_known(signature, _RANGE_FLAG, set(ranges) - {EVERY_INPUT})
-        self._ends: dict[str, tuple[float, float]] = {}
+        self.asked: dict[str, tuple[float, float]] = {}
         inputs = []
         for spec in signature.inputs:
             # Masks, segments and positions give a case its structure, so they are bounded only by name.
             if asked := ranges.get(spec.name, None if spec.role in FILLED_ROLES else ranges.get(EVERY_INPUT)):
-                low, high = self._ends[spec.name] = _ends(spec, asked)
+                low, high = self.asked[spec.name] = _ends(spec, asked)
                 spec = replace(spec, low=low, high=high)
             inputs.append(spec)
         self.signature = replace(signature, inputs=tuple(inputs))
@@ -200,17 +200,33 @@ class ValueRanges:
     def untested(self) -> list[Untested]:
         return [
             Untested(what=f"generated {name} outside [{low:g}, {high:g}]", why=f"{_RANGE_FLAG} was given")
-            for name, (low, high) in self._ends.items()
+            for name, (low, high) in self.asked.items()
+        ]
+
+    @property
+    def beyond_generated(self) -> list[Untested]:
+        """Real features may be a thousand times larger than those that are made up."""
+        specs = [spec for spec in self.signature.inputs if holds_plain_numbers(spec) and spec.name not in self.asked]
+        return [
+            Untested(
+                what=f"{spec.name} outside [{spec.low:.3g}, {spec.high:.3g}]",
+                why=f"values were drawn from that range; {_RANGE_FLAG} '{spec.name}:[LOW,HIGH]' sets another",
+            )
+            for spec in specs
         ]
 
     def bound(self, case: Case) -> Case:
-        bounded = {name: _within(case.inputs[name], *ends) for name, ends in self._ends.items()}
+        bounded = {name: _within(case.inputs[name], *ends) for name, ends in self.asked.items()}
         return replace(case, inputs={**case.inputs, **bounded})
 
     def admit(self, case: Case) -> bool:
         return all(
-            np.array_equal(_within(case.inputs[name], *ends), case.inputs[name]) for name, ends in self._ends.items()
+            np.array_equal(_within(case.inputs[name], *ends), case.inputs[name]) for name, ends in self.asked.items()
         )
+
+
+def holds_plain_numbers(spec: Input) -> bool:
+    return spec.role in ("values", "pixels", "waveform") and spec.dtype.startswith(("float", "int", "uint"))
 
 
 def _within(array: Array, low: float, high: float) -> Array:

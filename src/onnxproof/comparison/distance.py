@@ -52,12 +52,13 @@ class Distance:
     """How far an output is from the desired one.
 
     `by_step` holds the RMS difference of each step's worst row, over `scale`, the whole desired output's RMS.
+    `nan_share` of the desired elements are NaN, and count as 0 on both sides.
     """
 
     by_step: tuple[float, ...]
     scale: float
     max_abs_difference: float
-    desired_has_nan: bool
+    nan_share: float
     actual_not_finite: bool
 
     @property
@@ -67,7 +68,7 @@ class Distance:
 
 def distance(pairs: Sequence[Pair]) -> Distance:
     worst_rows, squares, count, largest = [], 0.0, 0, 0.0
-    desired_has_nan = actual_not_finite = False
+    nans, actual_not_finite = 0, False
     for pair in pairs:
         worst = 0.0
         for actual_block, desired_block in pair.blocks():
@@ -75,7 +76,7 @@ def distance(pairs: Sequence[Pair]) -> Distance:
             if not _safe_in_float32(actual, desired):
                 actual, desired = actual.astype(np.float64), desired.astype(np.float64)
                 if not _all_ordinary(actual, desired):
-                    desired_has_nan |= bool(np.isnan(desired).any())
+                    nans += int(np.isnan(desired).sum())
                     actual_not_finite |= bool((~np.isfinite(actual) & (abs(desired) < _AS_GOOD_AS_INFINITE)).any())
                     actual, desired = _without_agreeing_infinities(actual, desired)
                 if desired.min() <= _MASKED_SCORES.max():
@@ -92,7 +93,7 @@ def distance(pairs: Sequence[Pair]) -> Distance:
         by_step = tuple(worst / scale for worst in worst_rows)
     else:
         by_step = tuple(np.inf if worst else 0.0 for worst in worst_rows)
-    return Distance(by_step, scale, largest, desired_has_nan, actual_not_finite)
+    return Distance(by_step, scale, largest, nans / max(count, 1), actual_not_finite)
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,12 @@ def worst_excess(pairs: Sequence[Pair], atol: float, rtol: float) -> Excess:
         if first is None and not worst[0] <= 0:
             first = step
     return Excess(worst[1], worst[2], first)
+
+
+def unequal_share(pairs: Sequence[Pair]) -> float:
+    """The share of an integer or boolean output's elements that differ."""
+    sums = sums_of_labels(pairs)
+    return sums.differing / max(sums.choices, 1)
 
 
 def _same_masked_score(actual: Array, desired: Array) -> Array:
@@ -282,13 +289,16 @@ def _log_softmax(scores: Array) -> Array:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
 
 
-def unexplained(actual: Array, desired: Array, scores: Iterable[tuple[Array, float]]) -> Array:
-    """Where integer outputs differ, other than by a tie in the `scores`: float outputs, each with its margin."""
+def unexplained(actual: Array, desired: Array, scores: Iterable[tuple[Array, float]], *, alone: bool = True) -> Array:
+    """Where integer outputs differ, other than by a tie in the `scores`: float outputs, each with its margin.
+
+    Ranks may change places only if these are `alone` beside their scores. Any other output would have to follow them.
+    """
     differing = np.asarray(actual != desired)
     for values, margin in scores:
         if differing.any() and values.shape[:-1] == desired.shape and values.ndim:
             differing &= ~_tied_choice(actual, desired, values, margin)
-        elif differing.any() and values.shape == desired.shape and values.ndim:
+        elif alone and differing.any() and values.shape == desired.shape and values.ndim:
             differing &= ~_tied_rank(actual, desired, values, margin)
     return differing
 
@@ -310,5 +320,6 @@ def _tied_rank(actual: Array, desired: Array, scores: Array, margin: float) -> A
         return result
     for place in map(tuple, np.argwhere(actual != desired)):
         equal_scores = abs(scores[place[:-1]] - scores[place]) <= margin
-        result[place] = actual[place] in desired[place[:-1]][equal_scores]
+        ours, theirs = (np.sum(each[place[:-1]][equal_scores] == actual[place]) for each in (actual, desired))
+        result[place] = ours <= theirs
     return result

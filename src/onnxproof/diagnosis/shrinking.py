@@ -23,7 +23,6 @@ from onnxproof.verifier.reference import RejectedError
 from onnxproof.verifier.rules.rule import Judgement
 
 _MOST_TRIALS = 80
-_MOST_ROWS = 12
 _FAILED = ("differed", "crashed")
 
 
@@ -58,8 +57,7 @@ class Trials:
         return all(each.measurement and not each.finding for each in self._judgements(case, actual))
 
     def _judgements(self, case: Case, actual: Spooled) -> list[Judgement]:
-        place = self.program.name, self.runs.runtime.name
-        return [self.judge.judge(case, output, *place, actual) for output in self.suite.signature.outputs]
+        return list(self.judge.judge_case(case, self.program.name, self.runs.runtime.name, actual).values())
 
     def _try(self, case: Case) -> bool | None:
         self.suite.reference.start([case])
@@ -233,9 +231,16 @@ def _one_row(trials: Trials, case: Case) -> Case:
     first_axes = {spec.shape[0] if spec.shape else None for spec in signature.inputs}
     axis = signature.dynamic_axes.get(str(first_axes.pop())) if len(first_axes) == 1 else None
     rows = len(next(iter(case.inputs.values()))) if axis and axis.kind == "batch" else 1
-    for row in range(min(rows, _MOST_ROWS) if rows > 1 else 0):
-        inputs = {name: array[row : row + 1] for name, array in case.inputs.items()}
-        alone = replace(case, name=f"shrunk(row {row} of {case.name})", inputs=inputs)
-        if trials.fails(alone):
-            return alone
-    return case
+
+    def part(span: range) -> Case:
+        inputs = {name: array[span.start : span.stop] for name, array in case.inputs.items()}
+        which = f"row {span[0]}" if len(span) == 1 else f"rows {span[0]} to {span[-1]}"
+        return replace(case, name=f"shrunk({which} of {case.name})", inputs=inputs)
+
+    span = range(rows)
+    while len(span) > 1:
+        halves = span[: len(span) // 2], span[len(span) // 2 :]
+        if (failing := next((half for half in halves if trials.fails(part(half))), None)) is None:
+            break
+        span = failing
+    return part(span) if len(span) < rows else case

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -11,7 +12,7 @@ import numpy as np
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.values import is_container
 from onnxproof.graphs.program import CaseInput, Moment, Program, Stage, filled_in, main_input
-from onnxproof.processes.spool import Spooled
+from onnxproof.processes.spool import Misdeclared, Spooled
 from onnxproof.runtimes.session import Opener, Session
 
 _FEWEST_TIMED_RUNS, _MOST_TIMED_RUNS = 3, 15
@@ -25,6 +26,7 @@ class Stepper:
         self._open_session = open_session
         self._sessions: dict[Path, Session] = {}
         self._memos: dict[Path, EncoderMemo[Arrays]] = defaultdict(EncoderMemo)
+        self.misdeclared: list[Misdeclared] = []  # in the latest case
 
     def open(self, program: Program) -> "Stepper":
         self._program = program
@@ -37,7 +39,7 @@ class Stepper:
 
     def run(self, case: Case) -> Iterator[Arrays]:
         """The outputs of each step. Those of the stages that run once come with the first."""
-        program, results = self._program, Arrays()
+        program, results, self.misdeclared = self._program, Arrays(), []
         for stage in program.stages:
             if stage.when == "once":
                 results |= self._once(stage, case, results)
@@ -76,10 +78,21 @@ class Stepper:
         feeds = feeds_for(self._program, stage, moment, state)
         values = self._sessions[graph.path].run([port.name for port in graph.outputs.values()], feeds)
         outputs = dict(zip(graph.outputs, values, strict=True))
+        placeholders = {each.output for each in self._program.states if each.update == "keep" and each.input in state}
+        for name, port in graph.outputs.items():
+            if port.shape and name not in placeholders and _contradicts(outputs[name], port.shape):
+                self.misdeclared.append(Misdeclared(graph.path.name, port.name, port.shape, outputs[name].shape))
         for each in self._program.states:
             if each.output in outputs and not (each.update == "keep" and each.input in state):
                 state[each.input] = outputs[each.output]
         return {result: outputs[name] for name, result in stage.outputs.items()}
+
+
+def _contradicts(array: Array, declared: tuple[int | str | None, ...]) -> bool:
+    """By its rank or a fixed size. Names of sizes are loose in sound graphs, and no runtime holds them to anything."""
+    sizes = zip(declared, array.shape, strict=False)
+    differs = len(declared) != array.ndim or any(isinstance(want, int) and want != size for want, size in sizes)
+    return differs and not array.dtype.hasobject
 
 
 def feeds_for(program: Program, stage: Stage, moment: Moment, state: Mapping[str, Array]) -> Arrays:
@@ -102,7 +115,7 @@ def open_program(stepper: Stepper, program: Program) -> None:
 
 
 def run_case(stepper: Stepper, case: Case, spool: Path) -> Spooled:
-    return Spooled.write(stepper.run(case), spool)
+    return replace(Spooled.write(stepper.run(case), spool), misdeclared=tuple(stepper.misdeclared))
 
 
 def median_milliseconds(stepper: Stepper, program: Program, case: Case) -> float:

@@ -15,10 +15,21 @@ _LARGEST_IN_MEMORY = 1 << 20
 
 
 @dataclass(frozen=True)
+class Misdeclared:
+    """An output whose `shape` is not as its graph declares."""
+
+    graph: str
+    output: str
+    declared: tuple[int | str | None, ...]
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Spooled:
     """The outputs of each step of one case."""
 
     steps: tuple[dict[str, Array | Path], ...]
+    misdeclared: tuple[Misdeclared, ...] = ()
 
     @classmethod
     def write(cls, steps: Iterable[Arrays], folder: Path) -> "Spooled":

@@ -8,6 +8,7 @@ import onnx
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from onnxproof.comparison.container_files import encoded, read_value
+from onnxproof.comparison.ties import Ties
 from onnxproof.core.case import Array
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
@@ -51,6 +52,7 @@ class SavedCase(_Record):
 
     `limits` has each output's calibrated limits, from ever more careful measurements of the original's noise.
     `needs` names inputs that the graph lacked and that change the result. A case with a `rejection` has no outputs.
+    `ties` says which rows may come in any order.
     """
 
     name: str
@@ -64,6 +66,7 @@ class SavedCase(_Record):
     fresh: bool
     needs: tuple[str, ...] = ()
     rejection: str | None = None
+    ties: Ties | None = None
 
 
 class Manifest(_Record):

@@ -107,6 +107,7 @@ def _write_case(folder: Path, material: Material, case: Case, result: Spooled, r
         fresh=case.fresh,
         needs=tuple(name for name in dropped if result.steps and suite.expected.needs(case, name)),
         rejection=rejection,
+        ties=suite.expected.ties(case) if result.steps else None,
     )
 
 

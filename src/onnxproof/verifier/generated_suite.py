@@ -9,19 +9,23 @@ import numpy as np
 
 from onnxproof.cases import probes
 from onnxproof.cases.build import build_case
-from onnxproof.cases.fit import ValueRanges, fit_sample, shapes_case
+from onnxproof.cases.fit import ValueRanges, fit_sample, holds_plain_numbers, shapes_case
 from onnxproof.cases.plan import GIGA, Plan, default_budget
 from onnxproof.cases.samples import built_in_batches, is_synthetic, sample_set
 from onnxproof.core.case import Array, Arrays, ArraySample, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.graph_walk import all_nodes
 from onnxproof.core.options import Precision
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import StoredTensor
+from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.inspection import compared_numbers, lookup_tables
 from onnxproof.processes.messages import StoppedError, WorkError
+from onnxproof.processes.spool import Misdeclared
 from onnxproof.sources import original
+from onnxproof.sources.onnx.original import read_original
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.verifier.given_cases import GivenCases
 from onnxproof.verifier.judge import AnyRule
@@ -29,10 +33,15 @@ from onnxproof.verifier.reference import CALIBRATION_CASES, Reference, RejectedE
 from onnxproof.verifier.rules.agreement import FEWEST_ROWS, AgreementRule
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.suite import Suite
+from onnxproof.verifier.threshold_cases import ThresholdCases
 
 _MOST_TOKEN_IDS = 64
 _BLOCK_ROWS = 2048
 _BUILT_IN = "Agreement was measured on a few built-in samples. Give your own with --inputs: they say more."
+_FOURIER = (
+    "The graph has Fourier transforms. Where their length n is no power of two, ONNX Runtime's are off by about n "
+    "times float32's epsilon. The limits allow for that at each transform of a PyTorch or ONNX original."
+)
 _SYNTHETIC = "Agreement was measured on synthetic samples. Give real ones with --inputs: they say more."
 
 
@@ -41,6 +50,7 @@ class GeneratedSuite(Suite):
 
     def __init__(self, network: OpenNetwork, signature: Signature, options: CheckOptions) -> None:
         self.reference = reference = Reference(network.reference, signature, network.scratch)
+        self._checkpoint = network.network.checkpoint
         self._description, known = network.description, len(options.cases)
         self.options = options = options.complete(options, signature) if options.complete else options
         given = options.given.read()
@@ -56,6 +66,8 @@ class GeneratedSuite(Suite):
         _require_accepted(reference, asked)
         self.work_budget = default_budget(signature) if options.budget is None else options.budget * GIGA
         untested = [*self._description.untested, *self._ranges.untested, *from_files.untested]
+        self._is_probed = not options.only_given_cases and own_cases is None
+        untested += self._ranges.beyond_generated if self._is_probed else []
         self._plan = Plan(signature, self.work_budget, options.thorough, untested)
         self.expected, self.may_be_rejected = reference, set()
         further: list[Case] = []
@@ -87,7 +99,10 @@ class GeneratedSuite(Suite):
         reference.start(self.cases)
 
     def add_suspects(self, graphs: list[GraphFile]) -> None:
-        if self.options.only_given_cases or self._description.own_cases is not None:
+        kinds = {node.op_type for graph in graphs for node in all_nodes(graph.model.graph)}
+        if kinds & {"DFT", "STFT"} and _FOURIER not in self.notes:
+            self.notes.append(_FOURIER)
+        if not self._is_probed:
             return
         tables = lookup_tables(graphs) if probes.token_inputs(self.signature) else []
         token_ids = self.reference.host.call(changed_token_ids, tables) if tables else []
@@ -95,6 +110,31 @@ class GeneratedSuite(Suite):
         self.may_be_rejected |= {case.name for case in suspects}
         self.cases += suspects
         self.reference.start(suspects)
+
+    def threshold_cases(self, candidate: Candidate, rule: AnyRule) -> list[Case]:
+        # In fewer bits, a value beside a threshold rounds onto it, and one far out may overflow.
+        if not self._is_probed or rule.precision != "fp32":
+            return []
+        cases = self._thresholds.cases_for(candidate)
+        self.may_be_rejected |= {case.name for case in cases}
+        self.reference.start(cases)
+        return cases
+
+    def breaks_promise(self, case: Case, output: Misdeclared) -> bool:
+        """At fixed input sizes, generated values may be sizes that the original's own declaration rules out too."""
+        declared = {port.shape for port in self._original_graph.outputs} if self._original_graph else set()
+        return case.real or bool(self.signature.dynamic_axes) or output.declared not in declared
+
+    @cached_property
+    def _original_graph(self) -> GraphFile | None:
+        return read_original(self._checkpoint).graphs[0] if self._checkpoint.framework == "onnx" else None
+
+    @cached_property
+    def _thresholds(self) -> ThresholdCases:
+        original = self._original_graph if any(map(holds_plain_numbers, self.signature.inputs)) else None
+        return ThresholdCases(
+            self._ranges, original, self.options.seed, self.budget, self.untested, self.reference.stand_ins
+        )
 
     def case_of(self, probe: probes.Probe) -> Case:
         """The case of a probe, within the ranges that the user gave."""

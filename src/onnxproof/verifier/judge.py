@@ -1,24 +1,31 @@
-"""Holds one output of one case to its limit: the user's tolerance if there is one, and else the rule's."""
+"""Holds each output of one case to its limit: the user's tolerance if there is one, and else the rule's."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from math import isfinite
 
 import numpy as np
 
-from onnxproof.comparison.distance import Distance, distance, worst_excess
+from onnxproof.comparison.distance import Distance, Pair, distance, worst_excess
+from onnxproof.comparison.ties import Ties
 from onnxproof.comparison.tolerance import Tolerances
-from onnxproof.core.case import Case
-from onnxproof.core.report import Finding
+from onnxproof.core.case import Arrays, Case
+from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Output
 from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.pairing import pair_up, widened
-from onnxproof.verifier.reference import Expectations
+from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE, Expectations, numeric_outputs
 from onnxproof.verifier.rules.agreement import AgreementRule
 from onnxproof.verifier.rules.noise import NoiseRule
 from onnxproof.verifier.rules.rule import Doubt, Judgement, Observation
 
 # A new rule joins these, so that saved cases can name it.
 AnyRule = NoiseRule | AgreementRule
+_TIES = (
+    "The original sorts scores that are tied, and promises no order among them. Their rows were matched as a set, "
+    "in one order for all outputs."
+)
 
 
 class Judge:
@@ -27,6 +34,26 @@ class Judge:
     def __init__(self, rule: AnyRule, expected: Expectations, tolerances: Tolerances) -> None:
         self.rule, self._expected, self._tolerances = rule, expected, tolerances
         self._exceeded_limits: dict[str, list[float]] = defaultdict(list)
+        self._usual_scales: dict[str, float] = {}
+
+    def judge_case(self, case: Case, route: str, runtime: str, actual: Spooled) -> dict[Output, Judgement]:
+        """All outputs together, since tied rows that change places must do so in each."""
+
+        def judged(arrays: Arrays | None = None) -> dict[Output, Judgement]:
+            result = actual if arrays is None else Spooled(({**actual.steps[0], **arrays},))
+            return {each: self.judge(case, each, route, runtime, result) for each in self._expected.signature.outputs}
+
+        found = judged()
+        if any(each.finding or each.doubt for each in found.values()) and len(actual.steps) == 1:
+            signature = self._expected.signature
+            ours, theirs = (numeric_outputs(signature, each) for each in (actual, self._expected.result(case)))
+            fits = all(name in ours and ours[name].shape == array.shape for name, array in theirs.items())
+            if fits and (ties := self._expected.ties(case)):
+                found = _allowing_for(ties, {name: ours[name] for name in theirs}, theirs, judged)
+        for output, each in found.items():
+            if each.finding and each.measurement and each.measurement.limit:
+                self._exceeded_limits[output.name].append(each.measurement.limit)
+        return found
 
     def judge(self, case: Case, output: Output, route: str, runtime: str, actual: Spooled) -> Judgement:
         expected = self._expected
@@ -43,14 +70,26 @@ class Judge:
             step = next(index for index, error in enumerate(measured.by_step) if not isfinite(error))
             fault = seen.fault("not_finite", "is NaN or infinite where the original's is not", step)
             return Judgement(seen.measurement("calibrated", agrees=False), fault)
-        if measured.desired_has_nan:
-            return Judgement(doubt=Doubt(f"the original's {output.name} is NaN"))
-        if limits := self._tolerances.for_output(output.name):
+        if not measured.nan_share:
+            return self._judge_floats(seen, measured)
+        unusable = Judgement(doubt=Doubt(f"the original's {output.name} is NaN"))
+        if measured.nan_share == 1:
+            return unusable
+        judgement = self._judge_floats(replace(seen, pairs=list(map(_without_nan, pairs))), measured)
+        if measured.nan_share > 1 / 2 and not judgement.finding:
+            return unusable
+        return replace(judgement, remark=Untested(what=f"some elements of {output.name}", why="the original's are NaN"))
+
+    def _judge_floats(self, seen: Observation, measured: Distance) -> Judgement:
+        name = seen.output.name
+        if limits := self._tolerances.for_output(name):
             return self._by_user(seen, measured, *limits)
-        exceeded = self._exceeded_limits[output.name]
-        judgement = self.rule.judge_floats(seen, measured, expected, exceeded)
-        if judgement.finding and judgement.measurement and judgement.measurement.limit:
-            exceeded.append(judgement.measurement.limit)
+        judgement = self.rule.judge_floats(seen, measured, self._expected, self._exceeded_limits[name])
+        # Runtimes compute a saturated sigmoid to the last bit of 1, and not of the tiny number that it is.
+        usual = self._usual_scales.setdefault(name, measured.scale)
+        is_slight = measured.max_abs_difference <= NOISE_MULTIPLE * FLOAT32_EPSILON * usual
+        if judgement.finding and is_slight and NOISE_MULTIPLE * measured.scale < usual:
+            return Judgement(doubt=Doubt(f"the original's {name} is lost in the rounding of its usual size"))
         return judgement
 
     def _by_user(self, seen: Observation, measured: Distance, atol: float, rtol: float) -> Judgement:
@@ -61,6 +100,28 @@ class Judge:
             return Judgement(measurement)
         message = f"differs by {excess.difference:.3g}, where the tolerance allows {excess.allowed:.3g},"
         return Judgement(measurement, seen.fault("tolerance", message, step))
+
+
+def _allowing_for(
+    ties: Ties, actual: Arrays, desired: Arrays, judged: Callable[[Arrays], dict[Output, Judgement]]
+) -> dict[Output, Judgement]:
+    ordered = ties.reordered(actual, desired)
+    found = judged(ordered)
+    settled = judged(ties.without_open_groups(ordered, desired)) if ties.open_groups else found
+    for output, each in found.items():
+        if each.finding and each.measurement and (name := output.name) in desired:
+            error = distance([Pair(actual[name], desired[name])]).error
+            if not settled[output].finding or (name in ties.moved and error <= NOISE_MULTIPLE * ties.moved[name]):
+                found[output] = Judgement(doubt=Doubt("tied scores leave it open which rows the original keeps"))
+        elif ties.rows and not each.remark:
+            found[output] = replace(each, remark=_TIES)
+    return found
+
+
+def _without_nan(pair: Pair) -> Pair:
+    """With 0 on both sides where the original is NaN."""
+    actual, desired = (np.where(np.isnan(pair.desired), 0, each) for each in (pair.actual, pair.desired))
+    return Pair(actual, desired, pair.mask)
 
 
 def _interface_fault(seen: Observation) -> Finding | None:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -11,8 +11,9 @@ from operator import methodcaller
 from pathlib import Path
 from statistics import median
 
-from onnxproof.comparison.distance import distance
-from onnxproof.core.case import Case
+from onnxproof.comparison.distance import distance, unequal_share
+from onnxproof.comparison.ties import Ties
+from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import FLOAT32_BITS
 from onnxproof.core.signature import Output, Signature
@@ -31,6 +32,7 @@ LARGEST_USEFUL_NOISE = 1e-2
 CALIBRATION_CASES = 3
 _MAJORITY = CALIBRATION_CASES // 2 + 1
 _DRAWS = 3
+_CALM = 1e-4  # more noise than this comes from rows that rounding exchanges
 _FLOAT64 = Arithmetic("float64")
 
 
@@ -63,6 +65,14 @@ class Expectations(ABC):
         """A cheap lower bound on `noise_floor`; 0 if none is known."""
         return 0.0
 
+    def ties(self, case: Case) -> Ties | None:
+        """What ties among the original's scores leave free in its result, if anything."""
+        return None
+
+    def carried_state(self, case: Case) -> list[str]:
+        """The tensors in which the original remembers a call, if they change the result of the next."""
+        return []
+
     def accepts(self, case: Case) -> bool:
         try:
             self.result(case)
@@ -77,7 +87,10 @@ class Expectations(ABC):
             pairs = pair_up(self.signature, case, output, other, self.result(case))
             if any(pair.actual.shape != pair.desired.shape for pair in pairs):
                 found[output.name] = float("inf")
-            elif pairs and not (measured := distance(pairs)).desired_has_nan and measured.scale:
+            elif pairs and pairs[0].desired.dtype.kind in "biu":
+                measured = distance(pairs)
+                found[output.name] = max(measured.error if measured.scale else 0.0, unequal_share(pairs) ** 0.5)
+            elif pairs and (measured := distance(pairs)).scale:
                 found[output.name] = measured.error
         return found
 
@@ -90,6 +103,8 @@ class Reference(Expectations):
         self._results: dict[str, Future[Spooled]] = {}
         self._float64_runs: dict[str, Future[Spooled]] = {}
         self._noise: dict[tuple[str, Arithmetic], dict[str, float]] = {}
+        self.stand_ins: dict[str, Case] = {}  # by the name of a case, another that shows its noise
+        self._ties: dict[str, Ties | None] = {}
         self._calibration: Sequence[Case] = ()
         self._calibrates_lazily = False
         if signature.decoding:
@@ -129,7 +144,7 @@ class Reference(Expectations):
         noise = self.noise_floor(output, bits)
         yield noise
         for arithmetic in _ways_to_round(bits):
-            noise = max(noise, self._measure(case, arithmetic).get(output.name, 0.0))
+            noise = max(noise, self._measure(self.stand_ins.get(case.name, case), arithmetic).get(output.name, 0.0))
             yield noise
 
     def needs(self, case: Case, name: str) -> bool:
@@ -140,6 +155,12 @@ class Reference(Expectations):
         changes = self.differences(case, self.result(without))
         floors = {each.name: self.noise_floor(each, FLOAT32_BITS) for each in self.signature.outputs}
         return any(change > NOISE_MULTIPLE * floors[output] for output, change in changes.items())
+
+    def carried_state(self, case: Case) -> list[str]:
+        with suppress(RejectedError), _original_running():
+            effort = self._effort(case, _FLOAT64)
+            return list(self.host.call(methodcaller("carried_state", case), effort=effort))
+        return []
 
     def _submit(self, case: Case, arithmetic: Arithmetic) -> Future[Spooled]:
         return self.host.submit(original.run, case, arithmetic, self.spool, effort=self._effort(case, arithmetic))
@@ -165,6 +186,12 @@ class Reference(Expectations):
             except RejectedError:
                 self._noise[key] = {}
         return self._noise[key]
+
+
+def numeric_outputs(signature: Signature, result: Spooled) -> Arrays:
+    """Those of a result's first step."""
+    arrays = {output.name: array for output in signature.outputs for array in result.output(output.name)[:1]}
+    return {name: array for name, array in arrays.items() if array.dtype.kind in "biuf"}
 
 
 def _ways_to_round(bits: int) -> list[Arithmetic]:

@@ -8,7 +8,9 @@ from onnxproof.core.case import Case
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
+from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.processes.spool import Misdeclared
 from onnxproof.runtimes.registry import Runtime
 from onnxproof.verifier.judge import AnyRule
 from onnxproof.verifier.reference import Expectations
@@ -44,6 +46,14 @@ class Suite:
 
     def add_suspects(self, graphs: list[GraphFile]) -> None:
         """Add cases at the sizes and token ids that these graphs single out. That needs a running original."""
+
+    def threshold_cases(self, candidate: Candidate, rule: AnyRule) -> list[Case]:
+        """Cases around the values that the graphs compare their inputs with. That needs a running original."""
+        return []
+
+    def breaks_promise(self, case: Case, output: Misdeclared) -> bool:
+        """Whether the graph's declaration of that output is meant to hold for such a case."""
+        return True
 
     def cases_for(self, rule: AnyRule) -> list[Case]:
         return list(self.cases)

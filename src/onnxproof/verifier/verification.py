@@ -20,6 +20,7 @@ from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
 from onnxproof.runtimes.session import UnreadError, UnsupportedError
 from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
+from onnxproof.verifier.declared_shapes import false_declaration
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.overflows import holds_float16, overflow
 from onnxproof.verifier.pairing import pair_up
@@ -69,6 +70,7 @@ class Verification:
         self._progress("Loading the graph")
         self._suite.add_suspects(self._candidate.bundle.graphs)
         self.cases = self._suite.cases_for(self._judge.rule)
+        self.cases += self._suite.threshold_cases(self._candidate, self._judge.rule)
         for runs in self._all_runs:
             self._turn_to(runs)
             self._run_runtime()
@@ -78,6 +80,12 @@ class Verification:
             reason = (
                 f"The original is random: the same input twice gives another {changing}. {drawn}"
                 "Turn off its sampling, masking or dropout."
+            )
+            self._tally.obstacles.insert(0, ("evidence", reason))
+        elif state := self._expected.carried_state(self._suite.repeated):
+            reason = (
+                f"The original remembers each call in {some_of(state)}, and a graph does not, so only first calls were "
+                "compared. Pass that state to forward as an argument, and return the new one."
             )
             self._tally.obstacles.insert(0, ("evidence", reason))
         self._check_dropped_inputs()
@@ -189,9 +197,13 @@ class Verification:
             crash = Finding(kind="crash", message=message, case=case.name, route=program.name, runtime=runtime)
             tally.add_finding(crash, case)
         else:
-            for output in self._signature.outputs:
-                judgement = self._judge.judge(case, output, program.name, runtime, actual)
-                if judgement.finding and self._random_output and self._may_be_chance(case, output, judgement):
+            judgements = self._judge.judge_case(case, program.name, runtime, actual)
+            wrong = [each for each in actual.misdeclared if self._suite.breaks_promise(case, each)]
+            if wrong and not any(each.finding and each.finding.kind == "shape" for each in judgements.values()):
+                tally.add_finding(false_declaration(wrong, case, program.name, runtime))
+            for output, judgement in judgements.items():
+                is_open = judgement.finding or judgement.doubt
+                if is_open and self._random_output and self._may_be_chance(case, output, judgement):
                     judgement = Judgement(doubt=Doubt("the original is random"))
                 tally.add(case, output, judgement)
 
@@ -199,7 +211,7 @@ class Verification:
         """Whether a random original explains a fault: any in the values, and in the shape if its own changes."""
         if judgement.finding and judgement.finding.kind == "shape":
             return inf in self._expected.noise_estimates(case, output, FLOAT32_BITS)
-        return judgement.measurement is not None
+        return bool(judgement.measurement or judgement.doubt)  # its randomness looks like rounding noise
 
     @cached_property
     def _random_output(self) -> str | None:

@@ -15,6 +15,7 @@ import torch
 from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
 from onnxproof.core.signature import Signature
+from onnxproof.exporters.torch.recurrences import recurrences_of_any_length
 from onnxproof.sources.pytorch import private_api
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, as_tensors
 
@@ -138,7 +139,7 @@ def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.ex
     seen = _Seen()
     varying = ([index for index, axis in enumerate(unit.axes[name]) if axis] for name in unit.examples)
     dynamic = tuple(dict.fromkeys(indices, torch.export.Dim.AUTO) for indices in varying)
-    with torch.no_grad(), private_api.allowing_sizes_of_one(any_size):
+    with torch.no_grad(), private_api.allowing_sizes_of_one(any_size), recurrences_of_any_length():
         program = torch.export.export(
             _Wrapper(root, unit, seen),
             tuple(unit.examples.values()),

@@ -15,6 +15,7 @@ from onnxproof.core.options import DEFAULT_OPSET
 from onnxproof.exporters.torch.capture import ROOT, Captured
 from onnxproof.exporters.torch.editing import computed, constant, make_placeholder, prune, turn_into
 from onnxproof.exporters.torch.operators import skip_second_trace_if_possible, translations
+from onnxproof.exporters.torch.recurrences import recurrences_of_any_length, require_recurrences
 from onnxproof.exporters.torch.weights import find_weight
 from onnxproof.sources.pytorch.private_api import remembering_translations
 
@@ -26,7 +27,7 @@ _DEFAULTS = {"noop_with_empty_axes": 0, "antialias": 0, "keep_aspect_ratio_polic
 def translate(captured: Captured, root: torch.nn.Module, opset: int) -> ir.Model:
     """The weightless graph. Nodes are named after their modules, and keep no stack trace: those hold users' paths."""
     skip_second_trace_if_possible(captured.program)
-    with remembering_translations():
+    with remembering_translations(), recurrences_of_any_length():
         program = torch.onnx.export(
             captured.program,
             input_names=list(captured.inputs),
@@ -40,6 +41,7 @@ def translate(captured: Captured, root: torch.nn.Module, opset: int) -> ir.Model
     model = program.model
     weights = _weights_as_inputs(model.graph, root)
     _simplify(model)
+    require_recurrences(captured.program, model)
     _name_after_modules(model.graph, weights)
     if opset < DEFAULT_OPSET:
         lower_opset(model, opset)

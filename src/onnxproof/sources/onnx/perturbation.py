@@ -24,7 +24,21 @@ _EXACT = frozenset(
     "Where".split()
 )
 # A long sum rounds at every term, and each runtime adds in an order of its own.
-_SUMMING = ("MatMul", "Gemm", "Conv", "Einsum", "Reduce", "Pool", "CumSum", "Attention", "LSTM", "GRU", "RNN", "FT")
+_SUMMING = (
+    "MatMul",
+    "Gemm",
+    "Conv",
+    "Einsum",
+    "Reduce",
+    "Pool",
+    "CumSum",
+    "Attention",
+    "LSTM",
+    "GRU",
+    "RNN",
+    "FT",
+    "TreeEnsemble",
+)
 _SUMMING_ULPS = 3
 _FIRST_OPSET_WITH_WHERE = 9
 _FIRST_OPSET_WITHOUT_RANDOM_KERNELS = 22  # in ONNX Runtime
@@ -78,10 +92,23 @@ def _perturbed_nodes(
         node.input[:] = [moved.get(name, name) for name in node.input]
         rounded = [] if node.op_type in _EXACT else [name for name in node.output if types.get(name) in _EPSILON]
         node.output[:] = [f"{name}/unmoved" if name in rounded else name for name in node.output]
-        yield node
+        is_inexact = node.op_type in ("DFT", "STFT") and any(types[name] == _FLOAT for name in rounded)
+        yield from _in_float64(node) if is_inexact else [node]
         for name in rounded:
             sums = types[name] == _FLOAT and any(word in node.op_type for word in _SUMMING)
             yield from _jitter(f"{name}/unmoved", name, types[name], _SUMMING_ULPS if sums else 1, seeds, opset)
+
+
+def _in_float64(transform: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """In float32, ONNX Runtime's transforms lose far more than last bits, unless the length is a power of two."""
+    result = transform.output[0]
+    for index, name in enumerate(transform.input):
+        if name and (index == 0 or (transform.op_type, index) == ("STFT", 2)):  # the signal and its window
+            transform.input[index] = f"{result}/wide{index}"
+            yield make_node("Cast", [name], [transform.input[index]], to=onnx.TensorProto.DOUBLE)
+    transform.output[0] = f"{result}/wide"
+    yield transform
+    yield make_node("Cast", transform.output, [result], to=_FLOAT)
 
 
 def _jitter(

@@ -7,12 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from math import hypot
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from onnxproof.sources.pytorch.private_api import DispatchMode, writes_in_place
+from onnxproof.sources.pytorch.private_api import FOURIER_TRANSFORMS, DispatchMode, aten, writes_in_place
 
 _aten = torch.ops.aten
 _PRODUCTS = (_aten.mm.default, _aten.addmm.default)
@@ -21,6 +22,9 @@ _MARK = "_onnxproof_perturbed"
 # Libraries round these differently, and a position then multiplies the difference, as in rotary frequencies.
 _ROUNDED_DIFFERENTLY = (torch.ops.aten.pow, torch.ops.aten.exp)
 _ROUNDED_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_scaled_dot_product_flash_attention_for_cpu")
+# ONNX Runtime's error in a transform of length n, if that is no power of two, is 0.8 to 1.4 times n epsilons (measured
+# from 3 to 16,000). It is known, so a quarter of it is noise enough: a limit is a multiple of the noise.
+_FOURIER_EPSILONS_PER_POINT = 0.25
 _FLOAT32_MANTISSA_BITS = 23
 _WORK_PER_MODULE_CALL = 2e6  # Python's overhead, in the operations that would take as long
 _WORK_PER_WEIGHT_READ = 16  # even a single token must fetch every weight from memory
@@ -90,7 +94,7 @@ def _cast(value: Any, source: torch.dtype, target: torch.dtype) -> Any:
 
 
 def perturbed(root: torch.nn.Module, draw: int) -> AbstractContextManager[None]:
-    """Change the last bit of every module's output at random."""
+    """Change the last bit of every module's output at random, and blur Fourier transforms as runtimes do."""
     return _applied(root, _Jitter(draw))
 
 
@@ -114,10 +118,22 @@ def _applied(root: torch.nn.Module, mode: "_Jitter | _Rounding") -> Iterator[Non
 class _Jitter(DispatchMode):
     def __init__(self, draw: int) -> None:
         self._generator = torch.Generator().manual_seed(draw)
+        self._transforms = set(map(aten, FOURIER_TRANSFORMS))
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func in self._transforms and result.dtype in (torch.float32, torch.complex64):
+            return self._blurred(args[0], result, args[1])
         return self.apply(result) if func.overloadpacket in _ROUNDED_DIFFERENTLY else result
+
+    def _blurred(self, source: torch.Tensor, result: torch.Tensor, axes: list[int]) -> torch.Tensor:
+        """Bluestein's algorithm turns by angles of up to pi times n. Their rounding spreads over the whole result."""
+        lengths = (max(source.shape[axis], result.shape[axis]) for axis in axes)
+        points = hypot(*(length for length in lengths if length.bit_count() > 1))
+        sizes = result.abs().square()
+        reach = (sizes + sizes.mean(axes, keepdim=True)).div(2).sqrt().nan_to_num(0, 0)
+        noise = torch.randn(result.shape, generator=self._generator, dtype=result.dtype)
+        return result.add_(noise * reach, alpha=points * _FOURIER_EPSILONS_PER_POINT * torch.finfo(torch.float32).eps)
 
     def apply(self, value: Any) -> Any:
         if type(value) is tuple:

@@ -4,7 +4,7 @@ import copy
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -16,7 +16,8 @@ from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.sources.original import Description, Original
 from onnxproof.sources.pytorch.arithmetic import in_blocks, in_float64, perturbed, rounded, use_all_threads
-from onnxproof.sources.pytorch.private_api import tables_of
+from onnxproof.sources.pytorch.memory import Memory
+from onnxproof.sources.pytorch.ties import OtherTies
 
 Tensors = dict[str, torch.Tensor]
 ModuleType = TypeVar("ModuleType", bound=torch.nn.Module)
@@ -30,6 +31,7 @@ class TorchOriginal(Original):
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
         self._memos: dict[str, EncoderMemo[object]] = defaultdict(EncoderMemo)
+        self._memory, self._sorts = Memory(), True
 
     @abstractmethod
     def forward(self, inputs: Tensors) -> Tensors:
@@ -73,6 +75,24 @@ class TorchOriginal(Original):
     def run_rounded(self, case: Case, bits: int, draw: int) -> Iterator[Arrays]:
         return self._run(case, rounded(self.module, bits, draw), EncoderMemo())
 
+    def run_with_other_ties(self, case: Case) -> Iterator[Arrays]:
+        mode = OtherTies()
+        steps = list(self._run(case, mode, EncoderMemo())) if self._sorts else []
+        self._sorts = mode.sorted
+        return iter(steps if self._sorts else ())
+
+    def carried_state(self, case: Case) -> list[str]:
+        if not self._memory.changed:
+            return []
+        with torch.no_grad(), self._memory.forgetting(self.module):
+            first = {name: each.clone() for name, each in self.forward(as_tensors(case.inputs)).items()}
+            second = self.forward(as_tensors(case.inputs))
+            same = all(
+                each.shape == second[name].shape and torch.allclose(each, second[name], 1e-4, 1e-6, equal_nan=True)
+                for name, each in first.items()
+            )
+        return [] if same else sorted(self._memory.changed)
+
     def rounding_gain(self, bits: int) -> float:
         return 1.0
 
@@ -87,13 +107,13 @@ class TorchOriginal(Original):
     ) -> Iterator[Arrays]:
         wanted = {output.name for output in self.describe().signature.outputs}
         inputs = as_tensors(case.inputs, floats)
-        with torch.no_grad(), restored_afterwards(self.module), mode:
+        with torch.no_grad(), self._memory.forgetting(self.module), mode:
             for outputs in self.forward_steps(case, inputs, memo):
                 yield {name: tensor.detach().numpy().copy() for name, tensor in outputs.items() if name in wanted}
 
     def try_inputs(self, arrays: Mapping[str, Array]) -> Tensors:
         """One plain call that leaves no trace in the module."""
-        with torch.no_grad(), restored_afterwards(self.module), in_blocks(self.module):
+        with torch.no_grad(), self._memory.forgetting(self.module), in_blocks(self.module):
             return self.forward(as_tensors(arrays))
 
 
@@ -131,27 +151,6 @@ def private_copy(module: ModuleType) -> ModuleType:
 
 def _float32(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().to("cpu", torch.float32 if tensor.is_floating_point() else tensor.dtype)
-
-
-@contextmanager
-def restored_afterwards(root: torch.nn.Module) -> Iterator[None]:
-    """Put back every module's public attributes, buffers and children.
-
-    Some modules remember earlier calls, as dynamic rotary scaling does, and no case may depend on another.
-    """
-    saved = [(module, dict(vars(module)), [*map(dict, tables_of(module))]) for module in root.modules()]
-    try:
-        yield
-    finally:
-        for module, attributes, contents in saved:
-            current = vars(module)
-            # Private attributes are left: they hold such things as the note that hooks were installed.
-            for name in [name for name in current if name not in attributes and not name.startswith("_")]:
-                del current[name]
-            current.update({name: value for name, value in attributes.items() if not name.startswith("_")})
-            for table, content in zip(tables_of(module), contents, strict=True):
-                table.clear()
-                table.update(content)
 
 
 def unloaded_weights(outcome: Mapping[str, Any]) -> frozenset[str]:

@@ -24,6 +24,7 @@ INFERENCE_BATCH_NORM = "_native_batch_norm_legit_no_training.default"
 WEIGHT_NORM = "_weight_norm.default"
 TYPE_CHECK = "_assert_tensor_metadata.default"
 SIZE_CHECK = "_assert_scalar.default"
+FOURIER_TRANSFORMS = ("_fft_c2c.default", "_fft_c2r.default", "_fft_r2c.default")
 
 _REGISTRY = "torch.onnx._internal.exporter._registration:ONNXRegistry"
 _SHAPE_CONFIG = "torch.fx.experimental._config"
@@ -150,6 +151,19 @@ def allowing_sizes_of_one(allowed: bool) -> AbstractContextManager[object]:
     """Otherwise the tracer assumes that no dynamic size is ever 0 or 1."""
     patch, setting = _find(f"{_SHAPE_CONFIG}:patch"), _find(f"{_SHAPE_CONFIG}:backed_size_oblivious")
     return patch(backed_size_oblivious=allowed) if patch and setting is not None else nullcontext()
+
+
+@contextmanager
+def traced_as(operator: Any, kernel: Callable[..., Any]) -> Iterator[None]:
+    """Let the tracer learn the shapes of a composite operator's results from `kernel`."""
+    register = _find("torch.export._patches:_register_rnn_while_loop_decomposition")
+    forget = getattr(operator, "_dispatch_cache", {}).clear
+    with register(operator, kernel) if register else nullcontext():
+        forget()
+        try:
+            yield
+        finally:
+            forget()
 
 
 def contradiction_error() -> type[Exception]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from onnxproof.comparison.distance import Distance, Pair, distance, unexplained
+from onnxproof.comparison.distance import Distance, Pair, distance, unequal_share, unexplained
 from onnxproof.core.case import Array, Case
 from onnxproof.core.options import FLOAT32_BITS, MANTISSA_BITS, Precision
 from onnxproof.verifier.reference import LARGEST_USEFUL_NOISE, NOISE_MULTIPLE, Expectations
@@ -18,7 +18,7 @@ _BEYOND_DOUBT = 4
 class NoiseRule(Rule):
     """An output may be `multiple` times as far from the original as keeping `mantissa_bits` moves the original.
 
-    Noise above `largest_noise` could hide a fault, so it gives no evidence.
+    Noise above `largest_noise` could hide a fault, so agreement within it is no evidence.
     """
 
     precision: Precision = "fp32"
@@ -51,12 +51,12 @@ class NoiseRule(Rule):
         bound = expected.bound_on_floor(seen.output, bits)
         amply_within = bound and 2 * error <= self.multiple * bound  # or a safe pass would look narrow
         for noise in [bound] if amply_within else expected.noise_estimates(seen.case, seen.output, bits):
-            if error <= self.multiple * noise or beyond_doubt or not noise <= self.largest_noise:
+            if error <= self.multiple * noise or (beyond_doubt and noise <= self.largest_noise):
                 break
-        if not noise <= self.largest_noise:
-            cause = f"rounding alone moves the original's {seen.output.name}"
-            return Judgement(doubt=Doubt(cause, f" by {noise:.1e}, which can hide anything"))
         limit = self.multiple * noise
+        if not noise <= self.largest_noise and not error > limit:
+            cause = f"rounding alone moves the original's {seen.output.name}"
+            return Judgement(doubt=Doubt(cause, f" by {noise:.1e}, which can hide a fault"))
         step = next((index for index, each in enumerate(measured.by_step) if not each <= limit), None)
         numbers = {"error": error, "limit": limit, "noise": noise}
         measurement = seen.bounded(expected, self.name, measured, step, limit * measured.scale, **numbers)
@@ -68,13 +68,18 @@ class NoiseRule(Rule):
     def judge_labels(self, seen: Observation, expected: Expectations) -> Judgement:
         """Every element must be equal, unless a tie among the original's scores explains it."""
         counts, bits = [], self.mantissa_bits
+        result, outputs = expected.result(seen.case), expected.signature.outputs
         for step, pair in enumerate(seen.pairs):
-            differing = unexplained(pair.actual, pair.desired, self._scores(seen.case, step, expected))
+            shapes = [each.shape for output in outputs for each in result.output(output.name)[step : step + 1]]
+            alone = sum(shape[: pair.desired.ndim] == pair.desired.shape for shape in shapes) <= 2
+            differing = unexplained(pair.actual, pair.desired, self._scores(seen.case, step, expected), alone=alone)
             counts.append(int((differing if pair.mask is None else differing[pair.mask]).sum()))
         measurement = seen.measurement("exact", agrees=not any(counts), error=sum(counts), limit=0)
         if not any(counts):
             return Judgement(measurement)
-        if max(expected.noise_estimates(seen.case, seen.output, bits)) > expected.noise_floor(seen.output, bits):
+        noise = max(expected.noise_estimates(seen.case, seen.output, bits))
+        # The square of the noise is at least the share of the values that rounding changes.
+        if noise > expected.noise_floor(seen.output, bits) and unequal_share(seen.pairs) <= self.multiple * noise**2:
             return Judgement(doubt=Doubt(f"rounding alone changes the original's {seen.output.name}"))
         first = next(index for index, count in enumerate(counts) if count)
         return Judgement(measurement, seen.fault("output_mismatch", f"has {sum(counts)} unequal values", first))

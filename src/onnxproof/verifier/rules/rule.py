@@ -78,7 +78,8 @@ class Doubt:
 class Judgement:
     """Agreement, a fault, or a doubt. `blank` marks an output that is all zeros.
 
-    A rule that judges several cases together leaves its `sums` for that, one for each step.
+    A rule that judges several cases together leaves its `sums` for that, one for each step. A `remark` is for the
+    report's notes, or its list of what was not tested.
     """
 
     measurement: Measurement | None = None
@@ -86,6 +87,7 @@ class Judgement:
     doubt: Doubt | None = None
     blank: bool = False
     sums: tuple[Sums, ...] | None = None
+    remark: str | Untested | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from onnxproof.exporters.torch.patches import layers
-from onnxproof.sources.pytorch.original import restored_afterwards
+from onnxproof.sources.pytorch.memory import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
 
