@@ -112,6 +112,8 @@ def _values(spec: Input, probe: Probe, shape: tuple[int, ...], mask: Array, gene
         case "boxes":
             corners = generator.integers(int(spec.low), int(spec.high) + 1, (*shape[:-1], 2, 2))
             return np.sort(corners, axis=-2).reshape(shape)
+    if spec.words:
+        return np.asarray(np.array(spec.words, object)[generator.integers(len(spec.words), size=shape)], object)
     if probe.content == "extremes":
         return _extremes(spec, shape, generator)
     if np.dtype(spec.dtype).kind != "f":

@@ -79,6 +79,7 @@ class Input:
     high: float = 1
     vocabulary: Vocabulary | None = None
     optional: bool = False  # users commonly leave it out, so a graph may lack it
+    words: tuple[str, ...] = ()  # what an input of strings is drawn from
 
 
 @dataclass(frozen=True)

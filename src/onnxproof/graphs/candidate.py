@@ -176,7 +176,7 @@ def _fixed_rows(programs: list[Program], batch_axis: int | str) -> dict[int | st
 
 
 def _compatible(wanted: tuple[int | str, ...], declared: tuple[int | str | None, ...]) -> bool:
-    if len(wanted) != len(declared) or 0 in declared:
+    if len(wanted) != len(declared) or (0 in declared and 0 not in wanted):
         return False
     pairs = zip(wanted, declared, strict=True)
     return all(want == size for want, size in pairs if isinstance(want, int) and isinstance(size, int))
