@@ -56,7 +56,8 @@ class Record(BaseModel):
 class Finding(Record):
     """One fault. `cases` lists every case that showed it, and `case` is the worst of them.
 
-    `route` names the graphs that ran it. A fault that was found by reading one file names that `graph`.
+    `route` names the graphs that ran it. A fault that was found by reading one file names that `graph`, or that
+    side `file`.
 
     Diagnosis adds `module` and its `nodes`, `stage`, what it found there in words (`cause`), which inputs show the
     fault (`condition`), and the smallest of those.
@@ -78,6 +79,7 @@ class Finding(Record):
     smallest_case: str | None = None
     axis: str | None = None
     graph: str | None = None
+    file: str | None = None
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -45,6 +45,7 @@ class Network:
     name: str = ""
     users_code: bool = False
     layers_may_repeat: bool = True
+    component: str = ""  # its folder in a pipeline's checkpoint
 
     def takes(self, sample: Sample) -> bool:
         """Whether one of the user's samples is meant for this network."""
@@ -76,3 +77,18 @@ class Source:
     def remarks_on(self, folder: Path) -> list[str]:
         """Notes on the side files of an export that is being verified."""
         return []
+
+
+def folder_of_origin(name_or_path: str, options: LoadOptions) -> Path | None:
+    """Where a loaded model came from, if that is on this machine."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if not name_or_path:
+        return None
+    if Path(name_or_path).is_dir():
+        return Path(name_or_path)
+    try:
+        config = try_to_load_from_cache(name_or_path, "config.json", options.hub.cache_dir, options.hub.revision)
+    except ValueError:
+        return None
+    return Path(config).parent if isinstance(config, str) else None

@@ -17,6 +17,7 @@ from onnxproof.detection.listing import Listing, entry_names, suggest_path
 from onnxproof.detection.pipelines import INDEX_FILE
 from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.graphs.graph_file import external_locations
+from onnxproof.targets.side_files import download_side_files
 
 _MOST_NAMED = 12
 # As transformers.exporters names the graphs for the prompt and for the steps.
@@ -155,7 +156,9 @@ def graph_name(file: str) -> GraphName:
     return GraphName(bare + _EXTENSION, stem[len(bare) + 1 :])
 
 
-def obtain_bundle(model: object, onnx: str | os.PathLike[str], hub: HubOptions, progress: Progress) -> Bundle:
+def obtain_bundle(
+    model: object, onnx: str | os.PathLike[str], hub: HubOptions, progress: Progress, *, with_side_files: bool = False
+) -> Bundle:
     # Against one ONNX file, one file is meant, even if it belongs to a set.
     with_companions = not (isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"))
     # --revision and --subfolder say where the original is.
@@ -164,7 +167,10 @@ def obtain_bundle(model: object, onnx: str | os.PathLike[str], hub: HubOptions, 
     if listing is None:
         # Path.expanduser raises for an unknown user.
         return find_bundle(Path(os.path.expanduser(onnx)), with_companions=with_companions)  # noqa: PTH111
-    return _download(listing, hub, progress, with_companions)
+    bundle = _download(listing, hub, progress, with_companions)
+    if with_side_files:
+        download_side_files(listing, bundle, with_code=hub.trust_remote_code)
+    return bundle
 
 
 def _download(listing: Listing, hub: HubOptions, progress: Progress, with_companions: bool) -> Bundle:

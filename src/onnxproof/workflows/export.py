@@ -16,13 +16,14 @@ from onnxproof.processes.limits import time_limit
 from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.readiness import require_ready, require_type_runs
 from onnxproof.saved_cases.saver import CaseSaver, saving_cases
-from onnxproof.sources.network import Network
+from onnxproof.sources.network import Network, Source
 from onnxproof.sources.opening import is_plain, obtain, source_of_model
 from onnxproof.targets.table import Target, target_named
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.building import Builder
 from onnxproof.workflows.publishing import Destination
 from onnxproof.workflows.reporting import RunRecord
+from onnxproof.workflows.side_files import start_side_check
 
 _COPIES_IN_SPLIT_GRAPHS = 2  # the encoder is written once, and the decoder three times
 _SHARE_OF_FLOAT32 = {"fp32": 1, "approximate": 1, "fp16": 0.5, "bf16": 0.5, "int8": 0.25, "q4": 0.125}
@@ -53,7 +54,7 @@ def export_model(
             _require_place(network, destination, target)
         failing_cases = CaseSaver(staging / FAILING_CASES, only_failing=True)
         for network in source.networks:
-            _export_network(network, destination, options, run, (all_cases, failing_cases))
+            _export_network(source, network, destination, options, run, (all_cases, failing_cases))
         run.notes += [*all_cases.settle(source.networks), *failing_cases.settle(source.networks)]
         failing_cases.finish(staging / FAILING_CASES, staging, staging)
         report = destination.publish(run.report(files_in(staging)))
@@ -63,7 +64,12 @@ def export_model(
 
 
 def _export_network(
-    network: Network, destination: Destination, options: ExportOptions, run: RunRecord, savers: Iterable[CaseSaver]
+    source: Source,
+    network: Network,
+    destination: Destination,
+    options: ExportOptions,
+    run: RunRecord,
+    savers: Iterable[CaseSaver],
 ) -> None:
     """One network is loaded at a time, and its cases are saved before it is closed."""
     target, folder = target_named(options.layout), destination.staging / network.name
@@ -75,12 +81,14 @@ def _export_network(
             destination.require_room(_room(network.weight_bytes, options, target, opened.description.signature))
             _require_place(network, destination, target)
         made = list(builder.checks(target))
-        if len(made) > 1 and not target.side_by_side:
-            run.add(opened, made.pop(0)[0], has_files=False)
+        replaced = [made.pop(0)[0]] if len(made) > 1 and not target.side_by_side else []
         for saver in savers:
             saver.save(made, run.progress_of(network))
-        for checked, _ in made:
-            run.add(opened, checked, builder.suites.latest)
+        checks = [*replaced, *(checked for checked, _ in made)]
+        if options.verify:
+            checks[0] = start_side_check(source, opened, [destination.staging], check, opened.reference)(checks[0])
+        for index, checked in enumerate(checks):
+            run.add(opened, checked, builder.suites.latest, has_files=index >= len(replaced))
 
 
 def _require_place(network: Network, destination: Destination, target: Target) -> None:

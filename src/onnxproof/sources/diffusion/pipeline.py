@@ -89,6 +89,5 @@ def _network(whole: Network, part: PipelinePart) -> Network:
     weights = tuple(file for file in whole.checkpoint.weights if file.startswith(f"{part.component}/"))
     checkpoint, options = replace(whole.checkpoint, weights=weights), replace(whole.options, part=part.name)
     may_repeat = not part.gives_hidden_states  # a graph that gives every layer's state has no two alike
-    return _PipelineNetwork(
-        whole.model, checkpoint, options, whole.backend, part.name, layers_may_repeat=may_repeat, kind=part.kind
-    )
+    network = _PipelineNetwork(whole.model, checkpoint, options, whole.backend, part.name, kind=part.kind)
+    return replace(network, layers_may_repeat=may_repeat, component=part.component)

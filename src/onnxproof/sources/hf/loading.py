@@ -14,6 +14,7 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import TASKS
 from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
+from onnxproof.sources.network import folder_of_origin
 from onnxproof.sources.pytorch.original import ACCOUNTING, private_copy, unloaded_weights
 
 
@@ -51,7 +52,7 @@ def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) 
 
 
 def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> TransformersOriginal:
-    processors = Processors(_folder_of(model.name_or_path, options), options.hub.trust_remote_code)
+    processors = Processors(folder_of_origin(model.name_or_path, options), options.hub.trust_remote_code)
     return _original(Loaded(private_copy(model), checkpoint, options, processors))
 
 
@@ -68,21 +69,6 @@ def _original(loaded: Loaded) -> TransformersOriginal:
             f"onnxproof handles {task} for encoder-decoders. Try --task text-generation for the language model alone."
         )
     return TransformersOriginal(loaded)
-
-
-def _folder_of(name_or_path: str, options: LoadOptions) -> Path | None:
-    """Where a loaded model came from, if that is on this machine."""
-    from huggingface_hub import try_to_load_from_cache
-
-    if not name_or_path:
-        return None
-    if Path(name_or_path).is_dir():
-        return Path(name_or_path)
-    try:
-        config = try_to_load_from_cache(name_or_path, "config.json", options.hub.cache_dir, options.hub.revision)
-    except ValueError:
-        return None
-    return Path(config).parent if isinstance(config, str) else None
 
 
 def class_for_task(config: Any, task: str, trust_remote_code: bool) -> Any:

@@ -1,0 +1,54 @@
+"""Finds the side files in anyone's folder: where clients look for them, and which they read."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
+from onnxproof.detection.files import is_side_file, side_file_names
+from onnxproof.detection.listing import Listing, files_under, joined, names_in, walk
+from onnxproof.detection.pipelines import INDEX_FILE
+from onnxproof.graphs.bundle import Bundle
+
+GENAI_CONFIG = "genai_config.json"
+# sentence-transformers numbers its stages' folders. The first is the network, whose weights are in the graph.
+_OF_LATER_STAGE = re.compile(r"[1-9]\d*_\w+/(config\.json|model\.safetensors|pytorch_model\.bin)")
+
+
+def side_file_places(bundle: Bundle) -> list[Path]:
+    """The folders from which clients of these graphs take side files: a repository's `onnx/` may have its own."""
+    root = bundle.root.absolute()
+    is_inner = root.name == HUB_GRAPH_FOLDER and not (root / "config.json").exists()
+    above = [root.parent] if is_inner and (root.parent / "config.json").exists() else []
+    return list(dict.fromkeys([*above, root, *(path.absolute().parent for path in bundle.paths)]))
+
+
+def client_file_names(listing: Listing, place: str = "", *, with_code: bool = False) -> list[str]:
+    """The files of one place that its clients read beside the graphs, relative to the listing."""
+    files = files_under(listing.files, place)
+    found = [name for name in names_in(files) if is_side_file(name) or name == GENAI_CONFIG]
+    found += [name for name in names_in(files) if with_code and name.endswith(".py")]
+    found += filter(_OF_LATER_STAGE.fullmatch, files)
+    if INDEX_FILE in files:  # which does not name the halves of an autoencoder
+        found += [name for name in files if name.count("/") == 1 and is_side_file(name.partition("/")[2])]
+    with suppress(OnnxproofError):  # a damaged index of parts is among the files, and gets its finding there
+        found += side_file_names(
+            replace(listing, files=files, path_of=lambda name: listing.path_of(joined(place, name)))
+        )
+    return [joined(place, name) for name in dict.fromkeys(found)]
+
+
+def client_files(folder: Path, *, with_code: bool = False) -> dict[str, Path]:
+    """Those of a folder on this machine, by their names in it."""
+    listing = Listing(str(folder), walk(folder, depth=1), folder.joinpath, ())
+    return {name: folder / name for name in client_file_names(listing, with_code=with_code)}
+
+
+def download_side_files(listing: Listing, bundle: Bundle, *, with_code: bool) -> None:
+    """Those of a Hub repository that go with its graphs."""
+    for folder in dict.fromkeys([bundle.root, *(path.parent for path in bundle.paths)]):
+        place = "/".join(folder.relative_to(bundle.root).parts)
+        for name in client_file_names(listing, place, with_code=with_code):
+            listing.path_of(name)
