@@ -86,7 +86,7 @@ def _export_network(
             saver.save(made, run.progress_of(network))
         checks = [*replaced, *(checked for checked, _ in made)]
         if options.verify:
-            checks[0] = start_side_check(source, opened, [destination.staging], check, opened.reference)(checks[0])
+            checks[0] = start_side_check(source, opened, [destination.staging], check)(checks[0])
         for index, checked in enumerate(checks):
             run.add(opened, checked, builder.suites.latest, has_files=index >= len(replaced))
 

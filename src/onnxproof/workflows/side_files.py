@@ -13,7 +13,6 @@ from pathlib import Path
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import Finding, Obstacle
 from onnxproof.detection.files import side_file_paths
-from onnxproof.processes.hosts import Host
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitReachedError, reported_as
 from onnxproof.side_files.comparison import Comparison, Outcome
@@ -33,9 +32,12 @@ _EFFORT = Effort(flops=1e11)  # some minutes: enough for any vocabulary, and the
 
 
 def start_side_check(
-    source: Source, network: OpenNetwork, places: Sequence[Path], options: CheckOptions, host: Host[Original]
+    source: Source, network: OpenNetwork, places: Sequence[Path], options: CheckOptions, *, meanwhile: bool = False
 ) -> Callable[[Checked], Checked]:
-    """Set `host` to compare the side files in `places`. The result waits for that, and adds it to a check."""
+    """Compare the side files in `places`. The result waits for that, and adds it to a check.
+
+    It is done by the reference, or `meanwhile` by a process of its own.
+    """
     trusted = network.network.options.hub.trust_remote_code
     original = SideFolder(_files_of_original(source, network), network.scratch, trusted)
     if not original.paths:
@@ -46,6 +48,7 @@ def start_side_check(
         replace(whole, copy=replace(original, paths=held[place]), place=_prefix(place, places[0]))
         for place in [place for place in places if held[place]] or places[:1]
     ]
+    host = network.new_host() if meanwhile else network.reference
     started = host.submit(_compare, comparisons, network.network.name, network.network.component, effort=_EFFORT)
 
     def added_to(checked: Checked) -> Checked:

@@ -22,9 +22,11 @@ from onnxproof.sources.load import loader_of
 from onnxproof.sources.network import Source
 from onnxproof.sources.opening import detect_model, detected_source, obtain, precision_of_original, source_of_model
 from onnxproof.targets.discovery import bundle_of_network, folder_of_networks, obtain_bundle
+from onnxproof.targets.side_files import side_file_places
 from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle, unreadable
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.reporting import RunRecord
+from onnxproof.workflows.side_files import start_side_check
 
 
 def verify_model(
@@ -48,12 +50,14 @@ def verify_model(
                 with run.opened(network) as (opened, options):
                     precision, notes = rules[network.name]
                     suites, own_progress = Suites(opened, options), run.progress_of(network)
+                    places = [root] if network.name else side_file_places(bundle)
+                    with_side_files = start_side_check(source, opened, places, options, meanwhile=True)
                     baseline = LiveBaseline(suites, opened.description.signature, precision)
                     checked = check_bundle(bundle, baseline, options.run, opened.scratch, own_progress)
                     checked = checked.updated(precision=precision, notes=(*notes, *checked.check.notes))
                     checked = diagnosed(checked, suites, own_progress)
                     saver.save([(checked, baseline)], own_progress)
-                    run.add(opened, checked, suite=suites.latest)
+                    run.add(opened, with_side_files(checked), suite=suites.latest)
             run.notes += [*source.remarks_on(root), *saver.settle(source.networks)]
             if check.save_cases:
                 saver.finish(check.save_cases, root, root)
@@ -68,7 +72,7 @@ def _find(
     if (root := folder_of_networks(onnx)) and loader_of(detect_model(model, load)).source.has_several_networks:
         source = source_of_model(model, obtain(model, load, progress), load, given)
         return source, root, {each.name: bundle_of_network(root / each.name) for each in source.networks}
-    bundle = obtain_bundle(model, onnx, load.hub, progress)
+    bundle = obtain_bundle(model, onnx, load.hub, progress, with_side_files=True)
     if bundle.fault:
         return detected_source(model, load), bundle.root, {"": bundle}
     meanings = read_name_map(check.run.names, bundle.graphs)
