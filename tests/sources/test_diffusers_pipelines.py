@@ -56,7 +56,8 @@ def test_stable_diffusion_has_optimums_layout(exported, stable_diffusion):
     assert {"unet/usual_shape", "text_encoder/real_sample", "vae_encoder/real_sample"} <= {
         case.name for case in exported.cases if case.status == "agreed"
     }
-    assert (exported.model.task, exported.notes) == ("text-to-image", ())
+    assert exported.model.task == "text-to-image"
+    assert {note.partition(": Side files that")[0] for note in exported.notes} == set(graphs)
     assert stable_diffusion.unet.training
 
 

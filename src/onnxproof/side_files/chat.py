@@ -68,7 +68,8 @@ def _problem(comparison: Comparison, expected: str, actual: object) -> str | Non
         return str(tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False, **keywords))
 
     users = [row[0] for row in users_rows(comparison.samples)[:_MOST_USERS_TEXTS]]
-    conversations = _CONVERSATIONS | {f"your text {n}": (_turns(("user", x)), {}) for n, x in enumerate(users, 1)}
+    conversations = dict(_CONVERSATIONS)
+    conversations |= {f"your text {n}": (_turns(("user", x)), {}) for n, x in enumerate(users, 1)}
     if "image" in expected:
         conversations |= {"a turn with an image": (_WITH_AN_IMAGE, {})}
     has_rendered = False

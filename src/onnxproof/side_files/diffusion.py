@@ -78,7 +78,7 @@ def _compare_scheduler(comparison: Comparison) -> None:
         comparison.fault(file, f"makes a scheduler that takes other steps: it has {some_of(differences, 2)}")
 
 
-def _settings_subject(file: str, defaults: dict[str, Any]) -> Subject:
+def _settings_subject(what: str, file: str, defaults: dict[str, Any]) -> Subject:
     def read(folder: SideFolder) -> dict[str, Any]:
         return {key: folder.json(file).get(key, default) for key, default in defaults.items()}
 
@@ -89,7 +89,7 @@ def _settings_subject(file: str, defaults: dict[str, Any]) -> Subject:
         unstated = [key for key in ("sample_size", "in_channels", "latent_channels") if key not in stated]
         comparison.require_settings(file, {k: v for k, v in expected.items() if k not in unstated}, actual)
 
-    return Subject("the pipeline's settings", re.compile(re.escape(file)), lambda folder: file in folder, compare)
+    return Subject(what, re.compile(re.escape(file)), lambda folder: file in folder, compare)
 
 
 SCHEDULER = Subject(
@@ -98,5 +98,5 @@ SCHEDULER = Subject(
     lambda folder: _SCHEDULER_CONFIG in folder,
     _compare_scheduler,
 )
-PIPELINE_SETTINGS = _settings_subject(INDEX_FILE, _PIPELINE_SETTINGS)
-NETWORK_SETTINGS = _settings_subject(CONFIG, _NETWORK_SETTINGS)
+PIPELINE_SETTINGS = _settings_subject("the pipeline's settings", INDEX_FILE, _PIPELINE_SETTINGS)
+NETWORK_SETTINGS = _settings_subject("the settings", CONFIG, _NETWORK_SETTINGS)

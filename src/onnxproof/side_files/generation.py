@@ -33,7 +33,9 @@ _PREFERENCES = {
 
 def _flat(config: Mapping[str, Any]) -> dict[str, Any]:
     """A config's settings, over those of its decoder."""
-    inner = next((config[key] for key in ("decoder", "generator", "text_config") if config.get(key)), {})
+    inner: Mapping[str, Any] = next(
+        (config[key] for key in ("decoder", "generator", "text_config") if config.get(key)), {}
+    )
     return {key: value for each in (inner, config) for key, value in each.items() if value is not None}
 
 

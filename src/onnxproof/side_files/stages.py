@@ -27,7 +27,7 @@ _POOLING_SWITCHES = {
     "lasttoken": "lasttoken",
 }
 _SENTENCE = "sentence_embedding"
-_DEFAULTS = {
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "Dense": {"bias": True, "activation_function": "Tanh", "use_residual": False},
     "Pooling": {"include_prompt": True},
 }

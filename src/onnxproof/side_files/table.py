@@ -39,12 +39,12 @@ def compare_folder(comparison: Comparison, subjects: Sequence[Subject] = SUBJECT
 
 def compare_pipeline_part(comparison: Comparison, network: str, component: str) -> None:
     """The files that clients use with one network: a text encoder's tokenizer, and a denoiser's scheduler."""
-    own = replace(comparison.under(network), original=comparison.original.under(component))
-    tokenizer = component.replace("text_encoder", "tokenizer")
-    if tokenizer != component and tokenizer in subfolders(comparison.original.paths):
-        compare_folder(comparison.under(tokenizer), [TOKENIZER])
-    elif tokenizer == component:
-        compare_folder(own, [NETWORK_SETTINGS])
+    if component.startswith("text_encoder"):
+        compare_folder(comparison.under(component.replace("text_encoder", "tokenizer")), [TOKENIZER])
+        return
+    # The files of a pipeline object are saved as an export has them, with a folder for each half of an autoencoder.
+    folder = component if component in subfolders(comparison.original.paths) else network
+    compare_folder(replace(comparison.under(network), original=comparison.original.under(folder)), [NETWORK_SETTINGS])
     if component in ("unet", "transformer"):
         compare_folder(comparison, [SCHEDULER, PIPELINE_SETTINGS])
 

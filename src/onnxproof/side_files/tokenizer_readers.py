@@ -55,7 +55,7 @@ class FileReader(Reader):
         self.vocabulary = self._tokenizer.get_vocab()
 
     def encode(self, row: Row) -> Encoded:
-        encoding = self._tokenizer.encode(*row)
+        encoding = self._tokenizer.encode(row[0], row[1] if row[1:] else None)
         return Encoded(encoding.ids, encoding.type_ids)
 
     def decode(self, ids: Sequence[int], *, with_special: bool = True) -> str:
