@@ -113,12 +113,21 @@ def _values(spec: Input, probe: Probe, shape: tuple[int, ...], mask: Array, gene
             corners = generator.integers(int(spec.low), int(spec.high) + 1, (*shape[:-1], 2, 2))
             return np.sort(corners, axis=-2).reshape(shape)
     if spec.words:
-        return np.asarray(np.array(spec.words, object)[generator.integers(len(spec.words), size=shape)], object)
+        return _words(spec, probe, shape, generator)
     if probe.content == "extremes":
         return _extremes(spec, shape, generator)
     if np.dtype(spec.dtype).kind != "f":
         return generator.integers(int(spec.low), int(spec.high) + 1, shape)
     return np.asarray(spec.low + (spec.high - spec.low) * generator.random(shape, np.float32))
+
+
+def _words(spec: Input, probe: Probe, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+    """Drawn at random, or those that the probe numbers, one in all of each row."""
+    chosen = generator.integers(len(spec.words), size=shape)
+    if probe.word_numbers:
+        rows = np.resize(probe.word_numbers, shape[:1]) % len(spec.words)
+        chosen = np.broadcast_to(rows, shape[::-1]).T
+    return np.asarray(np.array(spec.words, object)[chosen], object)
 
 
 def _extremes(spec: Input, shape: tuple[int, ...], generator: np.random.Generator) -> Array:

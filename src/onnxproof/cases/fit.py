@@ -16,6 +16,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import DECODER_TOKENS
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Input, Signature
+from onnxproof.core.values import as_text, is_container, is_narrow, is_text
 
 FILLED_ROLES = ("mask", "segments", "positions")
 _SHAPES_FLAG = "--input-shapes"
@@ -86,7 +87,10 @@ def decode_steps(signature: Signature, inputs: Mapping[str, Array]) -> tuple[int
 def sample_case(signature: Signature, name: str, arrays: Arrays, seed: int) -> Case:
     """The case of the user's own arrays. They are completed, and never cut, padded or rounded."""
     require_known(signature, name, arrays)
-    arrays = {key: numbers(f"{key} in {name}", array) for key, array in arrays.items()}
+    arrays = {
+        key: (_strings if signature.input(key).words else numbers)(f"{key} in {name}", array)
+        for key, array in arrays.items()
+    }
     if missing := [each for each in _needed(signature) if each not in arrays]:
         raise OnnxproofError(f"{name} lacks {missing[0]}, which the model needs. Add it.")
     sizes = axis_sizes(signature, name, {key: array.shape for key, array in arrays.items()})
@@ -117,6 +121,12 @@ def numbers(what: str, array: Array) -> Array:
     if dtype.kind not in "biuf" or not array.size:
         raise OnnxproofError(f"{what} holds no numbers. Give an array or a tensor, such as a processor returns.")
     return np.asarray(array, dtype.newbyteorder("="), order="C")
+
+
+def _strings(what: str, array: Array) -> Array:
+    if not (array.size and is_text(array)):
+        raise OnnxproofError(f"{what} holds no strings, which the model takes. Save it as an array of them.")
+    return as_text(array)
 
 
 def _needed(signature: Signature) -> list[str]:
@@ -190,7 +200,8 @@ class ValueRanges:
         inputs = []
         for spec in signature.inputs:
             # Masks, segments and positions give a case its structure, so they are bounded only by name.
-            if asked := ranges.get(spec.name, None if spec.role in FILLED_ROLES else ranges.get(EVERY_INPUT)):
+            is_bounded = spec.role not in FILLED_ROLES and _has_range(spec)
+            if asked := ranges.get(spec.name, ranges.get(EVERY_INPUT) if is_bounded else None):
                 low, high = self.asked[spec.name] = _ends(spec, asked)
                 spec = replace(spec, low=low, high=high)
             inputs.append(spec)
@@ -230,6 +241,8 @@ def holds_plain_numbers(spec: Input) -> bool:
 
 
 def _within(array: Array, low: float, high: float) -> Array:
+    if is_container(array):  # an optional that is absent
+        return array
     if array.dtype.kind == "f":
         return np.asarray(np.clip(array, low, high))
     # Wrapped around, since clipping would make nearly all ids the same.
@@ -237,7 +250,16 @@ def _within(array: Array, low: float, high: float) -> Array:
     return np.asarray(first + (values - first) % (int(high) - first + 1), array.dtype)
 
 
+def _has_range(spec: Input) -> bool:
+    dtype = np.dtype(spec.dtype)
+    return dtype.kind in "biuf" and not is_narrow(dtype)
+
+
 def _ends(spec: Input, asked: Range) -> tuple[float, float]:
+    if not _has_range(spec):
+        raise OnnxproofError(
+            f"{_RANGE_FLAG} cannot bound {spec.name}, of the type {spec.dtype}. Give it with --inputs."
+        )
     least, most = _possible(spec)
     own = (least, most) if spec.role in ("tokens", "positions") else (spec.low, spec.high)
     low, high = (usual if given is None else given for usual, given in zip(own, asked, strict=True))

@@ -32,6 +32,7 @@ class Probe:
     padding: Padding = "none"
     content: Content = "random"
     token_ids: tuple[int, ...] = ()
+    word_numbers: tuple[int, ...] = ()
     first_position: int = 0
     steps: tuple[int, ...] = ()
     beyond_limit: bool = False  # past a limit in the config, so the original may well refuse it
@@ -257,6 +258,17 @@ def size_sweep(signature: Signature) -> list[Probe]:
         for size in range(1, reach[axis.kind] + 1)
         if axis.admits(size)
     ]
+
+
+def word_sweep(signature: Signature) -> list[Probe]:
+    """Every string that an input is drawn from, for faults in one category only."""
+    specs = [spec for spec in signature.inputs if spec.words]
+    count = max((len(spec.words) for spec in specs), default=0)
+    firsts = [spec.shape[0] if spec.shape else 1 for spec in specs]
+    sizes = {axis: signature.axes[axis].nearest(min(count, 256)) for axis in firsts if isinstance(axis, str)}
+    rows = min((sizes[axis] if isinstance(axis, str) else axis for axis in firsts), default=1)
+    spans = [range(start, min(start + rows, count)) for start in range(0, count, rows)]
+    return [Probe(f"strings_{span[0]}_to_{span[-1]}", sizes, word_numbers=tuple(span)) for span in spans]
 
 
 def vocabulary_sweep(signature: Signature) -> list[Probe]:

@@ -10,6 +10,7 @@ import numpy as np
 from onnxproof.comparison.distance import Distance, Pair, distance, worst_excess
 from onnxproof.comparison.ties import Ties
 from onnxproof.comparison.tolerance import Tolerances
+from onnxproof.comparison.values import Unlike
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Output
@@ -128,6 +129,8 @@ def _interface_fault(seen: Observation) -> Finding | None:
     if not seen.pairs:
         return seen.fault("output_mismatch", "is missing")
     for step, pair in enumerate(seen.pairs):
+        if isinstance(pair, Unlike):
+            return seen.fault("output_mismatch", pair.complaint, step)
         ours, theirs = pair.actual, pair.desired
         if ours.shape != theirs.shape:
             return seen.fault("shape", f"has the shape {list(ours.shape)} instead of {list(theirs.shape)}", step)
