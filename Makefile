@@ -37,6 +37,10 @@ bench-precision: .venv/installed
 bench-faults: .venv/installed .peers/optimum/installed bytecode
 	$(BIN)/python -m benchmarks.faults --write
 
+.PHONY: bench-faults-real
+bench-faults-real: .venv/installed-dev .peers/optimum/installed .peers/genai/installed bytecode
+	$(BIN)/python -m benchmarks.faults.real --write
+
 bench: .venv/installed-dev .peers/optimum/installed bytecode
 	$(BIN)/python -m benchmarks.speed
 
@@ -75,6 +79,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .peers/optimum
 	.peers/optimum/bin/pip install "optimum-onnx[onnxruntime]==0.1.0" accelerate pillow sentencepiece onnxscript timm \
 		$$($(BIN)/pip freeze | grep -E '^torch(vision)?==')
+	touch $@
+
+# Only its model builder is used, which is plain Python on our own libraries.
+.peers/genai/installed: | .venv/installed
+	$(BIN)/pip install --no-deps --upgrade --target .peers/genai onnxruntime-genai==0.18.0
 	touch $@
 
 CONSUMED := build/consumers

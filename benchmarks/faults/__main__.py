@@ -13,13 +13,13 @@ from . import scores
 from .catalogue import select
 from .peer import Optimum
 from .run import run
+from .scores import DOCUMENT
 from .subjects import Fault
 from .workspace import Workspace
 
 REPOSITORY = Path(__file__).parents[2]
 WORKSPACE = REPOSITORY / "build" / "faults"
 OPTIMUM_PYTHON = REPOSITORY / ".peers" / "optimum" / "bin" / "python"
-DOCUMENT = REPOSITORY / "docs" / "fault-benchmark.md"
 
 
 def main() -> int:

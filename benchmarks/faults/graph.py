@@ -25,10 +25,15 @@ class Graph:
         used = {name for node in self.proto.node for name in node.input}
         for unused in [tensor for tensor in self.proto.initializer if tensor.name not in used]:
             self.proto.initializer.remove(unused)
+        self.path.unlink()  # it may be a hard link to the sound graph
         onnx.save(self.model, self.path)
 
     def node(self, name: str) -> onnx.NodeProto:
         return _named(self.proto.node, name)
+
+    def weight(self, name: str) -> NDArray[Any]:
+        """A copy."""
+        return numpy_helper.to_array(_named(self.proto.initializer, name)).copy()
 
     def change_result(self, node_name: str, code: str, /, **constants: Any) -> None:
         """Whatever read the node's result reads `wrong`. The node's first operand is `operand`."""
@@ -47,14 +52,14 @@ class Graph:
         """Whatever read the graph's input reads `wrong`."""
         _named(self.proto.input, name)
         wrong = self._fresh_name()
-        self._rename({name: wrong})
+        self.rename({name: wrong})
         self._insert(0, "", code, {"right": name, "wrong": wrong}, constants)
 
     def change_output(self, name: str, code: str, /, **constants: Any) -> None:
         """The graph gives out `wrong`, and goes on using `right` itself."""
         _named(self.proto.output, name)
         right = self._fresh_name()
-        self._rename({name: right})
+        self.rename({name: right})
         self._insert(len(self.proto.node), "", code, {"right": right, "wrong": name}, constants)
 
     def set_operand(self, node_name: str, position: int, value: Any) -> None:
@@ -65,12 +70,17 @@ class Graph:
         _named(self.node(node_name).attribute, name).CopyFrom(helper.make_attribute(name, value))
 
     def change_weight(self, name: str, change: Callable[[NDArray[Any]], NDArray[Any]]) -> None:
-        tensor = _named(self.proto.initializer, name)
-        values = numpy_helper.to_array(tensor)
-        tensor.CopyFrom(numpy_helper.from_array(change(values.copy()).astype(values.dtype), name))
+        values = self.weight(name)
+        changed = numpy_helper.from_array(change(values).astype(values.dtype), name)
+        _named(self.proto.initializer, name).CopyFrom(changed)
+
+    def rename(self, renamed: Mapping[str, str]) -> None:
+        for node in self.proto.node:
+            node.input[:] = [renamed.get(name, name) for name in node.input]
+            node.output[:] = [renamed.get(name, name) for name in node.output]
 
     def exchange(self, first: str, second: str) -> None:
-        self._rename({first: second, second: first})
+        self.rename({first: second, second: first})
 
     def remove_input(self, name: str) -> None:
         self.proto.input.remove(_named(self.proto.input, name))
@@ -92,11 +102,6 @@ class Graph:
         array = array.astype(np.float32) if array.dtype == np.float64 else array
         self.proto.initializer.append(numpy_helper.from_array(array, self._fresh_name()))
         return self.proto.initializer[-1].name
-
-    def _rename(self, renamed: Mapping[str, str]) -> None:
-        for node in self.proto.node:
-            node.input[:] = [renamed.get(name, name) for name in node.input]
-            node.output[:] = [renamed.get(name, name) for name in node.output]
 
     def _index(self, node: onnx.NodeProto) -> int:
         return [each.name for each in self.proto.node].index(node.name)

@@ -1,4 +1,4 @@
-"""Runs in Optimum's environment: `in_optimum.py export|validate JOBS RESULTS`, both JSON files."""
+"""Runs in Optimum's environment: `in_optimum.py export|publish|validate JOBS RESULTS`, both JSON files."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
-from optimum.exporters.onnx import onnx_export_from_model, validate_model_outputs
+from optimum.exporters.onnx import main_export, onnx_export_from_model, validate_model_outputs
 from optimum.exporters.onnx.utils import _get_submodels_and_onnx_configs
 from optimum.utils import DEFAULT_DUMMY_SHAPES
 
@@ -35,6 +35,11 @@ def export(checkpoint: str, architecture: str, task: str, folder: str) -> None:
         Path(staging, "export").rename(folder)
 
 
+def publish(checkpoint: str, task: str, library: str, folder: str) -> None:
+    """The whole folder, as `optimum-cli export onnx` writes it."""
+    main_export(checkpoint, folder, task=task, library_name=library, do_validation=False)
+
+
 @cache
 def prepare(checkpoint: str, architecture: str, task: str) -> tuple[dict[str, Any], float, dict[str, int]]:
     """The parts, tolerance and shapes that Optimum's own export would validate with."""
@@ -59,5 +64,5 @@ def validate(checkpoint: str, architecture: str, task: str, folder: str, seed: i
 
 if __name__ == "__main__":
     action, jobs, results = sys.argv[1:]
-    work = {"export": export, "validate": validate}[action]
+    work = {"export": export, "publish": publish, "validate": validate}[action]
     Path(results).write_text(json.dumps([work(**job) for job in json.loads(Path(jobs).read_text())], indent=1))

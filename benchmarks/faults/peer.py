@@ -25,6 +25,9 @@ class Optimum:
     def export(self, exports: Sequence[Export]) -> None:
         self._run("export", [self._job(export) for export in exports if not self.workspace.folder(export).exists()])
 
+    def publish(self, checkpoint: str, task: str, library: str, folder: Path) -> None:
+        self._run("publish", [{"checkpoint": checkpoint, "task": task, "library": library, "folder": str(folder)}])
+
     def validate(self, subjects: Sequence[Subject], seeds: Sequence[int]) -> dict[str, PeerErrors]:
         """Files count only if their correct form gets as far as a comparison of results."""
         needed = {each.name: each for subject in subjects for each in (subject, _correct_form(subject))}

@@ -23,11 +23,11 @@ def run(
     subjects: Sequence[Subject], seeds: Sequence[int], workspace: Workspace, optimum: Optimum | None, workers: int
 ) -> list[Result]:
     os.environ["OMP_NUM_THREADS"] = "1"  # for every process that starts from here
-    _set_up_process()
+    set_up_process()
     exports = {export.name: export for export in map(exported_from, subjects)}.values()
     by_optimum = [export for export in exports if export.exporter == "optimum"]
     by_others = [export for export in exports if export.exporter != "optimum"]
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _set_up_process) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), set_up_process) as pool:
         print(f"Making {len(exports)} exports", flush=True)
         exporting = pool.map(workspace.export, by_others)
         if optimum:
@@ -38,7 +38,7 @@ def run(
     return [Result(subject, each, errors.get(subject.name)) for subject, each in zip(subjects, trials, strict=True)]
 
 
-def _set_up_process() -> None:
+def set_up_process() -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)

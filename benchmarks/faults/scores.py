@@ -12,6 +12,7 @@ from .peer import PeerErrors
 from .subjects import Export, Fault, Kind, Subject
 from .trials import Trial, has_exact_threshold, is_located, is_right, replays_rightly
 
+DOCUMENT = Path(__file__).parents[2] / "docs" / "fault-benchmark.md"
 BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
 LOCATED = "The first finding names the module or its parent"
 _ONLY_A_WARNING = {"AtolError", "OutputMatchError"}  # `optimum-cli export onnx` logs these and exits with 0
@@ -35,15 +36,15 @@ class Result:
 def summary(results: Sequence[Result]) -> str:
     faults, exports = _of(Fault, results), _of(Export, results)
     rows = [("Faults caught", *_scores(faults)), ("Correct exports passed", *_scores(exports))]
-    lines = [_table(("With every seed", "onnxproof", "Optimum"), rows), ""]
+    lines = [table(("With every seed", "onnxproof", "Optimum"), rows), ""]
     if caught := [result for result in faults if result.optimum and all(result.optimum_right)]:
         warned = sum(set(result.optimum) <= _ONLY_A_WARNING for result in caught)
         sometimes = sum(any(result.optimum_right) for result in faults) - len(caught)
         lines.append(
             f"Of Optimum's {len(caught)} catches, {warned} are warnings. It catches {sometimes} more with some seeds."
         )
-    rows = [(what, _share(outcomes.values(), bool)) for what, outcomes in diagnosis(results).items()]
-    return "\n".join([*lines, "", _table(("Diagnosis, with the first seed", "onnxproof"), rows)])
+    rows = [(what, share(outcomes.values(), bool)) for what, outcomes in diagnosis(results).items()]
+    return "\n".join([*lines, "", table(("Diagnosis, with the first seed", "onnxproof"), rows)])
 
 
 def diagnosis(results: Sequence[Result]) -> dict[str, dict[str, bool]]:
@@ -74,22 +75,23 @@ def page(results: Sequence[Result], seeds: Sequence[int], command: str) -> str:
         for result in exports
     ]
     sections = [
-        f"`{command}`, seeds {', '.join(map(str, seeds))}; {_machine()}.",
+        f"`{command}`, seeds {', '.join(map(str, seeds))}; {machine()}.",
         summary(results),
         "### By kind",
-        _table(("Faults caught with every seed", "onnxproof", "Optimum"), kinds),
+        table(("Faults caught with every seed", "onnxproof", "Optimum"), kinds),
         "### Each fault",
-        _table(("Fault", "Model", "Kind", "Seeds on which onnxproof fails it", "Optimum"), each_fault),
+        table(("Fault", "Model", "Kind", "Seeds on which onnxproof fails it", "Optimum"), each_fault),
         "### Each correct export",
-        _table(("Model", "Exporter", "Seeds on which onnxproof passes it", "Optimum"), each_export),
+        table(("Model", "Exporter", "Seeds on which onnxproof passes it", "Optimum"), each_export),
     ]
     return "\n\n".join(sections)
 
 
-def write_between_markers(document: Path, text: str) -> None:
-    before, rest = document.read_text().split(BEGIN)
-    _, after = rest.split(END)
-    document.write_text(f"{before}{BEGIN}\n\n{text}\n\n{END}{after}")
+def write_between_markers(document: Path, text: str, markers: tuple[str, str] = (BEGIN, END)) -> None:
+    begin, end = markers
+    before, rest = document.read_text().split(begin)
+    _, after = rest.split(end)
+    document.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}")
 
 
 def _of(subject_class: type, results: Sequence[Result]) -> list[Result]:
@@ -98,24 +100,24 @@ def _of(subject_class: type, results: Sequence[Result]) -> list[Result]:
 
 def _scores(results: Sequence[Result]) -> tuple[str, str]:
     taken = [result for result in results if result.optimum]
-    ours = _share(results, lambda result: not result.wrong_trials)
-    return ours, _share(taken, lambda result: all(result.optimum_right))
+    ours = share(results, lambda result: not result.wrong_trials)
+    return ours, share(taken, lambda result: all(result.optimum_right))
 
 
 def _seeds_right(result: Result) -> tuple[str, str]:
-    return _share(result.trials, lambda trial: is_right(result.subject, trial)), _share(result.optimum_right, bool)
+    return share(result.trials, lambda trial: is_right(result.subject, trial)), share(result.optimum_right, bool)
 
 
-def _share(items: Collection, counts: Callable[..., bool]) -> str:
+def share(items: Collection, counts: Callable[..., bool]) -> str:
     return f"{sum(map(counts, items))} of {len(items)}" if items else "n/a"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     head, *body = (f"| {' | '.join(row)} |" for row in (header, *rows))
     return "\n".join([head, "|" + "---|" * len(header), *body])
 
 
-def _machine() -> str:
+def machine() -> str:
     described = Path("/proc/cpuinfo")
     lines = described.read_text().splitlines() if described.exists() else []
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]

@@ -73,8 +73,8 @@ def run_export(folder: Path, model: Any, witness: Witness) -> Arrays:
     inputs = inputs_for(model, witness)
     if model.config.is_encoder_decoder:
         return _logits(_encode_and_decode(folder, inputs, witness.steps), inputs)
-    session = _open(folder / "model.onnx")
-    results = _decode(session, inputs, witness.steps) if model.can_generate() else _run(session, inputs)
+    session = open_graph(folder / "model.onnx")
+    results = _decode(session, inputs, witness.steps) if model.can_generate() else run_graph(session, inputs)
     return _logits(results, inputs)
 
 
@@ -87,7 +87,7 @@ def _logits(results: Arrays, inputs: Arrays) -> Arrays:
     return {name: value[real] if value.shape[:2] == real.shape else value for name, value in logits.items()}
 
 
-def _open(path: Path) -> onnxruntime.InferenceSession:
+def open_graph(path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # The graph as written: the optimiser would remove a Dropout that is in training mode.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -96,7 +96,7 @@ def _open(path: Path) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def _run(session: onnxruntime.InferenceSession, available: Arrays) -> Arrays:
+def run_graph(session: onnxruntime.InferenceSession, available: Arrays) -> Arrays:
     feeds = {port.name: available[port.name] for port in session.get_inputs() if port.name in available}
     return dict(zip((port.name for port in session.get_outputs()), session.run(None, feeds), strict=True))
 
@@ -117,25 +117,25 @@ def _decode(session: onnxruntime.InferenceSession, inputs: Arrays, steps: tuple[
         if port.name.startswith("past_key_values")
     }
     if not cache:
-        return _run(session, inputs)
+        return run_graph(session, inputs)
     logits = []
     for start, end in _spans(total, steps):
         new = {name: inputs[name][:, start:end] for name in ("input_ids", "position_ids")}
-        results = _run(session, new | cache | {"attention_mask": inputs["attention_mask"][:, :end]})
+        results = run_graph(session, new | cache | {"attention_mask": inputs["attention_mask"][:, :end]})
         cache = _cache_in(results)
         logits.append(results["logits"])
     return {"logits": np.concatenate(logits, axis=1)}
 
 
 def _encode_and_decode(folder: Path, inputs: Arrays, steps: tuple[int, ...]) -> Arrays:
-    state = {"encoder_hidden_states": _run(_open(folder / "encoder_model.onnx"), inputs)["last_hidden_state"]}
+    state = {"encoder_hidden_states": run_graph(open_graph(folder / "encoder_model.onnx"), inputs)["last_hidden_state"]}
     if "attention_mask" in inputs:
         state["encoder_attention_mask"] = inputs["attention_mask"]
-    first, later = _open(folder / "decoder_model.onnx"), _open(folder / "decoder_with_past_model.onnx")
+    first, later = open_graph(folder / "decoder_model.onnx"), open_graph(folder / "decoder_with_past_model.onnx")
     tokens, logits = inputs["decoder_input_ids"], []
     for start, end in _spans(tokens.shape[1], steps):
         new = {"input_ids": tokens[:, start:end], "cache_position": np.arange(start, end)}
-        results = _run(later if start else first, state | new)
+        results = run_graph(later if start else first, state | new)
         state |= _cache_in(results)
         logits.append(results["logits"])
     return {"logits": np.concatenate(logits, axis=1)}

@@ -10,6 +10,9 @@ from . import models
 from .exporters import EXPORTERS, REWRITERS
 from .subjects import Export, Fault, Subject
 
+# The merged decoder would be a second, healthy copy of a damaged one; the report would hold stale hashes.
+NOT_COPIED = shutil.ignore_patterns("*_merged.*", "onnxproof.json")
+
 
 def exported_from(subject: Subject) -> Export:
     """The export that the subject is, or is an edited copy of."""
@@ -31,13 +34,13 @@ class Workspace:
             return hub_id
         folder = self.root / "checkpoints" / model
         if not folder.exists():
-            with _completed(folder) as staging:
+            with completed(folder) as staging:
                 models.load(model).save_pretrained(staging)
         return str(folder)
 
     def export(self, export: Export) -> None:
         if not self.folder(export).exists():
-            with _completed(self.folder(export)) as staging:
+            with completed(self.folder(export)) as staging:
                 EXPORTERS[export.exporter](export.model, staging)
 
     def build(self, subject: Subject) -> None:
@@ -46,9 +49,8 @@ class Workspace:
         self.export(source)
         if source is subject:
             return
-        with _completed(self.folder(subject)) as staging:
-            # The merged decoder would be a second, healthy copy of a damaged one; the report would hold stale hashes.
-            shutil.copytree(self.folder(source), staging, ignore=shutil.ignore_patterns("*_merged.*", "onnxproof.json"))
+        with completed(self.folder(subject)) as staging:
+            shutil.copytree(self.folder(source), staging, ignore=NOT_COPIED)
             if isinstance(subject, Fault):
                 subject.plant(staging / subject.file)
             else:
@@ -56,7 +58,7 @@ class Workspace:
 
 
 @contextmanager
-def _completed(folder: Path) -> Iterator[Path]:
+def completed(folder: Path) -> Iterator[Path]:
     """So that an interrupted run leaves nothing that a later one would reuse."""
     staging = folder.with_name(f"{folder.name}.partial")
     shutil.rmtree(staging, ignore_errors=True)
