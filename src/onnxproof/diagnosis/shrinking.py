@@ -110,7 +110,9 @@ class Shrinker:
 
     def _shrink_probe(self) -> None:
         probe = self._probe
-        if probe.steps and not self._take(replace(probe, steps=())):
+        if probe.prompt:  # without its steps, all of it would have to run
+            self._take(replace(probe, steps=(1,)))
+        elif probe.steps and not self._take(replace(probe, steps=())):
             self._take(replace(probe, steps=(1,))) or self._take(replace(probe, steps=(2,)))
             when = "several tokens come at once" if self._probe.steps == (2,) else "decoding"
             self.conditions.append(f"only when {when} on a filled cache")
@@ -184,6 +186,8 @@ class Shrinker:
             words.append(f"from_position={probe.first_position}")
         if probe.steps:
             words.append(f"steps={'+'.join(map(str, probe.steps))}")
+        if probe.made_up(self._signature):
+            words.append("made_up_cache")
         return self._trials.suite.case_of(replace(probe, name=f"shrunk({','.join(words)})"))
 
 
@@ -198,7 +202,8 @@ def as_probe(signature: Signature, case: Case) -> Probe:
         elif array is not None and spec.role == "positions" and signature.decoding:
             first_position = int(array.min())
     sizes = signature.usual_sizes | signature.sizes_of(case.shapes)
-    return Probe(case.name, sizes, padding, first_position=first_position, steps=case.steps[1:])
+    prompt = case.steps[0] if case.made_up else 0
+    return Probe(case.name, sizes, padding, first_position=first_position, steps=case.steps[1:], prompt=prompt)
 
 
 def _by_token_id(trials: Trials, case: Case) -> tuple[Case, str] | None:

@@ -66,6 +66,7 @@ class SavedCase(_Record):
     fresh: bool
     needs: tuple[str, ...] = ()
     rejection: str | None = None
+    made_up: Annotated[int, Field(ge=0)] = 0
     ties: Ties | None = None
 
 

@@ -105,12 +105,13 @@ class OurFolder(SavedFolder):
     def _case(self, saved: SavedCase) -> Case:
         inputs = {name: read_tensor(self.folder / file) for name, file in saved.inputs.items()}
         decoding = self._manifest.signature.decoding
-        if saved.steps and (decoding is None or inputs[decoding.tokens].shape[-1:] != (sum(saved.steps),)):
+        length = sum(saved.steps) + saved.made_up if saved.steps else None
+        if (saved.steps or saved.made_up) and (decoding is None or inputs[decoding.tokens].shape[-1:] != (length,)):
             raise OnnxproofError(
                 f"{self.folder / MANIFEST_NAME} is damaged (the steps of {saved.name} do not fit its tokens). "
                 f"{SAVE_AGAIN}"
             )
-        return Case(saved.name, inputs, saved.steps, real=saved.real, fresh=saved.fresh)
+        return Case(saved.name, inputs, saved.steps, real=saved.real, fresh=saved.fresh, made_up=saved.made_up)
 
     def _recorded(self, saved: SavedCase) -> Recorded:
         outputs = [{name: self.folder / file for name, file in step.items()} for step in saved.outputs]

@@ -100,6 +100,7 @@ def _write_case(folder: Path, material: Material, case: Case, result: Spooled, r
         inputs=_write_inputs(folder, case, graph),
         outputs=_write_outputs(folder, result, [output.name for output in suite.signature.outputs], graph),
         steps=case.steps,
+        made_up=case.made_up,
         limits=_limits(suite, material.rule, case, result),
         essential=any(each.name == case.name for each in suite.essential),
         required=case.name in suite.required,

@@ -36,7 +36,15 @@ _FLAGS = {
 _MOST_TRIAL_WORK = 60e9
 _MOST_TRIAL_BYTES = 1 << 28
 _LARGEST_OFFSET = 2  # RoBERTa and BART leave the first rows of their position tables unused
-_WINDOW_FIELDS = ("sliding_window", "window_size", "local_attention", "relative_attention_max_distance")
+_WINDOW_FIELDS = (
+    "sliding_window",
+    "window_size",
+    "local_attention",
+    "relative_attention_max_distance",
+    "attention_window",
+    "attention_chunk_size",
+)
+_SWITCH_FIELD = "original_max_position_embeddings"
 _LIMIT_FIELDS = ("max_position_embeddings", "n_positions", "max_target_positions")
 _PIXELS_PER_POSITION = 256  # a patch of 16 by 16, and about what the strides of a convolutional network come to
 _SAMPLES_PER_POSITION = 320
@@ -224,6 +232,7 @@ def with_limits(signature: Signature, trials: InputSearch, tables: Iterable[int]
     bounds = dict.fromkeys(tables, "a table in the graph")
     bounds |= {size: field for field in _LIMIT_FIELDS for size in side.numbers(field)}
     windows = [Landmark(size, "window", field) for field in _WINDOW_FIELDS for size in side.numbers(field) if size > 1]
+    windows += [Landmark(size, "rotary", _SWITCH_FIELD) for size in side.numbers(_SWITCH_FIELD) if size > 1]
     axes = dict(signature.axes)
     for name, axis in signature.dynamic_axes.items():
         if axis.kind != "length":
@@ -234,7 +243,8 @@ def with_limits(signature: Signature, trials: InputSearch, tables: Iterable[int]
             sizes = one_row(signature) | {name: size + 1}
             too_long = signature.estimate_attention_bytes(sizes) > _MOST_TRIAL_BYTES
             if too_long or signature.estimate_work(sizes) > _MOST_TRIAL_WORK:
-                landmarks = [*landmarks, Landmark(size, "limit", bounds[size])]
+                unused = _LARGEST_OFFSET if size % 8 == _LARGEST_OFFSET else 0  # as in 514 or 1026
+                landmarks = [*landmarks, Landmark(size - unused, "limit", bounds[size])]
             elif maximum := _longest(signature, trials, name, size):
                 landmarks = [*landmarks, Landmark(maximum, "limit", bounds[size])]
                 break
@@ -264,9 +274,11 @@ def with_work(signature: Signature, usages: Sequence[Usage], side: SideFiles) ->
     axes = dict(signature.axes)
     lengths = {str(spec.shape[-1]) for spec in signature.inputs if spec.role == "tokens"}
     pair_work, pair_bytes = layers * (4 * width + _SOFTMAX_WORK_PER_SCORE * heads), 4 * int(heads) * bool(layers)
-    count = len(lengths)
+    count, shared_heads = len(lengths), next(iter(side.numbers("num_key_value_heads")), heads)
+    cache_bytes = int(2 * 4 * layers * width * shared_heads / heads)
     for name in lengths:
         axes[name] = replace(axes[name], work_share=1 / count, pair_work=pair_work / count, pair_bytes=pair_bytes)
+        axes[name] = replace(axes[name], cache_bytes=cache_bytes)
     call_work = _WORK_PER_CALL + _WORK_PER_NODE * len(nodes) + _WORK_PER_WEIGHT_READ * weights
     return replace(signature, axes=axes, work=(2 * weights + len(nodes)) * positions, call_work=call_work)
 

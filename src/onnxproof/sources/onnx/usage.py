@@ -35,6 +35,7 @@ _INDEX_AND_TABLE = {
 _MASKED_SCORE = -1e4
 _MOST_ELEMENTS = 8
 _NEAREST_CONSTANTS = 6
+_ROTARY = ("rope_scaling", "rope_parameters")
 _PARTS = ("text_config", "vision_config", "encoder", "decoder")
 
 
@@ -157,6 +158,7 @@ class SideFiles:
         )
         whole = read_json_object(config) if config else {}
         self._configs = [whole, *(whole[part] for part in _PARTS if isinstance(whole.get(part), dict))]
+        self._configs += [each[name] for each in self._configs for name in _ROTARY if isinstance(each.get(name), dict)]
         self._tokenizer = _tokenizer(tokenizer) if tokenizer else None
 
     def numbers(self, *fields: str) -> list[int]:
