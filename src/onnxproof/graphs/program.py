@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from onnxproof.core import graph_names as names
-from onnxproof.core.case import Array
+from onnxproof.core.case import Array, Case
 
 # The inputs that a client fills in where the caller gave none, each with its neutral value in words for the report.
 NEUTRAL = {
@@ -147,12 +147,13 @@ class State:
     update: Literal["append", "replace", "keep"]
     first_row_shape: tuple[int, ...]
 
-    def lengthened(self, cache: Array, rows: Array) -> Array:
-        """A KV cache with copies of those rows added, along the axis that starts empty. Any other state as it is."""
+    def lengthened(self, cache: Array, case: Case) -> Array:
+        """A KV cache with the case's made-up rows added, along the axis that starts empty. Any other state as it is."""
         if self.update != "append" or not cache.size:
             return cache
-        axis = 1 + self.first_row_shape.index(0)
-        return np.take(cache, np.concatenate([np.arange(cache.shape[axis]), rows]), axis)
+        axis, (rows, factors) = 1 + self.first_row_shape.index(0), case.made_up_rows()
+        added = np.take(cache, rows, axis) * np.expand_dims(factors, tuple(range(1, cache.ndim - axis)))
+        return np.concatenate([cache, added.astype(cache.dtype, copy=False)], axis)
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Stepper:
             early = {}
             if case.made_up and not span.start:
                 carried = (each for each in program.states if each.input in state)
-                state |= {each.input: each.lengthened(state[each.input], case.made_up_rows()) for each in carried}
+                state |= {each.input: each.lengthened(state[each.input], case) for each in carried}
 
     def _once(self, stage: Stage, case: Case, results: Arrays) -> Arrays:
         read = [feed.name for feed in stage.feeds.values() if isinstance(feed, CaseInput) and feed.name in case.inputs]
