@@ -10,7 +10,7 @@ from onnxproof.core.signature import Axis, Signature
 from onnxproof.exporters.exporter import Build, TraceError
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.graphs.bundle import Bundle
-from onnxproof.verifier.check import Checked
+from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.verdict import decide
 from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_unrolled
 

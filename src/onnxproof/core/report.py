@@ -79,6 +79,8 @@ class Finding(Record):
     smallest_case: str | None = None
     axis: str | None = None
     graph: str | None = None
+    weight: str | None = None  # the checkpoint's key
+    in_twin: bool = False  # shown by a quantised graph's float twin
     file: str | None = None
 
 
@@ -184,6 +186,13 @@ class Agreement(Record):
     on_cache: bool = False  # over the steps after the prompt alone
 
 
+class WeightAudit(Record):
+    """How many values the graphs' weights have, and how many of them were compared with the original's."""
+
+    values: int
+    matched: int
+
+
 class _Result(Record):
     """The evidence on one set of files. `files` is empty where another variant took their names."""
 
@@ -218,6 +227,8 @@ class Check(_Result):
     obstacle: Obstacle | None = None
     depth: tuple[ModuleError, ...] = ()
     export: ExportRecord | None = None
+    weights: WeightAudit | None = None
+    twin: "Check | None" = None  # of quantised graphs, with the original's weights put back
 
     @property
     def name(self) -> str:

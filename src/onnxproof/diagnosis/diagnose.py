@@ -24,7 +24,8 @@ from onnxproof.processes.messages import StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, choose_runtimes
 from onnxproof.verifier.candidate_runs import CandidateRuns
-from onnxproof.verifier.check import Checked, Ran, Suites
+from onnxproof.verifier.check import Suites
+from onnxproof.verifier.checked import Checked, Ran
 from onnxproof.verifier.rules.agreement import AgreementRule
 
 # Runs a case through the program that the exporter captured. None where that cannot be done.
@@ -39,6 +40,8 @@ def diagnosed(checked: Checked, suites: Suites, progress: Progress, run_captured
     """The check with its diagnosis, if it failed on some case and the user wants one."""
     if checked.check.verdict != "fail" or checked.ran is None or not suites.options.diagnose:
         return checked
+    if checked.twin and checked.twin.faults_of_value:  # there, no rounding hides the place
+        return checked.with_twin(diagnosed(checked.twin, suites, progress))
     try:
         return _Diagnosis(checked, checked.ran, suites, run_captured).run(progress)
     except Exception as error:  # whatever goes wrong here, the verdict stands

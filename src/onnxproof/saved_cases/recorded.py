@@ -1,7 +1,7 @@
 """Saved cases, standing in for the original and for its suite."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,11 +13,13 @@ from onnxproof.core.case import Array, Case
 from onnxproof.core.options import Precision
 from onnxproof.core.report import OriginalRecord
 from onnxproof.core.signature import Output, Signature
+from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.matching import GivenNames
 from onnxproof.processes.spool import Spooled
 from onnxproof.saved_cases.manifest import read_tensor
+from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.judge import AnyRule
 from onnxproof.verifier.reference import FLOAT32_EPSILON, NOISE_MULTIPLE, Expectations, RejectedError
 from onnxproof.verifier.rules.noise import NoiseRule
@@ -104,6 +106,10 @@ class SavedFolder(ABC):
 
     def rule(self, suite: Suite) -> AnyRule:
         return NoiseRule()
+
+    def start_audit(self, candidate: Candidate) -> Callable[[Checked, Progress], Checked]:
+        """Cases are saved without the original's weights."""
+        return lambda checked, progress: checked
 
     def _tolerances(self, saved: Mapping[str, tuple[float, float]], signature: Signature) -> Tolerances:
         names = [output.name for output in signature.outputs]

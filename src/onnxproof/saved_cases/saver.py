@@ -30,7 +30,8 @@ from onnxproof.processes.messages import LimitReachedError, reported_as
 from onnxproof.saved_cases.manifest import Manifest, SavedGraphSet, read_manifest, write_manifest
 from onnxproof.saved_cases.writing import MOST_BYTES, Material, all_cases, failing_cases, write_cases
 from onnxproof.sources.network import Network
-from onnxproof.verifier.check import Checked, LiveBaseline
+from onnxproof.verifier.check import LiveBaseline
+from onnxproof.verifier.checked import Checked
 
 _ADVICE = "Give --save-cases a new or empty folder."
 
@@ -90,7 +91,10 @@ class CaseSaver:
             return write_cases(folder, material, cases, progress)
         if any(checked.check.findings[0].case == long.name for _, long in material.suite.first_layers):
             raise OnnxproofError("it ran on the first layers alone, and that needs the original.")
-        if not (cases := failing_cases(material, checked.check.findings)):
+        findings = [each for each in checked.check.findings if each.kind != "weights" and not each.in_twin]
+        if not findings:
+            raise OnnxproofError("the fault shows only against the original's weights. Use onnxproof verify.")
+        if not (cases := failing_cases(material, findings)):
             raise OnnxproofError(f"none fits in {MOST_BYTES >> 20} MiB. Use --save-cases.")
         others = Untested(what="all other cases", why="a failed export saves a few; export again to run all")
         return write_cases(folder, replace(material, untested=[*material.untested, others]), cases, progress)
@@ -121,6 +125,7 @@ def _material(checked: Checked, baseline: LiveBaseline) -> Material:
     name_map = {} if bundle.fault else read_name_map(baseline.suites.options.run.names, bundle.graphs)
     untested = [
         *suite.untested,
+        Untested(what="the weights", why="auditing them needs the original"),
         *(Untested(what=long.name, why="it needs the original") for _, long in suite.first_layers),
     ]
     material = Material(

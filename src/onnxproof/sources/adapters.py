@@ -29,6 +29,7 @@ from onnxproof.sources.hf.original import TransformersOriginal
 from onnxproof.sources.original import Description
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, private_copy
 from onnxproof.sources.readable_folder import ADAPTER_FOLDER
+from onnxproof.sources.weights import Weight
 
 _CHANGED_BY_ADAPTERS = ("id2label", "label2id", "vocab_size", "num_hidden_layers", "pad_token_id")
 _NAME = "default"
@@ -62,6 +63,9 @@ class AdaptedOriginal(TorchOriginal):
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         return self._unmerged.preprocess(batch)
+
+    def weights(self) -> list[Weight]:
+        return self._merged.weights()
 
     def token_tables(self) -> Mapping[str, Array]:
         return self._unmerged.token_tables()

@@ -13,6 +13,7 @@ from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
 from onnxproof.processes.spool import Spooled
+from onnxproof.sources.weights import Weight
 
 _MOST_NAMES_SHOWN = 12
 
@@ -78,6 +79,10 @@ class Original(ABC):
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         """The samples through the model's own processor. None if it has none for their kind."""
         return None
+
+    def weights(self) -> list[Weight]:
+        """All that a graph's weights are audited against."""
+        return []
 
     def token_tables(self) -> Mapping[str, Array]:
         """The embedding tables that token ids select from."""

@@ -1,14 +1,13 @@
 """The one check that `export`, `verify` and `replay` make: a bundle against a baseline, under a rule."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from onnxproof.core.case import Case
 from onnxproof.core.options import Precision, is_judged_by_agreement
-from onnxproof.core.report import Check, Finding, Untested
+from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
@@ -17,14 +16,15 @@ from onnxproof.graphs.matching import GivenNames
 from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.registry import RunOptions, choose_runtimes
 from onnxproof.sources.opening import OpenNetwork
+from onnxproof.verifier.audit.review import Review
 from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.checked import Checked, run_cases
 from onnxproof.verifier.generated_suite import GeneratedSuite
-from onnxproof.verifier.judge import AnyRule, Judge
+from onnxproof.verifier.judge import AnyRule
 from onnxproof.verifier.rules.noise import NoiseRule
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.suite import Suite
 from onnxproof.verifier.verdict import failed_before_running
-from onnxproof.verifier.verification import Verification
 
 
 class Baseline(Protocol):
@@ -38,30 +38,9 @@ class Baseline(Protocol):
 
     def rule(self, suite: Suite) -> AnyRule: ...
 
-
-@dataclass(frozen=True)
-class Ran:
-    """What the cases of a check ran on, and were judged by."""
-
-    candidate: Candidate
-    suite: Suite
-    judge: Judge
-    cases: Sequence[Case]
-
-
-@dataclass(frozen=True)
-class Checked:
-    """A check, with what a remedy, a diagnosis or saving its cases needs. `ran` is None if no case could run."""
-
-    check: Check
-    bundle: Bundle
-    ran: Ran | None = None
-
-    def updated(self, **fields: Any) -> "Checked":
-        return replace(self, check=self.check.model_copy(update=fields))
-
-    def noted(self, *notes: str) -> "Checked":
-        return self.updated(notes=(*self.check.notes, *notes))
+    def start_audit(self, candidate: Candidate) -> Callable[[Checked, Progress], Checked]:
+        """What adds the audit to the check, once its cases have run. It needs the original's weights."""
+        ...
 
 
 def unreadable(bundle: Bundle) -> Checked:
@@ -80,10 +59,9 @@ def check_bundle(bundle: Bundle, baseline: Baseline, options: RunOptions, spool:
         runs[0].preload(candidate.programs[0])
         suite = baseline.suite(candidate.signature)
         rule = baseline.rule(suite)
-        judge = Judge(rule, suite.expected, suite.tolerances)
-        verification = Verification(suite, candidate, judge, runs, progress)
-        checked = Checked(verification.run(), bundle, Ran(candidate, suite, judge, verification.cases))
-    return checked.updated(precision=rule.precision, rule=rule.name, bytes=bundle.bytes)
+        audited = baseline.start_audit(candidate)
+        checked = run_cases(candidate, suite, rule, runs, progress)
+    return audited(checked, progress)
 
 
 class Suites:
@@ -129,3 +107,6 @@ class LiveBaseline:
             return NoiseRule.of(self.precision)
         with reported_as(f"Running {self.suites.network.source}"):
             return self.suite(suite.signature).agreement_rule(self.precision)
+
+    def start_audit(self, candidate: Candidate) -> Callable[[Checked, Progress], Checked]:
+        return Review(candidate, self.suite(candidate.signature), self.suites.network.network.checkpoint).added_to

@@ -31,6 +31,17 @@ def decide(
     return Check(verdict="pass", reason=pass_reason, **evidence)
 
 
+def amended(check: Check, findings: Sequence[Finding] = (), obstacles: Sequence[tuple[Obstacle, str]] = ()) -> Check:
+    """The check with more evidence, which can only make its verdict worse."""
+    if not (findings or obstacles):
+        return check
+    earlier = [(check.obstacle, check.reason)] if check.obstacle else []
+    decided = decide([*findings, *check.findings], [*earlier, *obstacles])
+    return check.model_copy(
+        update={name: getattr(decided, name) for name in ("verdict", "reason", "findings", "obstacle")}
+    )
+
+
 def failed_before_running(findings: Sequence[Finding], notes: Iterable[str] = ()) -> Check:
     untested = Untested(what="every case", why="the graph cannot be run as the original is")
     assert findings, "without one, this would be a pass"

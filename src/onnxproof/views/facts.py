@@ -157,10 +157,10 @@ class _Figure:
 
 
 def case_state(check: Check, case: CaseResult) -> CaseState:
+    if check.rule == "agreement" and case.status in ("agreed", "no_evidence") and not case.measurements:
+        return "shapes_only"
     if case.status != "agreed" or check.rule != "agreement":
         return case.status
-    if not case.measurements:
-        return "shapes_only"
     return "pooled" if _missed_outputs(check) & {each.output for each in case.measurements} else "agreed"
 
 
@@ -234,6 +234,22 @@ def agreement_lines(check: Check) -> list[str]:
         text = f"{_METRICS.get(each.metric, each.metric)} {value} ({bound})"
         groups.setdefault(f"{each.output}{route}, {each.rows} rows", []).append(text)
     return [f"{title}: {', '.join(texts)}" for title, texts in groups.items()]
+
+
+def audit_lines(check: Check) -> list[str]:
+    """How much of the weights was compared, and how the float twin did."""
+    lines = []
+    if (weights := check.weights) and weights.values:
+        share = math.floor(1000 * weights.matched / weights.values) / 1000  # nearly all must not read as all
+        lines.append(f"{share:.1%} of the {weights.values:,} values of the weights were compared with the original's.")
+    if check.twin:
+        states = [case.status for case in check.twin.cases]
+        counted = len(states) - states.count("rejected") - states.count("no_evidence")
+        lines.append(
+            f"With those weights put back and no quantisation, {states.count('agreed')} of {counted} cases agree "
+            f"within {check.twin.precision} noise."
+        )
+    return lines
 
 
 def number(value: float | None) -> str:

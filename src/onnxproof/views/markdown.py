@@ -52,6 +52,7 @@ def _evidence(check: Check, findings: tuple[Finding, ...]) -> dict[str, list[str
         "Findings": _findings(findings),
         "Outputs": _figures(output_rows(check)),
         "On the real samples": _bullets(agreement_lines(check)),
+        "Weights": _bullets(facts.audit_lines(check)),
     }
 
 

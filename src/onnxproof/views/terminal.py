@@ -54,6 +54,7 @@ def print_report(report: Report, console: Console) -> None:
         if rows:
             console.print(_table(rows), crop=False)
         section(f"{check.name} on the real samples" if several else "On the real samples", agreement_lines(check))
+        section(f"Weights of {check.name}" if several else "Weights", facts.audit_lines(check))
     section("Not tested", _untested_lines(report.untested))
     section("Notes", report.notes)
     section("Other findings", facts.first_entries([each.message for each in report.findings[1:]], _MOST_FINDINGS))

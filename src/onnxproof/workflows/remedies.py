@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from onnxproof.exporters.exporter import Build, TraceError
 from onnxproof.exporters.recipe import Recipe
-from onnxproof.verifier.check import Checked
+from onnxproof.verifier.checked import Checked
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from onnxproof.runtimes.onnx_runtime import cpu_features
 from onnxproof.runtimes.registry import Runtime, choose_runtimes
 from onnxproof.sources.network import Network, Source
 from onnxproof.sources.opening import OpenNetwork, open_network
-from onnxproof.verifier.check import Checked
+from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.generated_suite import GeneratedSuite
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.verdict import stopped
@@ -129,10 +129,22 @@ def make_report(
     **fields: Any,
 ) -> Report:
     """`untested` and `notes` are those that belong to no one check."""
+    checks = list(map(_with_uncompared_cases_marked, checks))
     summary = summed_up(checks)
     summary["untested"] += tuple(untested)
     summary["notes"] += tuple(notes)
     return Report(**summary, checks=tuple(checks), model=original, environment=environment(), **fields)
+
+
+def _with_uncompared_cases_marked(check: Check) -> Check:
+    """Task agreement leaves the values of generated cases alone, and what was not compared has not agreed."""
+    unjudged = {"status": "no_evidence", "detail": "only its shapes and finiteness were checked"}
+    is_uncompared = (check.rule == "agreement" and x.status == "agreed" and not x.measurements for x in check.cases)
+    cases = (
+        case.model_copy(update=unjudged) if marked else case
+        for case, marked in zip(check.cases, is_uncompared, strict=True)
+    )
+    return check.model_copy(update={"cases": tuple(cases)})
 
 
 def recorded_options(options: CheckOptions, work_budget: float | None = None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from operator import methodcaller
 from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.report import Finding, Obstacle
+from onnxproof.core.report import Obstacle
 from onnxproof.detection.files import side_file_paths
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitReachedError, reported_as
@@ -24,9 +24,8 @@ from onnxproof.sources.network import Source, folder_of_origin
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import Original
 from onnxproof.targets.side_files import client_files
-from onnxproof.verifier.check import Checked
+from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.settings import CheckOptions
-from onnxproof.verifier.verdict import decide
 
 _EFFORT = Effort(flops=1e11)  # some minutes: enough for any vocabulary, and the end of a template that never returns
 
@@ -57,12 +56,12 @@ def start_side_check(
                 outcome = started.result()
         except OnnxproofError as error:
             cause: Obstacle = error.resource if isinstance(error, LimitReachedError) else "evidence"
-            return _decided(checked, [], [(cause, str(error))])
+            return checked.amended(obstacles=[(cause, str(error))])
         checked = checked.updated(
             notes=(*_summary(outcome), *outcome.notes, *checked.check.notes),
             untested=(*checked.check.untested, *outcome.untested),
         )
-        return _decided(checked, outcome.findings, []) if outcome.findings else checked
+        return checked.amended(outcome.findings)
 
     return added_to
 
@@ -111,10 +110,3 @@ def _summary(outcome: Outcome) -> list[str]:
         "Side files that behave as the original's": outcome.alike,
     }
     return [f"{title}: {', '.join(subjects)}." for title, subjects in kinds.items() if subjects]
-
-
-def _decided(checked: Checked, findings: Sequence[Finding], obstacles: Sequence[tuple[Obstacle, str]]) -> Checked:
-    check = checked.check
-    earlier = [(check.obstacle, check.reason)] if check.obstacle else []
-    decided = decide([*check.findings, *findings], [*earlier, *obstacles])
-    return checked.updated(**{name: getattr(decided, name) for name in ("verdict", "reason", "findings", "obstacle")})

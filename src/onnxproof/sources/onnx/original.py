@@ -30,7 +30,9 @@ from onnxproof.sources.onnx.interface import declared_signature, guesses, kind_o
 from onnxproof.sources.onnx.perturbation import open_perturbed
 from onnxproof.sources.onnx.samples import given_cases, made_up_cases, signature_of, takes_probes, variations
 from onnxproof.sources.onnx.usage import SideFiles, Usage
+from onnxproof.sources.onnx.weights import weights_of
 from onnxproof.sources.original import Description, Original
+from onnxproof.sources.weights import Weight
 from onnxproof.targets.discovery import bundle_among, bundle_around
 
 _DRAWS_TRIED = 4
@@ -168,6 +170,9 @@ class OnnxOriginal(Original):
             return None
         arrays = self._side.encode(batch, tokens.vocabulary.pad)
         return {name: array for name, array in arrays.items() if name in specs} if arrays else None
+
+    def weights(self) -> list[Weight]:
+        return weights_of(self._graphs)
 
     def token_tables(self) -> Mapping[str, Array]:
         return {f"{table.path}@{table.offset}": table.mapped() for table in lookup_tables(self._graphs)}

@@ -18,6 +18,8 @@ from onnxproof.sources.original import Description, Original
 from onnxproof.sources.pytorch.arithmetic import in_blocks, in_float64, perturbed, rounded, use_all_threads
 from onnxproof.sources.pytorch.memory import Memory
 from onnxproof.sources.pytorch.ties import OtherTies
+from onnxproof.sources.pytorch.weights import weights_of
+from onnxproof.sources.weights import Weight
 
 Tensors = dict[str, torch.Tensor]
 ModuleType = TypeVar("ModuleType", bound=torch.nn.Module)
@@ -47,6 +49,9 @@ class TorchOriginal(Original):
 
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
         yield self.forward(inputs)
+
+    def weights(self) -> list[Weight]:
+        return weights_of(self.module)
 
     def describe(self) -> Description:
         return self._description

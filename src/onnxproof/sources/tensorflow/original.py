@@ -21,6 +21,7 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Axis, AxisKind, Input, Landmark, Output, Signature, Vocabulary
 from onnxproof.sources.original import Description, Original
 from onnxproof.sources.tensorflow.network import DeclaredInput, TensorFlowModel, TensorFunction, all_nodes, jittered
+from onnxproof.sources.weights import Weight
 
 _LIKELY_SIZES = {"batch": (2, 1), "side": (64, 224, 32, 256, 299, 28, 512), "length": (16, 8, 3, 1, 64, 128, 16000)}
 _MOST_GUESSES = 60
@@ -78,6 +79,15 @@ class TensorFlowOriginal(Original):
         with self.network.with_changed_weights(jitter) as call:
             results = self.results(replace(case, inputs=inputs), call)
         yield results
+
+    def weights(self) -> list[Weight]:
+        weights = []
+        for index, variable in enumerate(self.network.weights):
+            if (values := np.asarray(variable.numpy())).dtype == np.float32:
+                key = getattr(variable, "path", None) or getattr(variable, "name", f"constant {index}")
+                # ONNX has a kernel's channels first.
+                weights.append(Weight(key, np.moveaxis(values, (-1, -2), (0, 1)).copy() if values.ndim > 2 else values))
+        return weights
 
     def token_tables(self) -> Mapping[str, Array]:
         sizes = {spec.vocabulary.size for spec in self.describe().signature.inputs if spec.vocabulary}

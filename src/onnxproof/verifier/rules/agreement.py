@@ -1,6 +1,6 @@
 """The rule for quantised and approximate graphs: stated limits on task agreement, over real samples.
 
-Noise drives such graphs to errors that say nothing of their use, so other cases check only shapes and finiteness.
+Noise drives such graphs to errors that say nothing of their use, so on other cases only a float twin is judged.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -26,7 +26,7 @@ FEWEST_ROWS = 8
 _NEAR_MISS = 2
 _WORDS = {"top1": "top-1 agreement", "cosine": "mean cosine", "kl": "mean KL divergence", "error": "relative error"}
 _UPPER_LIMITS = ("kl", "error")
-_GENERATED = Untested(
+GENERATED_VALUES = Untested(
     what="values on generated cases",
     why="only real samples can judge such a graph; the other cases checked shapes, crashes and finiteness",
 )
@@ -111,7 +111,7 @@ class AgreementRule(Rule):
         # A miss on too few rows is no finding, and no pass either.
         fewest = min([*rows.values(), *(each.rows for each in agreement if not each.agrees)])
         reason = "On the samples, agreement with the original is within the limits."
-        return Conclusion(tuple(agreement), tuple(findings), _obstacle(narrow, fewest), (_GENERATED,), reason)
+        return Conclusion(tuple(agreement), tuple(findings), _obstacle(narrow, fewest), (GENERATED_VALUES,), reason)
 
     def _pooled(self, output: str, route: str, pool: Sequence[Judgement]) -> Iterator[Agreement]:
         def held(metric: str, value: float, rows: int, on_cache: bool = False) -> Agreement:
