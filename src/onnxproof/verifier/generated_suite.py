@@ -20,6 +20,7 @@ from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import StoredTensor
 from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.fused_attention import fused_windows
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.inspection import compared_numbers, lookup_tables
 from onnxproof.processes.messages import StoppedError, WorkError
@@ -98,7 +99,8 @@ class GeneratedSuite(Suite):
             reference.calibrate_on(calibration, lazily=options.save_cases is None)  # saving needs every run
         reference.start(self.cases)
 
-    def add_suspects(self, graphs: list[GraphFile]) -> None:
+    def add_suspects(self, candidate: Candidate) -> None:
+        graphs = candidate.bundle.graphs
         kinds = {node.op_type for graph in graphs for node in all_nodes(graph.model.graph)}
         if kinds & {"DFT", "STFT"} and _FOURIER not in self.notes:
             self.notes.append(_FOURIER)
@@ -106,7 +108,10 @@ class GeneratedSuite(Suite):
             return
         tables = lookup_tables(graphs) if probes.token_inputs(self.signature) else []
         token_ids = self.reference.host.call(changed_token_ids, tables) if tables else []
-        suspects = self._build(self._plan.suspects(compared_numbers(graphs), token_ids))
+        suspects = self._build(self._plan.suspects(compared_numbers(graphs) | fused_windows(graphs), token_ids))
+        if any(program.has_prompt_apart for program in candidate.programs):
+            suspects += self._build(self._plan.long_prompts())
+        self.first_layers = [(self.case_of(short), self.case_of(long)) for short, long in self._plan.first_layers]
         self.may_be_rejected |= {case.name for case in suspects}
         self.cases += suspects
         self.reference.start(suspects)

@@ -9,7 +9,6 @@ from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import some_of
 from onnxproof.graphs.candidate import Candidate
-from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.processes.spool import Misdeclared
 from onnxproof.runtimes.registry import Runtime
 from onnxproof.verifier.judge import AnyRule
@@ -44,7 +43,7 @@ class Suite:
     def signature(self) -> Signature:
         return self.expected.signature
 
-    def add_suspects(self, graphs: list[GraphFile]) -> None:
+    def add_suspects(self, candidate: Candidate) -> None:
         """Add cases at the sizes and token ids that these graphs single out. That needs a running original."""
 
     def threshold_cases(self, candidate: Candidate, rule: AnyRule) -> list[Case]:

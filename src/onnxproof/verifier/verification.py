@@ -21,6 +21,7 @@ from onnxproof.runtimes.registry import DEFAULT_RUNTIME
 from onnxproof.runtimes.session import UnreadError, UnsupportedError
 from onnxproof.verifier.candidate_runs import CandidateRuns, RefusedError
 from onnxproof.verifier.declared_shapes import false_declaration
+from onnxproof.verifier.first_layers import check_first_layers
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.overflows import holds_float16, overflow
 from onnxproof.verifier.pairing import pair_up
@@ -68,7 +69,7 @@ class Verification:
 
     def _run_all(self) -> None:
         self._progress("Loading the graph")
-        self._suite.add_suspects(self._candidate.bundle.graphs)
+        self._suite.add_suspects(self._candidate)
         self.cases = self._suite.cases_for(self._judge.rule)
         self.cases += self._suite.threshold_cases(self._candidate, self._judge.rule)
         for runs in self._all_runs:
@@ -88,6 +89,10 @@ class Verification:
                 "compared. Pass that state to forward as an argument, and return the new one."
             )
             self._tally.obstacles.insert(0, ("evidence", reason))
+        if self._suite.first_layers and not (self._random_output or self._cut_short):
+            self._progress("Checking the first layers on long inputs")
+            self._runs.stop()
+            check_first_layers(self._suite, self._candidate, self._judge.rule, self._tally)
         self._check_dropped_inputs()
         self._check_for_dropout()
         self._check_for_overflow()

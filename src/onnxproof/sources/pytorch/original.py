@@ -14,6 +14,7 @@ import torch
 
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.graph_names import FIRST_LAYERS
 from onnxproof.sources.original import Description, Original
 from onnxproof.sources.pytorch.arithmetic import in_blocks, in_float64, perturbed, rounded, use_all_threads
 from onnxproof.sources.pytorch.memory import Memory
@@ -52,6 +53,10 @@ class TorchOriginal(Original):
 
     def weights(self) -> list[Weight]:
         return weights_of(self.module)
+
+    def forward_first_layers(self, case: Case, inputs: Tensors) -> Iterator[torch.Tensor]:
+        """What each step leaves after the first layers. Only asked of an axis that has a `first_layers_share`."""
+        raise NotImplementedError
 
     def describe(self) -> Description:
         return self._description
@@ -113,6 +118,9 @@ class TorchOriginal(Original):
         wanted = {output.name for output in self.describe().signature.outputs}
         inputs = as_tensors(case.inputs, floats)
         with torch.no_grad(), self._memory.forgetting(self.module), mode:
+            if case.first_layers_of:
+                yield from ({FIRST_LAYERS: each.numpy().copy()} for each in self.forward_first_layers(case, inputs))
+                return
             for outputs in self.forward_steps(case, inputs, memo):
                 yield {name: tensor.detach().numpy().copy() for name, tensor in outputs.items() if name in wanted}
 
