@@ -1,5 +1,6 @@
 """Binding, on graphs that are only an interface."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -145,3 +146,42 @@ CACHED = f"{TEXT} past_key_values.0.key", "logits present.0.key"
 def test_graphs_that_cannot_be_stepped_are_not_judged(half, signature, phrase):
     with pytest.raises(OnnxproofError, match=phrase):
         bound(half, signature=signature)
+
+
+@pytest.mark.parametrize("task", ["text-generation-with-past", "Text_Generation_With_Past"])
+def test_a_task_with_past_needs_a_graph_with_a_cache(task):
+    (finding,) = bound(graph(TEXT, "logits"), signature=DECODER.for_task(task)).findings
+    assert (finding.kind, finding.message.endswith("--task text-generation.")) == ("input_count", True)
+    assert bound(graph(TEXT, "logits"), signature=DECODER.for_task("text-generation")).findings == []
+    cached = graph(f"{TEXT} past_key_values.0.key", "logits present.0.key")
+    assert bound(cached, signature=DECODER.for_task(task)).findings == []
+    with pytest.raises(OnnxproofError, match="generates nothing"):
+        FILL_MASK.for_task(task)
+
+
+def test_a_segmenter_needs_its_masks_and_says_that_its_boxes_are_missing(tmp_path):
+    from support.library_models import opened
+    from support.tiny_models import randomised
+    from transformers import DetrConfig, DetrForSegmentation, ResNetConfig
+
+    stages = {"hidden_sizes": [8] * 4, "depths": [1] * 4, "out_indices": [1, 2, 3, 4]}
+    layers = {f"{half}_{key}": size for half in ("encoder", "decoder") for key, size in (("layers", 1), ("ffn_dim", 8))}
+    config = DetrConfig(backbone_config=ResNetConfig(embedding_size=8, **stages), d_model=128, num_queries=2, **layers)
+    randomised(DetrForSegmentation, config).save_pretrained(tmp_path)
+    signature = replace(FILL_MASK, outputs=opened(tmp_path, tmp_path).describe().signature.outputs)
+    (finding,) = bound(graph(TEXT, "logits pred_boxes"), signature=signature).findings
+    assert finding.output == "pred_masks"
+    candidate = bound(graph(TEXT, "logits pred_masks"), signature=signature)
+    assert (candidate.findings, [each.what for each in candidate.untested]) == ([], ["the output pred_boxes"])
+
+
+def test_verify_holds_a_graph_to_the_users_dynamic_axes(tmp_path):
+    import torch
+    from support.onnx_graphs import save_graph
+
+    import onnxproof
+
+    save_graph(tmp_path / "model.onnx", "net (float[2, 3] input) => (float[2, 3] output) { output = Relu(input) }")
+    options = {"inputs": torch.randn(2, 3), "dynamic_axes": {"input": {0: "batch_size"}}}
+    report = onnxproof.verify(torch.nn.ReLU(), tmp_path, **options)
+    assert [(each.kind, each.axis) for each in report.findings] == [("frozen_axis", "batch_size")]

@@ -6,6 +6,8 @@ from math import prod
 from typing import Literal
 
 from onnxproof.core.case import Case
+from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.tasks import asks_for_cache
 
 Role = Literal["tokens", "mask", "segments", "positions", "boxes", "pixels", "waveform", "values"]
 OutputKind = Literal["scores", "pixel_scores", "embeddings", "boxes", "values"]
@@ -42,6 +44,7 @@ class Axis:
     pair_bytes: float = 0  # and the memory that one layer's scores take for each pair
     cache_bytes: int = 0  # what a KV cache holds for each position, in all layers
     first_layers_share: float | None = None  # the part of the layers after which a run can be ended, if it can
+    asked_dynamic: bool = False  # the user named it as dynamic, so a graph may not fix it
 
     def admits(self, size: int) -> bool:
         return self.nearest(size) == size
@@ -100,6 +103,7 @@ class Decoding:
     cached: bool
     has_encoder: bool
     takes_left_padding: bool = True
+    asked_cached: bool = False  # the user's task ends in -with-past, so graphs without a cache are wrong
 
 
 @dataclass(frozen=True)
@@ -180,6 +184,15 @@ class Signature:
     @property
     def native_sizes(self) -> dict[str, int]:
         return {name: axis.native or axis.size for name, axis in self.axes.items()}
+
+    def for_task(self, spelled: str | None) -> "Signature":
+        """With the cache that a task asks for, if the user spelled it with `-with-past`."""
+        if not asks_for_cache(spelled):
+            return self
+        if self.decoding is None:
+            advice = f"Use --task {self.task}." if self.task else "Leave out --task."
+            raise OnnxproofError(f"This {self.task or 'kind of'} model generates nothing, so it has no cache. {advice}")
+        return replace(self, decoding=replace(self.decoding, asked_cached=True))
 
     def with_fixed(self, sizes: Mapping[str, int]) -> "Signature":
         fixed = {name: replace(self.axes[name], size=size, dynamic=False) for name, size in sizes.items()}

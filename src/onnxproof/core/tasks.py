@@ -19,6 +19,7 @@ class TaskSpec:
     other_heads: str = ""  # what else may follow "For" in the name of a class that serves it
     unlisted_head: str | None = None  # that of classes which are loaded by name, since no auto class lists them
     companions: tuple[str, ...] = ()  # outputs that some models add, and that are of no use alone
+    vital_companions: tuple[str, ...] = ()  # those without which such a model does not serve the task
     per_token: bool = False  # whether outputs have one row per input token, so that padding leaves rows undefined
     # towers: texts and images in batches of their own; queries: likewise, with as many texts for each image;
     # question: one text for each image; points: prompts on each image; choices: several texts in each row.
@@ -51,6 +52,7 @@ COMMON_TASKS = {
         "ImageSegmentation SemanticSegmentation UniversalSegmentation",
         other_heads="InstanceSegmentation Segmentation",
         companions=("pred_boxes", "pred_masks"),
+        vital_companions=("pred_masks",),
     ),
     "multiple-choice": TaskSpec("MultipleChoice", inputs="choices"),
     "object-detection": TaskSpec("ObjectDetection", "logits pred_boxes"),
@@ -101,9 +103,17 @@ _OTHER_NAMES = {
 SYNONYMS = {name: task for task, names in _OTHER_NAMES.items() for name in names}
 
 
+def asks_for_cache(name: str | None) -> bool:
+    return _tidied(name or "").endswith(WITH_PAST)
+
+
+def _tidied(name: str) -> str:
+    return name.strip().lower().replace("_", "-")
+
+
 def canonical_task(name: str) -> str:
     """The task that a name or synonym stands for, without `-with-past`."""
-    bare = name.strip().lower().replace("_", "-").removesuffix(WITH_PAST)
+    bare = _tidied(name).removesuffix(WITH_PAST)
     task = SYNONYMS.get(bare, bare)
     if task in TASKS or task in PIPELINE_TASKS:
         return task

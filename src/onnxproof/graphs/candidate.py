@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from onnxproof.core.graph_names import ENCODER_RESULT
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Signature
+from onnxproof.core.tasks import WITH_PAST
 from onnxproof.core.text import some_of
 from onnxproof.graphs.binding import Expected, bind, state_faults, wire
 from onnxproof.graphs.bundle import Bundle, GraphSet
@@ -91,7 +93,7 @@ def _narrow_tensors(candidate: Candidate) -> None:
     inputs = [spec.name for spec in spare if spec.name in dropped]
     outputs = [each.name for each in signature.outputs if not all(program.gives(each.name) for program in programs)]
     candidate.untested += [Untested(what=f"the input {name}", why="the graph does not take it") for name in inputs]
-    lacking = [each.name for each in signature.outputs if each.suffices and each.name in outputs]
+    lacking = [name for name in outputs if name != ENCODER_RESULT]  # which the logits are made from
     candidate.untested += [Untested(what=f"the output {name}", why="the graph does not give it") for name in lacking]
     candidate.signature = signature.without(inputs, outputs)
 
@@ -109,7 +111,14 @@ def _narrow_decoding(candidate: Candidate) -> None:
         return
     steps = {program.name: step for program in candidate.programs if (step := program.stage("step"))}
     candidate.signature = replace(candidate.signature, decoding=replace(decoding, cached=bool(steps)))
-    if not steps:
+    if not steps and decoding.asked_cached:
+        task, files = candidate.signature.task, some_of(path.name for path in candidate.bundle.paths)
+        message = (
+            f"{files} takes no KV cache, and --task {task}{WITH_PAST} asks for one. "
+            f"Export it with that task, or verify it with --task {task}."
+        )
+        candidate.findings.append(Finding(kind="input_count", message=message))
+    elif not steps:
         candidate.untested.append(Untested(what="decoding on a cache", why="no graph takes a cache"))
     for name in (name for name, step in steps.items() if step.one_token_a_call):
         why = f"{name} takes one token a step, so they were fed singly"
@@ -141,6 +150,7 @@ def _narrow_axes(candidate: Candidate) -> None:
     signature = candidate.signature
     fixed: dict[int | str, int] = {}
     asked = {axis for graph in candidate.bundle.graphs for axis in graph.asked_dynamic}
+    asked |= {name for name, axis in signature.dynamic_axes.items() if axis.asked_dynamic}
     for spec, program in product(signature.inputs, candidate.programs):
         port = program.port_for(spec.name)
         if port is None or port.shape is None:

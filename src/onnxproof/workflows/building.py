@@ -9,7 +9,6 @@ from pathlib import Path
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, Precision, is_judged_by_agreement
 from onnxproof.core.signature import Signature
-from onnxproof.core.tasks import WITH_PAST
 from onnxproof.diagnosis.diagnose import diagnosed
 from onnxproof.exporters.exporter import TraceError
 from onnxproof.exporters.recipe import Recipe
@@ -70,14 +69,10 @@ class Builder:
     def _signature(self) -> Signature:
         """As in Optimum, an inferred task gets a KV cache, and a named one gets it only with `-with-past`."""
         description, options, task = self._network.description, self._options, self._network.network.options.task
-        signature, asks_for_cache = description.signature, str(task).endswith(WITH_PAST)
-        if signature.decoding:
+        signature = description.signature.for_task(task)
+        if decoding := signature.decoding:
             by_default = task in (None, "auto") and options.dynamic_axes and not options.monolith
-            signature = replace(signature, decoding=replace(signature.decoding, cached=asks_for_cache or by_default))
-        elif asks_for_cache:
-            raise OnnxproofError(
-                f"This {signature.task} model generates nothing, so it has no cache. Use --task {signature.task}."
-            )
+            signature = replace(signature, decoding=replace(decoding, cached=decoding.asked_cached or by_default))
         if options.dynamic_axes:
             return signature
         if any(case.shapes != description.samples[0].shapes for case in description.samples):

@@ -10,7 +10,7 @@ from onnxproof.core.folders import files_in
 from onnxproof.core.options import ExportOptions, LoadOptions, Variant
 from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
-from onnxproof.core.tasks import WITH_PAST
+from onnxproof.core.tasks import asks_for_cache
 from onnxproof.core.text import Progress
 from onnxproof.processes.limits import time_limit
 from onnxproof.processes.messages import reported_as
@@ -116,7 +116,7 @@ def _refuse_contradictions(model: object, options: ExportOptions, load: LoadOpti
         raise OnnxproofError(
             "--save-cases saves the cases of the verification, which --no-verify turns off. Drop either."
         )
-    if str(load.task).endswith(WITH_PAST) and (options.monolith or not options.dynamic_axes):
+    if asks_for_cache(load.task) and (options.monolith or not options.dynamic_axes):
         flag = "--monolith" if options.monolith else "--no-dynamic-axes"
         raise OnnxproofError(
             f"{flag} gives a graph without a cache, and the task {load.task} asks for one. Drop either."

@@ -52,7 +52,7 @@ def verify_model(
                     suites, own_progress = Suites(opened, options), run.progress_of(network)
                     places = [root] if network.name else side_file_places(bundle)
                     with_side_files = start_side_check(source, opened, places, options, meanwhile=True)
-                    baseline = LiveBaseline(suites, opened.description.signature, precision)
+                    baseline = LiveBaseline(suites, opened.description.signature.for_task(load.task), precision)
                     checked = check_bundle(bundle, baseline, options.run, opened.scratch, own_progress)
                     checked = checked.updated(precision=precision, notes=(*notes, *checked.check.notes))
                     checked = diagnosed(checked, suites, own_progress)

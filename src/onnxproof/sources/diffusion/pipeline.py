@@ -11,7 +11,7 @@ from onnxproof.core.case import ArraySample, ImageSample, Sample, TextSample
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object
 from onnxproof.core.report import Untested
-from onnxproof.core.tasks import PIPELINE_TASKS, WITH_PAST
+from onnxproof.core.tasks import PIPELINE_TASKS, asks_for_cache
 from onnxproof.detection.pipelines import INDEX_FILE, SAFETY_CHECKER, PipelinePart, components, parts_of
 from onnxproof.sources.network import Network, Source
 
@@ -41,7 +41,7 @@ class PipelineSource(Source):
     def __init__(self, whole: Network) -> None:
         super().__init__(whole)
         checkpoint, options = whole.checkpoint, whole.options
-        if checkpoint.task not in (None, *PIPELINE_TASKS) or str(options.task).endswith(WITH_PAST):
+        if checkpoint.task not in (None, *PIPELINE_TASKS) or asks_for_cache(options.task):
             raise OnnxproofError(
                 f"{checkpoint.source} is a diffusion pipeline, which does not serve {options.task}. Leave out --task."
             )

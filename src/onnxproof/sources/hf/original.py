@@ -118,7 +118,8 @@ class TransformersOriginal(TorchOriginal):
         is_per_token = task.per_token and not decodes_other_tokens and names == task.outputs
         mask = masks[0].name if masks and is_per_token else None
         extra = [name for name in task.companions if name in results and name not in names]
-        return (*(Output(name, mask) for name in names), *(Output(name, optional=True) for name in extra))
+        companions = (Output(name, optional=name not in task.vital_companions) for name in extra)
+        return (*(Output(name, mask) for name in names), *companions)
 
     def _first_accepted(self) -> tuple[Signature, Tensors, Counter[str]]:
         """The first interface that the model runs on, with the results and the work of that run."""

@@ -138,7 +138,7 @@ class PlainOriginal(CalledModule):
                     )
                 limited = replace(axis, dynamic=False)
                 notes.append(f"{name} stays at {axis.size}, since the original takes no other size of it alone.")
-            axes[name] = limited or axis
+            axes[name] = replace(limited or axis, asked_dynamic=name in stated.values())
         return replace(signature, axes=axes), notes
 
     def _limited(self, signature: Signature, name: str) -> Axis | None:
