@@ -159,3 +159,12 @@ def test_data_above_2_gb_is_checked_without_being_read(tmp_path):
         data.truncate(4 * rows - 1)
     with pytest.raises(GraphError, match=f"cut short.*needs {4 * rows}"):
         read_graph(path)
+
+
+def test_verify_downloads_the_side_files_that_go_with_the_graph(hub):
+    wanted = {"config.json", "tokenizer.json", "1_Pooling/config.json", "onnx/genai_config.json"}
+    others = {"openvino/config.json", "model.safetensors", "own.py"}
+    graph = {"onnx/model.onnx": lookup("model.bin").SerializeToString(), "onnx/model.bin": WEIGHTS}
+    hub.revisions["main"] = graph | dict.fromkeys(wanted | others, b"{}")
+    obtain_bundle("original", REPO, HubOptions(), silent, with_side_files=True)
+    assert {path.split("/", 5)[5] for _, path, _ in hub.requests if "/resolve/" in path} == {*graph, *wanted}

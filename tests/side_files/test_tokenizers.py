@@ -35,7 +35,10 @@ def bert(tmp_path_factory):
 
     folder, tokens = tmp_path_factory.mktemp("bert"), [*VOCABULARY, "東", "京"]
     BertTokenizer({token: index for index, token in enumerate(tokens)}, model_max_length=128).save_pretrained(folder)
-    return write(folder, {"config.json": {"model_type": "bert"}, "vocab.txt": "\n".join(tokens) + "\n"})
+    return write(
+        folder,
+        {"config.json": {"model_type": "bert", "max_position_embeddings": 128}, "vocab.txt": "\n".join(tokens) + "\n"},
+    )
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +86,7 @@ def with_turn(**flags):
         (changed(SETTINGS, pad_token="[MASK]"), SETTINGS, "pad_token '[MASK]' where the original has '[PAD]'"),
         (changed(SETTINGS, padding_side="left"), SETTINGS, "padding_side 'left'"),
         (changed(SETTINGS, model_max_length=16), SETTINGS, "model_max_length 16"),
+        (changed(SETTINGS, model_max_length=512), SETTINGS, "over the 128 positions"),
         (added("added_tokens.json", {"night": 102}), "added_tokens.json", "Delete added_tokens.json"),
         (added(WHOLE, '{"version": "1.0", "mod'), WHOLE, "is not valid JSON"),
         (added(WHOLE, {"model": 3}), WHOLE, "cannot be loaded by the tokenizers library"),

@@ -24,6 +24,7 @@ from onnxproof.detection.fetch import base_of
 from onnxproof.detection.files import side_file_names
 from onnxproof.detection.listing import MAX_DEPTH, joined, list_local, walk
 from onnxproof.targets.discovery import find_bundle
+from onnxproof.targets.side_files import client_files, places_around
 
 _HUB_TOKEN = re.compile(r"hf_[A-Za-z0-9]{30,}|(?<=[?&]token=)[^&\s]+|(?<=://)[^/@\s]+(?=@)")
 _MOST_BYTES = 120
@@ -193,7 +194,7 @@ def _find(job: Job, sources: _Sources, output: Path) -> None:
         if listing := list_hub_graphs(onnx, hub if onnx == model else at_root):
             sources.commits.append(str(listing.commit))
         else:
-            sources.files += _model_files(_expanded(onnx), output)
+            sources.files += _model_files(_expanded(onnx), output) + _side_files(_expanded(onnx))
     for path in map(_expanded, job.paths):
         sources.files += _files_under(path, output, _DEEPEST_SAMPLE) if path.is_dir() else [path]
 
@@ -218,6 +219,12 @@ def _model_files(path: Path, output: Path) -> list[Path]:
     beside = [*side_file_names(listing), *(name for name in listing.files if name.endswith(".py"))]
     graphs = [each for graph in (path, *companions) if graph.is_file() for each in _with_data(graph)]
     return graphs + [listing.path_of(name) for name in beside]
+
+
+def _side_files(onnx: Path) -> list[Path]:
+    """Those that are verified with the graphs, which may lie in the folder above."""
+    places = places_around(onnx if onnx.is_dir() else onnx.parent)
+    return [file for place in places for file in client_files(place).values()]
 
 
 def _with_data(file: Path) -> list[Path]:

@@ -16,7 +16,7 @@ _NETWORK_CONFIG = re.compile(r"sentence_[\w-]+_config\.json")
 _OWN_FILES = re.compile(rf"modules\.json|config_sentence_transformers\.json|{_NETWORK_CONFIG.pattern}|\d+_\w+/.*")
 _FILES = re.compile(rf"{_OWN_FILES.pattern}|(tokenizer_)?config\.json")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-_UNLIMITED = 1 << 30
+UNLIMITED = 1 << 30  # a length of this or more stands for none
 # Older configs have a switch for each mode. Several modes' results are joined in this order.
 _POOLING_SWITCHES = {
     "cls_token": "cls",
@@ -41,7 +41,7 @@ def longest_text(folder: SideFolder) -> int | None:
     """The number of tokens at which the folder's own library cuts a text, if its files say."""
     config = folder.json(CONFIG)
     limits = (folder.json(TOKENIZER_CONFIG).get("model_max_length"), config.get("max_position_embeddings"))
-    stated = [int(each) for each in limits if isinstance(each, int | float) and 0 < each < _UNLIMITED]
+    stated = [int(each) for each in limits if isinstance(each, int | float) and 0 < each < UNLIMITED]
     return network_stage_settings(folder).get("max_seq_length") or min(stated, default=None)
 
 

@@ -18,11 +18,12 @@ from onnxproof.side_files.comparison import (
     shown,
 )
 from onnxproof.side_files.folder import CONFIG, SideFolder
-from onnxproof.side_files.stages import TOKENIZER_CONFIG, longest_text, network_stage_settings
+from onnxproof.side_files.stages import TOKENIZER_CONFIG, UNLIMITED, longest_text, network_stage_settings
 from onnxproof.side_files.texts import Row
 from onnxproof.side_files.tokenizer_readers import AutoReader, FileReader, Reader, SentencePieceReader
 
 _WHOLE = "tokenizer.json"
+_SPELLINGS = "normalizer.json"  # Whisper's, for normalising transcripts
 _PIECES = re.compile(r"[^/]+\.(spm|model(\.v\d+)?)")
 _LISTS = re.compile(r"[^/]*vocab[^/]*\.(txt|json)|merges\.txt")
 _VOCABULARY = re.compile(rf"tokenizer\.json|tekken\.json|[^/]*vocab[^/]*|[^/]+\.tiktoken|{_PIECES.pattern}")
@@ -215,8 +216,10 @@ def _settings_problem(comparison: Comparison, copy: SideFolder) -> str | None:
     if differences := setting_differences(expected, actual):
         return f"has {differences[0]}"
     cut, longest = copy.loaded("tokenizer").model_max_length, longest_text(comparison.original)
-    # Some models keep two of their positions for padding.
-    if longest and cut < longest - 2 * (longest == comparison.original.json(CONFIG).get("max_position_embeddings")):
+    positions = comparison.original.json(CONFIG).get("max_position_embeddings")
+    if positions and comparison.original.loaded("tokenizer").model_max_length <= positions < cut < UNLIMITED:
+        return f"has model_max_length {cut}, so transformers passes on texts that are over the {positions} positions"
+    if longest and cut < longest - 2 * (longest == positions):  # some models keep two positions for padding
         return f"has model_max_length {cut}, so transformers cuts texts that the original reads up to {longest} tokens"
     return None
 
@@ -252,6 +255,8 @@ def _compare(comparison: Comparison) -> str:
             _compare_list(comparison, name, references)
         elif _PIECES.fullmatch(name):
             _compare_pieces(comparison, name)
+        elif name == _SPELLINGS and name in comparison.original:
+            comparison.require_settings(name, *comparison.both(name, lambda each: {"spellings": each.json(_SPELLINGS)}))
     if isinstance(auto, Failure):
         comparison.leave_out("the tokenizer in transformers", f"the original's cannot be used ({auto.cause})")
     elif CONFIG in comparison.copy or TOKENIZER_CONFIG in comparison.copy:

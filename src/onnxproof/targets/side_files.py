@@ -19,10 +19,14 @@ _OF_LATER_STAGE = re.compile(r"[1-9]\d*_\w+/(config\.json|model\.safetensors|pyt
 
 def side_file_places(bundle: Bundle) -> list[Path]:
     """The folders from which clients of these graphs take side files: a repository's `onnx/` may have its own."""
-    root = bundle.root.absolute()
-    is_inner = root.name == HUB_GRAPH_FOLDER and not (root / "config.json").exists()
-    above = [root.parent] if is_inner and (root.parent / "config.json").exists() else []
-    return list(dict.fromkeys([*above, root, *(path.absolute().parent for path in bundle.paths)]))
+    return list(dict.fromkeys([*places_around(bundle.root), *(path.absolute().parent for path in bundle.paths)]))
+
+
+def places_around(folder: Path) -> list[Path]:
+    """The folder, after the repository's root if it is that one's `onnx/`."""
+    folder = folder.absolute()
+    is_inner = folder.name == HUB_GRAPH_FOLDER and not (folder / "config.json").exists()
+    return [folder.parent, folder] if is_inner and (folder.parent / "config.json").exists() else [folder]
 
 
 def client_file_names(listing: Listing, place: str = "", *, with_code: bool = False) -> list[str]:
