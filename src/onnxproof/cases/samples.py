@@ -1,14 +1,15 @@
 """Groups samples into the rows of cases. The built-in ones have the structure that noise lacks.
 
-Their texts are model-written, and their images and audio are synthetic.
+Their texts are model-written. Quantised graphs get real photographs and speech; float ones need only drawn ones.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import cycle, groupby, islice
 
 import numpy as np
 
+from onnxproof.cases.recordings import DATA, photographs, speech
 from onnxproof.core.case import Array, Audio, AudioSample, ImageSample, RawBatch, RawSample, TextSample
 from onnxproof.core.graph_names import DECODER_TOKENS
 from onnxproof.core.signature import Signature
@@ -64,7 +65,18 @@ What do pandas eat?|Pandas live in mountain forests and eat bamboo for most of t
 How much is a ticket?|A ticket costs twelve euros, and children under six travel free.
 What is the boat made of?|Their boat is made of oak and has a single red sail.
 """.splitlines()
-_COUNT = 8
+_JUDGING_VIEWS = {"chelsea": 4, "coffee": 4, "rocket": 4, "camera": 4}
+_CALIBRATION_VIEWS = {
+    "astronaut": 6,
+    "coins": 2,
+    "ihc": 2,
+    "retina": 2,
+    "hubble_deep_field": 1,
+    "clock_motion": 1,
+    "brick": 1,
+    "grass": 1,
+}
+_JUDGING_CLIPS, _CALIBRATION_CLIPS = ("speech_0880", "speech_0890"), ("speech_0920", "speech_0930")
 
 
 def groups(signature: Signature, samples: Sequence[RawSample]) -> Iterator[list[RawSample]]:
@@ -176,24 +188,32 @@ def vowels(seconds: float = 1.5) -> Audio:
 
 def sample_set(signature: Signature) -> list[RawSample]:
     """The samples that judge a quantised graph when the user gives none, of the model's main kind of input."""
-    kinds = kinds_taken(signature)
-    if "images" in kinds:
-        return list(_images())
-    if "audio" in kinds:
-        return [AudioSample(f"{_SOURCE}_audio_{index}", vowels(1 + index / 4)) for index in range(_COUNT)]
+    if recorded := _recorded(signature, _JUDGING_VIEWS, _JUDGING_CLIPS):
+        return recorded
     if signature.task == "question-answering":
         return [TextSample(f"{_SOURCE}_questions", line, *text.split("|")) for line, text in enumerate(_QUESTIONS, 1)]
     return [TextSample(f"{_SOURCE}_texts", line, text) for line, text in enumerate(_TEXTS, 1)]
 
 
-def is_synthetic(signature: Signature) -> bool:
-    return not kinds_taken(signature).isdisjoint({"images", "audio"})
+def calibration_set(signature: Signature) -> list[RawSample]:
+    """The samples that a quantiser may learn from. They share no photograph, clip or text with `sample_set`."""
+    if recorded := _recorded(signature, _CALIBRATION_VIEWS, _CALIBRATION_CLIPS):
+        return recorded
+    passages = dict(enumerate((DATA / "passages.txt").read_text("utf-8").strip().split("\n%\n"), 1))
+    pairs: list[RawSample] = []
+    # A classifier may be a reranker, which its signature does not tell, so it gets both forms.
+    if signature.task in ("question-answering", "text-classification"):
+        for line in (DATA / "questions.txt").read_text("utf-8").splitlines():
+            number, question = line.split("|")
+            pairs.append(TextSample(f"{_SOURCE}_pairs", int(number), question, passages.pop(int(number))))
+    if signature.task == "question-answering":
+        return pairs
+    return [*(TextSample(f"{_SOURCE}_passages", number, text) for number, text in passages.items()), *pairs]
 
 
-def _images() -> Iterator[ImageSample]:
-    """Parts of one landscape, every other one mirrored."""
-    whole = landscape(480, 544)
-    for index in range(_COUNT):
-        top, left = 80 * (index % 4), 38 * index
-        part = whole[top : top + 240, left : left + 272][:, :: -1 if index % 2 else 1]
-        yield ImageSample(f"{_SOURCE}_image_{index}", np.ascontiguousarray(part))
+def _recorded(signature: Signature, views: Mapping[str, int], clips: Sequence[str]) -> list[RawSample]:
+    kinds = kinds_taken(signature)
+    if "images" in kinds:
+        return list(photographs(views))
+    # Other tasks may give one row for a whole clip, and two rows decide nothing.
+    return list(speech(clips, in_pieces=signature.task != "automatic-speech-recognition")) if "audio" in kinds else []

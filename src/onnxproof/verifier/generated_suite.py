@@ -11,7 +11,7 @@ from onnxproof.cases import probes
 from onnxproof.cases.build import build_case
 from onnxproof.cases.fit import ValueRanges, fit_sample, holds_plain_numbers, shapes_case
 from onnxproof.cases.plan import GIGA, Plan, default_budget
-from onnxproof.cases.samples import built_in_batches, is_synthetic, sample_set
+from onnxproof.cases.samples import built_in_batches, kinds_taken, sample_set
 from onnxproof.core.case import Array, Arrays, ArraySample, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_walk import all_nodes
@@ -149,7 +149,7 @@ class GeneratedSuite(Suite):
         samples = [*self._own_samples, *self._built_in_samples]
         if not samples and self._description.takes_noise:
             samples = self.essential
-        synthetic = not self._own_samples and is_synthetic(self.signature)
+        synthetic = bool(samples) and not any(case.real for case in samples)
         return AgreementRule.of(precision, self.options.limits, [case.name for case in samples], synthetic=synthetic)
 
     def cases_for(self, rule: AnyRule) -> list[Case]:
@@ -158,7 +158,7 @@ class GeneratedSuite(Suite):
     def notes_for(self, rule: AnyRule) -> list[str]:
         if not isinstance(rule, AgreementRule) or self._own_samples or not rule.samples:
             return self.notes
-        return [*self.notes, _SYNTHETIC if is_synthetic(self.signature) else _BUILT_IN]
+        return [*self.notes, _BUILT_IN if self._built_in_samples else _SYNTHETIC]
 
     @property
     def _own_samples(self) -> list[Case]:
@@ -226,12 +226,12 @@ def _require_accepted(reference: Reference, cases: Iterable[Case]) -> None:
 
 
 def _suffice(samples: Sequence[Case], signature: Signature) -> bool:
-    """Whether the user's samples cover padding and cached steps. Synthetic ones are never added to real ones."""
+    """Whether the user's samples cover padding and cached steps. Only texts are ever added to them."""
     masks = [spec.name for spec in signature.inputs if spec.role == "mask"]
     padded = not masks or any(not case.inputs[name].all() for case in samples for name in masks)
     cached = signature.decoding if signature.decoding and signature.decoding.cached else None
     stepped = not cached or sum(len(c.inputs[cached.tokens]) * sum(c.steps[1:]) for c in samples) >= FEWEST_ROWS
-    return (padded and stepped) or is_synthetic(signature)
+    return (padded and stepped) or not kinds_taken(signature).isdisjoint({"images", "audio"})
 
 
 def changed_token_ids(model: original.Original, tables: Sequence[StoredTensor]) -> list[int]:

@@ -36,8 +36,8 @@ GENERATED_VALUES = Untested(
 class AgreementRule(Rule):
     """Each of the cases named in `samples` is held to the limit on the error, and their pool to the other `limits`.
 
-    On synthetic samples a model is undecided, and any change moves it more than on real ones. A near miss of a
-    `lenient` limit then decides nothing, nor does another top choice.
+    On synthetic samples, such as a denoiser's generated latents, any change moves a model more than on real ones. A
+    near miss of a `lenient` limit then decides nothing, nor does another top choice.
     """
 
     limits: dict[str, float]
