@@ -62,7 +62,11 @@ class Plan:
                 chosen += self._on_cache(landmark) if self._is_cached(name) else self._in_one_row(name, landmark)
             if self._is_cached(name) and self.budget and any(each.size > crossings.LONGEST for each in axis.landmarks):
                 chosen += self._cross(name, crossings.on_a_long_cache(self.signature))
-        sweeps = {"every small size": probes.size_sweep, "every token id": probes.vocabulary_sweep}
+        sweeps = {
+            "every small size": probes.size_sweep,
+            "every token id": probes.vocabulary_sweep,
+            "every string that the graph knows": probes.word_sweep,
+        }
         for what, sweep in sweeps.items():
             candidates = sweep(self.signature)
             if self.thorough or sum(map(self._work, candidates)) <= _SWEEP_SHARE * min(self.budget, _DEFAULT_BUDGET):

@@ -142,6 +142,8 @@ def _shape(port: Port, given: Mapping[str, Sequence[int]]) -> tuple[int | str, .
 
 def _input(port: Port, shape: tuple[int | str, ...], usage: Usage, side: SideFiles, framed: bool) -> Input:
     name, kind = port.name, np.dtype(port.dtype).kind
+    if kind == "O":
+        return Input(name, port.dtype, "values", shape, words=tuple(usage.words_for(name)))
     if kind not in "biuf":
         return Input(name, port.dtype, "values", shape)
     plain = Input(name, port.dtype, "values", shape, *{"f": (0.1, 1.0), "b": (0, 1)}.get(kind, (1, 1)))

@@ -26,7 +26,7 @@ _MOST_ELEMENTS = 1 << 22
 
 
 def takes_probes(graph: GraphFile) -> bool:
-    """Whether each input is a tensor that the probes can make: of NumPy's numbers, and not empty."""
+    """Whether each input is a tensor that the probes can make: of NumPy's numbers or of strings, and not empty."""
     types = graph.types
     return all(
         types[port.name].HasField("tensor_type") and _is_ordinary(np.dtype(port.dtype)) and 0 not in (port.shape or ())
@@ -35,7 +35,7 @@ def takes_probes(graph: GraphFile) -> bool:
 
 
 def _is_ordinary(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biuf" and not is_narrow(dtype)
+    return dtype.kind in "biufO" and not is_narrow(dtype)
 
 
 def signature_of(graph: GraphFile, task: str | None, shapes: Mapping[str, Sequence[int]]) -> Signature:

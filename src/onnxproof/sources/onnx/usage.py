@@ -26,6 +26,7 @@ _KEEPING_WORDS = (_SELECTING - {"Cast", "CastLike"}) | {
 _WORD_LISTS = ("cats_strings", "classes_strings", "keys_strings", "pool_strings", "stopwords", "string_vocabulary")
 _ANY_WORDS = ("a", "Two", "three words here", "naïve", "42", "")
 _NUMERALS = ("0", "1", "-3", "12", "250")
+_UNKNOWN_WORD = "something else"
 _WORDS_A_TEXT = 8
 _DECODING_WEIGHTS = {"DequantizeLinear", "Cast", "Identity"}
 _INDEX_AND_TABLE = {
@@ -103,7 +104,11 @@ class Usage:
             constants = (self._constants[each].string_data for each in node.input if each in self._constants)
             found += [word.decode(errors="replace") for words in (*lists, *constants) for word in words]
         operators = {node.op_type for node in nodes}
-        found = found or list(_NUMERALS if "Cast" in operators else _ANY_WORDS)
+        refuses_others = any(each.name == "zeros" and not each.i for node in nodes for each in node.attribute)
+        if not found:
+            found = list(_NUMERALS if "Cast" in operators else _ANY_WORDS)
+        elif not refuses_others:
+            found.append(_UNKNOWN_WORD)
         if operators & {"Tokenizer", "StringSplit"}:  # in the graph's order, which keeps its n-grams together
             found = [" ".join(found[at : at + _WORDS_A_TEXT]) for at in range(0, len(found), _WORDS_A_TEXT // 2)]
         return list(dict.fromkeys(found))
