@@ -42,7 +42,7 @@ def operators(path):
     return {node.op_type for node in all_nodes(onnx.load(path, load_external_data=False).graph)}
 
 
-def test_each_variant_has_its_rule_file_size_and_latency(report):
+def test_each_variant_has_its_rule_file_size_and_latency(model, report):
     assert [(each.name, each.verdict, each.precision, each.files) for each in report.variants] == [
         ("fp32", "pass", "fp32", ("onnx/model.onnx",)),
         ("fp16", "pass", "fp16", ("onnx/model_fp16.onnx",)),
@@ -52,7 +52,8 @@ def test_each_variant_has_its_rule_file_size_and_latency(report):
     ]
     for each in report.variants:
         assert each.bytes == Path(report.folder, each.files[0]).stat().st_size
-        assert each.latency_ms
+        assert each.timing.quartiles_ms[0] <= each.latency_ms <= each.timing.quartiles_ms[1]
+        assert each.timing.shapes == {"input_ids": (1, min(128, model.config.max_position_embeddings))}
         assert each.files[0] in {record.path for record in report.files}
     assert "cpu_features" in report.environment
 

@@ -193,6 +193,27 @@ class WeightAudit(Record):
     matched: int
 
 
+class Timing(Record):
+    """The inputs that a latency was measured on, and the range that holds the middle half of the runs."""
+
+    shapes: dict[str, tuple[int, ...]]
+    steps: tuple[int, ...] = ()
+    quartiles_ms: tuple[float, float]
+
+
+class Neighbours(Record):
+    """Of the `nearest` other samples to each of the `samples` by the original's embeddings, the `share` that stay so.
+
+    It is shown, and has no limit.
+    """
+
+    output: str
+    route: str
+    samples: int
+    nearest: int
+    share: float
+
+
 class _Result(Record):
     """The evidence on one set of files. `files` is empty where another variant took their names."""
 
@@ -203,8 +224,10 @@ class _Result(Record):
     files: tuple[str, ...] = ()
     bytes: int = 0
     latency_ms: float | None = None
+    timing: Timing | None = None
     findings: tuple[Finding, ...] = ()
     agreement: tuple[Agreement, ...] = ()
+    neighbours: tuple[Neighbours, ...] = ()
     untested: tuple[Untested, ...] = ()
     notes: tuple[str, ...] = ()
     cases: tuple[CaseResult, ...] = ()

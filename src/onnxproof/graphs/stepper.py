@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 
 import numpy as np
@@ -118,12 +117,12 @@ def run_case(stepper: Stepper, case: Case, spool: Path) -> Spooled:
     return replace(Spooled.write(stepper.run(case), spool), misdeclared=tuple(stepper.misdeclared))
 
 
-def median_milliseconds(stepper: Stepper, program: Program, case: Case) -> float:
-    """The latency of a case, after a run that warms up. It must be fresh, or an encoder's result would be recalled."""
+def time_runs(stepper: Stepper, program: Program, case: Case) -> list[float]:
+    """The milliseconds of a few runs, after one that warms up. The case must be fresh, or no encoder would run."""
     list(stepper.open(program).run(case))
     seconds: list[float] = []
     while len(seconds) < (_MOST_TIMED_RUNS if sum(seconds) < _ENOUGH_SECONDS else _FEWEST_TIMED_RUNS):
         start = perf_counter()
         list(stepper.run(case))
         seconds.append(perf_counter() - start)
-    return round(1000 * median(seconds), 3)
+    return [1000 * each for each in seconds]

@@ -12,7 +12,7 @@ from onnxproof.core.case import Case
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.program import Program
-from onnxproof.graphs.stepper import Stepper, median_milliseconds, open_program, run_case
+from onnxproof.graphs.stepper import Stepper, open_program, run_case, time_runs
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitError, StoppedError, WorkError
@@ -69,12 +69,10 @@ class CandidateRuns:
             except WorkError as error:
                 yield case, error
 
-    def latency(self, case: Case) -> float:
-        """The milliseconds that the first program takes for a case."""
+    def milliseconds(self, case: Case) -> list[float]:
+        """How long the first program takes for a case, in each of a few runs."""
         effort = Effort(self.runtime.slowness * self._candidate.signature.work_of(case), slow=True)
-        return self._child.call(
-            median_milliseconds, self._candidate.programs[0], replace(case, fresh=True), effort=effort
-        )
+        return self._child.call(time_runs, self._candidate.programs[0], replace(case, fresh=True), effort=effort)
 
     def run_one(self, program: Program, case: Case) -> Spooled | WorkError:
         return next(self.run(program, [case]))[1]

@@ -186,6 +186,17 @@ def overview_rows(checks: Sequence[Check]) -> list[Row]:
     return rows
 
 
+def timing_lines(checks: Sequence[Check]) -> list[str]:
+    """What the latencies are for: a line for each network."""
+    lines = []
+    for network, timing in {each.network: each.timing for each in checks if each.timing}.items():
+        size = ", ".join(f"{name} {list(shape)}" for name, shape in timing.shapes.items())
+        if timing.steps:
+            size += f", as a prompt of {timing.steps[0]} and {len(timing.steps) - 1} cached steps"
+        lines.append(f"Latency{network and f' of {network}'} is for {size}.")
+    return lines
+
+
 def output_rows(check: Check) -> list[Row]:
     """A row for each output, with the error that came closest to its limit, or went furthest beyond."""
     measured: dict[str, list[Measurement]] = {}

@@ -20,7 +20,8 @@ def markdown_text(report: Report) -> str:
         evidence = _sections(_evidence(report.checks[0], report.findings))
     else:
         others = facts.first_entries([each.message for each in report.findings[1:]], _MOST_FINDINGS)
-        evidence = _sections({"Checks": _figures(overview_rows(report.checks)), "Other findings": _bullets(others)})
+        evidence = _sections({"Checks": _figures(overview_rows(report.checks))})
+        evidence += [*map(_prose, facts.timing_lines(report.checks)), *_sections({"Other findings": _bullets(others)})]
         for check in report.checks:
             evidence += [f"### {_code(check.name)}: {check.verdict.upper()}", _prose(check.reason)]
             evidence += _sections(_evidence(check, check.findings), heading="####")

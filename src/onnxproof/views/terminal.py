@@ -40,6 +40,8 @@ def print_report(report: Report, console: Console) -> None:
     if several:
         console.print()
         console.print(_overview(overview_rows(report.checks), console), crop=False)
+        for text in facts.timing_lines(report.checks):
+            line(text, "dim")
     for check in report.checks:
         if len(report.checks) > _MOST_CHECKS_IN_FULL and check.verdict == "pass":
             continue

@@ -1,7 +1,6 @@
 """The export of one network: build a recipe, check it, and on trouble ask the remedies for the next."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,12 +19,11 @@ from onnxproof.passes.table import PASSES, rewrite
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitReachedError, reported_as
-from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.targets.discovery import find_bundle
 from onnxproof.targets.table import Target
-from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.check import Checked, LiveBaseline, Suites, check_bundle
+from onnxproof.verifier.latency import Stopwatch
 from onnxproof.verifier.overflows import peaks_on_cases
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.verdict import UNVERIFIED, stopped
@@ -46,6 +44,7 @@ class Builder:
         self._graph_cache = options.cache and not self._full_trace and not network.network.users_code
         self._exporter = EXPORTERS[network.network.backend.exporter](network, self._progress, self._graph_cache)
         self.suites = Suites(network, check)
+        self._stopwatch = Stopwatch(check.run, network.scratch, self._progress)
         self._float32: Bundle | None = None
 
     def checks(self, target: Target) -> Iterator[tuple[Checked, LiveBaseline]]:
@@ -97,8 +96,7 @@ class Builder:
         if checked.check.verdict == "pass" and attempt.build:
             self._exporter.remember()
         if checked.check.verdict == "pass" and self._options.variants:
-            with suppress(LimitReachedError):  # the verdict does not rest on it
-                checked = checked.updated(latency_ms=self._latency(checked))
+            checked = self._stopwatch.timed(checked)
         run_captured = partial(self._exporter.run_captured, recipe) if attempt.build else None
         return recipe, diagnosed(checked, self.suites, self._progress, run_captured)
 
@@ -145,17 +143,6 @@ class Builder:
                     child.call(rewrite, step, before, after, peaks.get(before, {}), effort=effort)
                 source = source.renamed(lambda path: paths.get(path, path))
         return source
-
-    def _latency(self, checked: Checked) -> float:
-        """That of the usual shape on the first runtime, while nothing else of ours runs."""
-        assert checked.ran
-        self._progress("Timing")
-        suite, runtime = checked.ran.suite, choose_runtimes(self.suites.options.run)[0]
-        with (
-            reported_as("Timing the graph"),
-            CandidateRuns(runtime, checked.ran.candidate, self._network.scratch) as runs,
-        ):
-            return runs.latency(next(filter(suite.expected.accepts, suite.essential)))
 
 
 def _remarks_on_precision(bundle: Bundle, precision: Precision) -> tuple[str, ...]:

@@ -1,0 +1,96 @@
+"""How long a graph takes at a size that people use, and whether a variant is slower than float32."""
+
+from contextlib import suppress
+from pathlib import Path
+from statistics import quantiles
+
+from onnxproof.cases.plan import default_budget
+from onnxproof.cases.probes import Probe, one_row, token_inputs
+from onnxproof.core.case import Case
+from onnxproof.core.report import Check, Finding, Timing
+from onnxproof.core.signature import Signature
+from onnxproof.core.text import Progress
+from onnxproof.processes.messages import LimitError, WorkError
+from onnxproof.runtimes.registry import RunOptions, choose_runtimes
+from onnxproof.verifier.candidate_runs import CandidateRuns
+from onnxproof.verifier.checked import Checked
+from onnxproof.verifier.generated_suite import GeneratedSuite
+from onnxproof.verifier.suite import Suite
+
+_BESIDE_TOKENS = ("mask", "segments", "positions")
+_TOKENS, _STEPS, _AUDIO_SAMPLES = 128, 16, 5 * 16_000
+# Graphs are timed minutes apart, and a machine drifts by more than the spread of one graph's runs shows.
+_DRIFT, _LEAST_MILLISECONDS = 1.1, 1.0
+
+
+class Stopwatch:
+    """Times one network's float32 graphs and their variants on one case, while nothing else of ours runs."""
+
+    def __init__(self, options: RunOptions, spool: Path, progress: Progress) -> None:
+        self._options, self._spool, self._progress = options, spool, progress
+        self._case: Case | None = None
+        self._float32: Check | None = None
+
+    def timed(self, checked: Checked) -> Checked:
+        """The check with its latency on the first runtime. The one without a variant must come first."""
+        assert checked.ran
+        self._progress("Timing")
+        runtime, signature = choose_runtimes(self._options)[0], checked.ran.suite.signature
+        with suppress(LimitError), CandidateRuns(runtime, checked.ran.candidate, self._spool) as runs:
+            case = self._case = self._case or _timed_case(checked.ran.suite)
+            try:
+                lower, median, upper = quantiles(runs.milliseconds(case), method="inclusive")
+            except LimitError:  # the verdict does not rest on the time or memory that timing takes
+                raise
+            except WorkError as error:
+                message = f"The graph failed while it was timed on {case.shapes}, which the original takes: {error}"
+                return checked.amended([Finding(kind="crash", message=message, runtime=runtime.label)])
+            shapes = {each.name: case.shapes[each.name] for each in signature.inputs if each.role not in _BESIDE_TOKENS}
+            timing = Timing(shapes=shapes, steps=case.steps, quartiles_ms=(round(lower, 3), round(upper, 3)))
+            checked = checked.updated(latency_ms=round(median, 3), timing=timing)
+        if not checked.check.variant:
+            self._float32 = checked.check
+        return checked.noted(*remarks_on_speed(checked.check, self._float32))
+
+
+def remarks_on_speed(check: Check, float32: Check | None) -> list[str]:
+    """A note if most runs of `check` were clearly slower than most of `float32`."""
+    if not (float32 and float32.timing and float32.latency_ms and check.timing and check.latency_ms):
+        return []
+    ours, theirs = check.timing.quartiles_ms[0], float32.timing.quartiles_ms[1]
+    if ours <= max(_DRIFT * theirs, theirs + _LEAST_MILLISECONDS):
+        return []
+    return [
+        f"It is slower than float32 here: {check.latency_ms:.1f} ms against {float32.latency_ms:.1f} ms. "
+        "If speed matters more than size, time both on the hardware that will run them."
+    ]
+
+
+def realistic_probe(signature: Signature) -> Probe | None:
+    """One row of a paragraph, a native picture or five seconds of sound, and for a generator the start of an answer.
+
+    None for a model of plain arrays, whose example is all that is known of its use.
+    """
+    wanted = {spec.shape[-1]: _TOKENS for spec in token_inputs(signature)}
+    wanted |= {spec.shape[-1]: _AUDIO_SAMPLES for spec in signature.inputs if spec.role == "waveform"}
+    has_native_size = any(axis.native or axis.kind == "side" for axis in signature.axes.values())
+    if not (wanted or has_native_size or any(spec.role == "pixels" for spec in signature.inputs)):
+        return None
+    sizes = {name: axis.native or max(axis.size, wanted.get(name, 0)) for name, axis in signature.axes.items()}
+    decoding, decoded = signature.decoding, str(signature.decoded_axis)
+    if decoding and decoded in sizes:
+        prompt = 1 if decoding.has_encoder else sizes[decoded]
+        sizes[decoded] = prompt + _STEPS
+    sizes = {name: signature.axes[name].nearest(size) for name, size in sizes.items()} | one_row(signature)
+    steps = min(_STEPS, sizes[decoded] - 1) if decoding and decoding.cached else 0
+    return Probe("realistic_size", sizes, steps=(1,) * steps)
+
+
+def _timed_case(suite: Suite) -> Case:
+    """The usual shape stands in where the realistic one costs too much, or the original refuses it."""
+    signature, cases = suite.signature, list(suite.essential)
+    probe = realistic_probe(signature)
+    is_affordable = probe and signature.estimate_work(probe.sizes, calls=0) <= default_budget(signature)
+    if probe and is_affordable and isinstance(suite, GeneratedSuite):
+        cases.insert(0, suite.case_of(probe))
+    return next(filter(suite.expected.accepts, cases))
