@@ -8,17 +8,21 @@ from runtimes.foreign_graphs import trace
 from support.tiny_models import LLAMA, TEXT, randomised
 
 import onnxproof
+from onnxproof.cases import plan
 
 TINY = 1e-6
-WINDOW, SWITCH, LIMIT = 600, 4096, 32_768
+WINDOW, SWITCH, LIMIT = 200, 512, 2048
 
 
 def decoder(window=WINDOW, switch=SWITCH):
-    factors = {"short_factor": [1.0] * 6, "long_factor": [2.0] * 6, "factor": 8.0}
+    factors = {"short_factor": [1.0] * 6, "long_factor": [2.0] * 6, "factor": 4.0}
     rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": switch, **factors}
-    layers = {"use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]}
+    layers = {"use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention", "full_attention"]}
     config = tf.Qwen3Config(
-        **LLAMA | {"max_position_embeddings": LIMIT}, **layers, sliding_window=window, rope_parameters=rope
+        **LLAMA | {"max_position_embeddings": LIMIT, "num_hidden_layers": 3},
+        **layers,
+        sliding_window=window,
+        rope_parameters=rope,
     )
     return randomised(tf.Qwen3ForCausalLM, config)
 
@@ -57,9 +61,19 @@ def test_a_rotary_switch_at_another_length_fails(exported):
     assert f"made_up_cache_across_{SWITCH // 2}" in report.findings[0].cases
 
 
+@pytest.mark.parametrize(("window", "verdict"), [(WINDOW, "pass"), (WINDOW - 1, "fail")])
+def test_the_first_layers_step_on_a_cache_that_is_too_large_for_all(exported, monkeypatch, window, verdict):
+    of_all_layers = 3 * 2 * 2 * 12 * 4 * WINDOW
+    monkeypatch.setattr(plan, "_CACHE_BYTES", of_all_layers - 1)
+    report = onnxproof.verify(decoder(window), exported.folder, budget=TINY)
+
+    status = {case.name: case.status for case in report.cases}[f"first_layers(made_up_cache_across_{window})"]
+    assert (report.verdict, status) == (verdict, "agreed" if verdict == "pass" else "differed")
+
+
 def encoder(window):
     tokens = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "cls_token_id": 1, "sep_token_id": 2}
-    sizes = {"num_hidden_layers": 4, "global_attn_every_n_layers": 2, "max_position_embeddings": 700}
+    sizes = {"num_hidden_layers": 4, "global_attn_every_n_layers": 2, "max_position_embeddings": 400}
     return randomised(tf.ModernBertModel, tf.ModernBertConfig(**TEXT | sizes, **tokens, local_attention=window))
 
 
@@ -67,20 +81,20 @@ def encoder(window):
 def encoder_graph(tmp_path_factory):
     samples = {"input_ids": torch.ones(2, 7, dtype=torch.int64), "attention_mask": torch.ones(2, 7, dtype=torch.int64)}
     samples["attention_mask"][0, 5:] = 0
-    model = encoder(window=4000)
+    model = encoder(window=300)
     model.set_attn_implementation("eager")
     return trace(model, tmp_path_factory.mktemp("encoder") / "model.onnx", samples, ["last_hidden_state"])
 
 
-def test_an_encoder_that_lacks_its_window_fails_in_its_first_layers(encoder_graph):
-    report = onnxproof.verify(encoder(window=400), encoder_graph, budget=TINY)
+def test_an_encoder_with_too_wide_a_window_fails_in_its_first_layers(encoder_graph):
+    report = onnxproof.verify(encoder(window=200), encoder_graph, budget=TINY)
     assert report.verdict == "fail"
     assert report.findings[0].case.startswith("first_layers(")
 
 
 def test_a_sound_encoder_passes_in_its_first_layers_and_the_rest_is_listed(encoder_graph, tmp_path):
-    report = onnxproof.verify(encoder(window=4000), encoder_graph, budget=TINY, report=tmp_path / "report.html")
+    report = onnxproof.verify(encoder(window=300), encoder_graph, budget=TINY, report=tmp_path / "report.html")
 
     assert report.verdict == "pass"
-    assert "first_layers(sequence_length=701)" in agreed(report)
-    assert "sequence_length=701 beyond the first layers" in {each.what for each in report.untested}
+    assert "first_layers(sequence_length=401)" in agreed(report)
+    assert "sequence_length=401 beyond the first layers" in {each.what for each in report.untested}

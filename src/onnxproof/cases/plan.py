@@ -164,7 +164,9 @@ class Plan:
             self._crossed.add(probe.name)
             self._seen.add(probe.name)
             held = signature.estimate_cache_bytes(probe.sizes) if probe.steps else 0
-            is_cheap = self.thorough or self._work(probe) <= budgets * min(self.budget, _DEFAULT_BUDGET)
+            # An audio encoder costs the same at any length of the text, and other cases have run it.
+            added = self._work(probe) - self._work(probes.at_size(signature, name, 1))
+            is_cheap = self.thorough or added <= budgets * min(self.budget, _DEFAULT_BUDGET)
             if not probe.steps and self._is_too_large(probe):
                 self.untested.append(Untested(what=probe.name, why=_TOO_LARGE))
             elif is_cheap and held <= cache:

@@ -22,19 +22,26 @@ from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 class Cut:
     """The value at which each graph ends: by its file, and whether a merged one is on its cache.
 
-    `carried` names the outputs for the states of the layers that are left.
+    `carried` has the outputs for the states that are still needed, each with the output that gives it.
     """
 
     ends: Mapping[tuple[Path, bool], str]
-    carried: frozenset[str]
+    carried: Mapping[str, str]
 
 
 def find_cut(recorder: Recorder, case: Case, desired: Spooled) -> Cut | None:
     """By values, since names and modules differ from one exporter to the next. None if no value has the right shape."""
     program = recorder.program
     paths = {stage.graph.path for stage in program.stages if stage.when != "once"}
+    encoder = program.stage("once")
+    encoded = {port.name for port in encoder.graph.outputs.values()} if encoder else set()
+
+    def choose(graph: onnx.GraphProto) -> set[str]:
+        """Nothing of an encoder before the graph to cut: on audio, its values are huge."""
+        return all_values(graph) if encoded.isdisjoint(value.name for value in graph.output) else set()
+
     closest: dict[tuple[Path, bool], tuple[float, str, Call]] = {}
-    calls = [call for call in recorder.record(case, all_values).calls if call.path in paths]
+    calls = [call for call in recorder.record(case, choose).calls if call.path in paths]
     for call in calls:
         best = closest.get((call.path, call.on_cache), (inf, "", call))
         for name in (name for node in call.graph.node for name in node.output):
@@ -44,11 +51,23 @@ def find_cut(recorder: Recorder, case: Case, desired: Spooled) -> Cut | None:
         call.values.discard()
     if not all(name for _, name, _ in closest.values()):
         return None
-    read = {each for _, name, call in closest.values() for x in call.nodes_behind(name, ()) for each in names_read(x)}
-    inputs = {name for graph in program.graphs for name, port in graph.inputs.items() if port.name in read}
-    states = {state.output for state in program.states if state.input in inputs and case.steps}
-    carried = frozenset(graph.outputs[name].name for graph in program.graphs for name in states & set(graph.outputs))
-    return Cut({key: name for key, (_, name, _) in closest.items()}, carried)
+    nodes = [node for _, name, call in closest.values() for node in call.nodes_behind(name, ())]
+    ends = {key: name for key, (_, name, _) in closest.items()}
+    return Cut(ends, _carried(program, nodes) if case.steps else {})
+
+
+def _carried(program: Program, nodes: Sequence[onnx.NodeProto]) -> dict[str, str]:
+    """A graph may take the length of its cache from any layer's. One that is left then stands in for it."""
+    ports = {name: port.name for graph in program.graphs for name, port in (graph.inputs | graph.outputs).items()}
+    used = {name for node in nodes if node.op_type != "Shape" for name in names_read(node)}
+    measured = {name for node in nodes for name in names_read(node)} - used
+    left = [state for state in program.states if ports[state.input] in used]
+    by_shape = {state.first_row_shape: ports[state.output] for state in left}
+    stood_in = (
+        state for state in program.states if ports[state.input] in measured and state.first_row_shape in by_shape
+    )
+    carried = {ports[state.output]: ports[state.output] for state in left}
+    return carried | {ports[state.output]: by_shape[state.first_row_shape] for state in stood_in}
 
 
 def run_cut(recorder: Recorder, cut: Cut, case: Case) -> Spooled:
@@ -89,13 +108,14 @@ class _CutGraph:
     def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
         on_cache = bool(np.any(feeds.get(names.USE_CACHE_BRANCH, False)))
         wanted = {self._replaced: self._cut.ends[self._path, on_cache]}
-        wanted |= {name: name for name in outputs if name in self._cut.carried}
+        wanted |= {name: self._cut.carried[name] for name in outputs if name in self._cut.carried}
+        ends = list(dict.fromkeys(wanted.values()))
         if on_cache not in self._opened:
-            self._opened[on_cache] = self._open(on_cache, wanted.values())
+            self._opened[on_cache] = self._open(on_cache, ends)
         session, read = self._opened[on_cache]
-        values = session.run(list(wanted.values()), {name: feeds[name] for name in feeds if name in read})
-        results = dict(zip(wanted, values, strict=True))
-        return [results.get(name, np.zeros(0)) for name in outputs]
+        values = session.run(ends, {name: feeds[name] for name in feeds if name in read})
+        results = dict(zip(ends, values, strict=True))
+        return [results[wanted[name]] if name in wanted else np.zeros(0) for name in outputs]
 
     def _open(self, on_cache: bool, ends: Collection[str]) -> tuple[OnnxRuntimeSession, Collection[str]]:
         model, path = branch_of(self._path, on_cache)
