@@ -9,7 +9,8 @@ import numpy as np
 from onnxproof.comparison.distance import Pair, distance
 from onnxproof.core.case import Array, Arrays
 
-_MOST_LEADING_AXES = 2
+# Of layouts that fit equally well, the first is taken. Each item of a batch has an order of its own.
+_LEADING_AXES = (1, 0, 2)
 _MOST_COLUMNS = 256  # of each output: enough to tell rows apart
 _MOST_ROWS = 1 << 13
 
@@ -105,7 +106,7 @@ def find_ties(usual: Arrays, other: Arrays, margin: float) -> Ties | None:
 
 
 def _layouts(array: Array) -> Iterator[Rows]:
-    for start in range(_MOST_LEADING_AXES + 1):
+    for start in _LEADING_AXES:
         yield from (Rows(array.shape[:start], count) for count in array.shape[start:] if 1 < count <= _MOST_ROWS)
 
 

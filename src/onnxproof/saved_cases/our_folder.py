@@ -115,7 +115,7 @@ class OurFolder(SavedFolder):
 
     def _recorded(self, saved: SavedCase) -> Recorded:
         outputs = [{name: self.folder / file for name, file in step.items()} for step in saved.outputs]
-        return Recorded(outputs, saved.limits, saved.needs, saved.rejection)
+        return Recorded(outputs, saved.limits, saved.needs, saved.rejection, saved.ties)
 
 
 def open_saved(folder: Path) -> list[SavedFolder]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx
 
 from onnxproof.comparison.container_files import as_declared
+from onnxproof.comparison.ties import Ties
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Array, Case
 from onnxproof.core.options import Precision
@@ -34,6 +35,7 @@ class Recorded:
     limits: Mapping[str, Sequence[float]] = field(default_factory=dict)
     needs: Sequence[str] = ()
     rejection: str | None = None
+    ties: Ties | None = None
     types: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
 
     def read(self, name: str, path: Path) -> Array:
@@ -70,6 +72,9 @@ class SavedExpectations(Expectations):
     def noise_estimates(self, case: Case, output: Output, bits: int) -> Iterator[float]:
         limits = self._recorded[case.name].limits.get(output.name, ())
         yield from [limit / self._multiple for limit in limits] or [self.noise_floor(output, bits)]
+
+    def ties(self, case: Case) -> Ties | None:
+        return self._recorded[case.name].ties
 
     def needs(self, case: Case, name: str) -> bool:
         return name in self._recorded[case.name].needs

@@ -42,7 +42,7 @@ class Description:
 class Arithmetic:
     """How an original computes a case. The gap between two ways is its rounding noise."""
 
-    kind: Literal["plain", "float64", "perturbed", "rounded"] = "plain"
+    kind: Literal["plain", "float64", "perturbed", "rounded", "other_ties"] = "plain"
     draw: int = 0
     bits: int = FLOAT32_BITS
 
@@ -68,6 +68,14 @@ class Original(ABC):
     def run_rounded(self, case: Case, bits: int, draw: int) -> Iterator[Arrays]:
         """Keeping only `bits` of each mantissa, where the library can."""
         return self.run_perturbed(case, draw)
+
+    def run_with_other_ties(self, case: Case) -> Iterator[Arrays]:
+        """With equal scores sorted in another order. Nothing if the library fixes their order, or sorts none."""
+        return iter(())
+
+    def carried_state(self, case: Case) -> list[str]:
+        """The tensors in which it remembers a call, if they change the result of the next."""
+        return []
 
     def rounding_gain(self, bits: int) -> float:
         """The factor from the noise of `run_rounded` to that of true rounding."""
@@ -109,4 +117,6 @@ def run(original: Original, case: Case, arithmetic: Arithmetic, spool: Path) -> 
             steps = original.run_perturbed(case, arithmetic.draw)
         case "rounded":
             steps = original.run_rounded(case, arithmetic.bits, arithmetic.draw)
+        case "other_ties":
+            steps = original.run_with_other_ties(case)
     return Spooled.write(steps, spool)

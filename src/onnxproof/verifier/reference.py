@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from onnxproof.comparison.distance import distance, unequal_share
-from onnxproof.comparison.ties import Ties
+from onnxproof.comparison.ties import Ties, find_ties
 from onnxproof.core.case import Arrays, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import FLOAT32_BITS
@@ -161,6 +161,19 @@ class Reference(Expectations):
             effort = self._effort(case, _FLOAT64)
             return list(self.host.call(methodcaller("carried_state", case), effort=effort))
         return []
+
+    def ties(self, case: Case) -> Ties | None:
+        if case.name not in self._ties and not self.signature.decoding:
+            self._ties[case.name] = None
+            with suppress(RejectedError), _original_running():
+                other = self._submit(case, Arithmetic("other_ties")).result()
+                if other.steps:
+                    floors = (self.noise_floor(output, FLOAT32_BITS) for output in self.signature.outputs)
+                    margin = NOISE_MULTIPLE * max((each for each in floors if each < _CALM), default=FLOAT32_EPSILON)
+                    usual, rotated = (numeric_outputs(self.signature, each) for each in (self.result(case), other))
+                    self._ties[case.name] = find_ties(usual, rotated, margin)
+                other.discard()
+        return self._ties.get(case.name)
 
     def _submit(self, case: Case, arithmetic: Arithmetic) -> Future[Spooled]:
         return self.host.submit(original.run, case, arithmetic, self.spool, effort=self._effort(case, arithmetic))

@@ -90,7 +90,11 @@ class Tally:
 
     def add(self, case: Case, output: Output, judgement: Judgement) -> None:
         self.judged.append((case, output, judgement))
-        measurement = judgement.measurement
+        measurement, remark = judgement.measurement, judgement.remark
+        if isinstance(remark, str) and remark not in self.notes:
+            self.notes.append(remark)
+        elif isinstance(remark, Untested) and remark not in self.untested:
+            self.untested.append(remark)
         if judgement.finding:
             self.add_finding(judgement.finding, case, measurement.ratio if measurement else 0.0)
         else:

@@ -19,9 +19,9 @@ class OtherTies(DispatchMode):
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if func is _aten.topk.default:
-            axis, descending = [*args[2:4], *[-1, True][len(args[2:4]) :]]
+            axis, descending = _given(args[2:], [-1, True])
         elif func is _aten.sort.default:
-            axis, descending = [*args[1:3], *[-1, False][len(args[1:3]) :]]
+            axis, descending = _given(args[1:], [-1, False])
         elif func is _aten.sort.stable and not kwargs["stable"]:
             axis, descending = kwargs.get("dim", -1), kwargs.get("descending", False)
         else:
@@ -31,6 +31,10 @@ class OtherTies(DispatchMode):
             return result
         indices = _rotated(args[0].movedim(axis, -1), result[1].movedim(axis, -1), descending).movedim(-1, axis)
         return args[0].gather(axis, indices).contiguous(), indices.contiguous()
+
+
+def _given(arguments: Sequence[Any], defaults: list[Any]) -> list[Any]:
+    return [*arguments, *defaults[len(arguments) :]][: len(defaults)]
 
 
 def _rotated(values: torch.Tensor, kept: torch.Tensor, descending: bool) -> torch.Tensor:
