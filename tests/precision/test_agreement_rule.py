@@ -69,7 +69,17 @@ def test_a_miss_on_too_few_cached_steps_is_no_pass():
 
 def test_each_figure_is_shown_with_the_right_side_of_its_limit():
     scores = np.random.default_rng(0).normal(size=(4, 5))
-    report = SimpleNamespace(agreement=judged("logits", [scores], [scores]).agreement, variants=())
-    assert agreement_lines(report) == [
+    assert agreement_lines(judged("logits", [scores], [scores])) == [
         "logits, 4 rows: top-1 1 (at least 0.95), KL 0 (at most 0.05), error 0 (at most 0.3)"
     ]
+
+
+def test_lost_neighbours_are_shown_beside_the_cosine_and_decide_nothing():
+    desired, unrelated = 10 + np.random.default_rng(0).normal(size=(2, 32, 64))
+    same, lost = (judged("sentence_embedding", [each], [desired]) for each in (desired, unrelated))
+    assert agreement_lines(same) == [
+        "sentence_embedding, 32 rows: cosine 1 (at least 0.95), 100% of the 5 nearest neighbours kept among 32 samples"
+    ]
+    assert lost.verdict == "pass"
+    assert lost.neighbours[0].share < 0.3
+    assert not judged("logits", [desired], [desired]).neighbours

@@ -135,6 +135,7 @@ class Tally:
             conclusion.pass_reason or f"All {len(self._agreed())} cases that count agree with the original.",
             cases=cases,
             agreement=conclusion.agreement,
+            neighbours=conclusion.neighbours,
             untested=(*self.untested, *self._uncounted(), *conclusion.untested),
             notes=tuple(self.notes),
         )

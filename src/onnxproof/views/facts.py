@@ -237,12 +237,18 @@ def agreement_lines(check: Check) -> list[str]:
     """The pooled figures: a line for each output and route."""
     groups: dict[str, list[str]] = {}
     has_routes = len({each.route for each in check.agreement}) > 1
+    neighbours = list(check.neighbours)  # in the order of the cosines, since runtimes share an output and a route
     for each in check.agreement:
         route = f" from {each.route}" if has_routes else ""
         value, limit = _pooled_figure(each).texts()
         side = "at most" if each.metric in _UPPER_LIMITS else "at least"
         bound = f"{side} {limit}" if each.agrees else f"must be {side} {limit}"
         text = f"{_METRICS.get(each.metric, each.metric)} {value} ({bound})"
+        place = each.output, each.route
+        if each.metric == "cosine" and neighbours and (neighbours[0].output, neighbours[0].route) == place:
+            near = neighbours.pop(0)
+            share = math.floor(round(100 * near.share, 6))  # nearly all must not read as all
+            text += f", {share}% of the {near.nearest} nearest neighbours kept among {near.samples} samples"
         groups.setdefault(f"{each.output}{route}, {each.rows} rows", []).append(text)
     return [f"{title}: {', '.join(texts)}" for title, texts in groups.items()]
 

@@ -4,14 +4,15 @@ Noise drives such graphs to errors that say nothing of their use, so on other ca
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from onnxproof.comparison.distance import Distance, Sums, sums_of, sums_of_labels
+from onnxproof.comparison.neighbours import neighbour_overlap, pooled
 from onnxproof.core.case import Case
 from onnxproof.core.options import AgreementLimits, Precision
-from onnxproof.core.report import Agreement, Finding, Measurement, Untested
-from onnxproof.core.signature import Output
+from onnxproof.core.report import Agreement, Finding, Measurement, Neighbours, Untested
+from onnxproof.core.signature import Output, OutputKind
 from onnxproof.verifier.pairing import with_classes_last
 from onnxproof.verifier.reference import Expectations
 from onnxproof.verifier.rules.rule import Conclusion, Doubt, Judgement, Observation, Rule
@@ -67,6 +68,10 @@ class AgreementRule(Rule):
         if seen.case.name not in self.samples:
             return Judgement(sums=())
         kind = expected.signature.kind_of(seen.output)
+        embeddings = pooled(seen.pairs[0]) if kind == "embeddings" and not seen.case.steps else None
+        return replace(self._judge_sample(seen, measured, kind), embeddings=embeddings)
+
+    def _judge_sample(self, seen: Observation, measured: Distance, kind: OutputKind) -> Judgement:
         are_scores = kind in ("scores", "pixel_scores")
         steps = tuple(sums_of([pair], are_scores=are_scores) for pair in with_classes_last(seen.pairs, kind))
         total, limit = sum(steps, Sums()), self.limits["max_error"]
@@ -97,9 +102,11 @@ class AgreementRule(Rule):
                 pools.setdefault((output.name, measurement.route, measurement.runtime), []).append((case, each))
                 if each.doubt and measurement.error is not None:
                     narrow.append(f"{output.name} {self._excess(measurement.error)}, in the case {case.name}.")
-        agreement, findings = [], []
+        agreement, findings, neighbours = [], [], []
         for (name, route, runtime), pool in pools.items():
             rows[name] = sum(step.rows for _, each in pool for step in each.sums or ())
+            if overlap := neighbour_overlap([each.embeddings for _, each in pool if each.embeddings]):
+                neighbours.append(Neighbours(output=name, route=route, **overlap._asdict()))
             for held in self._pooled(name, route, [each for _, each in pool]):
                 agreement.append(held)
                 if not held.agrees and held.rows >= FEWEST_ROWS:
@@ -111,7 +118,8 @@ class AgreementRule(Rule):
         # A miss on too few rows is no finding, and no pass either.
         fewest = min([*rows.values(), *(each.rows for each in agreement if not each.agrees)])
         reason = "On the samples, agreement with the original is within the limits."
-        return Conclusion(tuple(agreement), tuple(findings), _obstacle(narrow, fewest), (GENERATED_VALUES,), reason)
+        obstacle = _obstacle(narrow, fewest)
+        return Conclusion(tuple(agreement), tuple(findings), obstacle, (GENERATED_VALUES,), reason, tuple(neighbours))
 
     def _pooled(self, output: str, route: str, pool: Sequence[Judgement]) -> Iterator[Agreement]:
         def held(metric: str, value: float, rows: int, on_cache: bool = False) -> Agreement:

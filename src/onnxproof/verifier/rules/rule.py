@@ -9,7 +9,7 @@ from typing import Any
 from onnxproof.comparison.distance import Distance, Pair, Sums, least_cosine, matched_boxes, top_choices
 from onnxproof.core.case import Case
 from onnxproof.core.options import Precision
-from onnxproof.core.report import Agreement, Finding, Kind, Measurement, Untested
+from onnxproof.core.report import Agreement, Finding, Kind, Measurement, Neighbours, Untested
 from onnxproof.core.signature import Output
 from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.pairing import pair_up, with_classes_last
@@ -78,8 +78,8 @@ class Doubt:
 class Judgement:
     """Agreement, a fault, or a doubt. `blank` marks an output that is all zeros.
 
-    A rule that judges several cases together leaves its `sums` for that, one for each step. A `remark` is for the
-    report's notes, or its list of what was not tested.
+    A rule that judges several cases together leaves its `sums` for that, one for each step, and any `embeddings`,
+    one for each row. A `remark` is for the report's notes, or its list of what was not tested.
     """
 
     measurement: Measurement | None = None
@@ -88,6 +88,7 @@ class Judgement:
     blank: bool = False
     sums: tuple[Sums, ...] | None = None
     remark: str | Untested | None = None
+    embeddings: Pair | None = None
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Conclusion:
     obstacle: str | None = None
     untested: tuple[Untested, ...] = ()
     pass_reason: str | None = None
+    neighbours: tuple[Neighbours, ...] = ()
 
 
 @dataclass(frozen=True)
