@@ -8,7 +8,7 @@ The cases come from the installed onnx package. Those that ONNX Runtime does not
 with 1 unless 9 in 10 of the rest pass each command, and none crashes onnxproof.
 
 Starting interpreters would take nearly all the time, so each test gets one fork, which also does the work of
-onnxproof's child processes. A test that kills its fork runs again with real ones, as all do with --isolated.
+onnxproof's child processes. A test that kills or stalls its fork runs again with real ones, as all do with --isolated.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import json
 import multiprocessing
 import os
 import random
+import signal
 import sys
 import tempfile
 import traceback
@@ -39,6 +40,7 @@ from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.replay import replay_cases
 
 LEAST_SHARE = 0.9
+MOST_SECONDS = 60
 COMMANDS = ("replay", "verify")
 ENCODERS = {
     "tensor_type": numpy_helper.from_array,
@@ -126,6 +128,7 @@ def run_test(case, isolated, pipe):
             return pipe.send(None)
         if not isolated:
             hold_children_here()
+            signal.alarm(MOST_SECONDS)  # no watchdog runs here
         write_test(case, Path(name))
         return pipe.send([outcome(command, Path(name)) for command in COMMANDS])
 

@@ -90,13 +90,22 @@ class OnnxOriginal(Original):
         declared, stepper = self._declared, self._plain
         if not self._takes_probes:
             return self._described_by_cases("no probe has its types or its empty inputs")
-        trials = InputSearch(declared, lambda case: next(stepper.run(case)))
+        limits: list[UnsupportedError] = []
+
+        def run(case: Case) -> Arrays:
+            try:
+                return next(stepper.run(case))
+            except UnsupportedError as error:
+                limits.append(error)
+                raise
+
+        trials = InputSearch(declared, run)
         open_axes = list(declared.dynamic_axes)
         usual = self._accepted_sizes(trials, open_axes)
         if usual is None and self._samples:
             return self._described_by_cases("the original takes none that were generated")
         if usual is None:
-            raise self._takes_none(trials.complaint, open_axes)
+            raise limits[0] if limits else self._takes_none(trials.complaint, open_axes)
         signature = with_axes(trials, usual, open_axes, kind_of)
         signature = replace(signature, outputs=self._outputs(trials.result(usual) or {}, usual))
         if self._samples and not self._takes_drawn_values(signature):
