@@ -65,7 +65,7 @@ def test_made_up_rows_copy_no_padding_and_the_steps_skip_them():
     signature = language_model(1e9, landmarks=(Landmark(2000, "window", "w"),))
     case = build_case(signature, planned(signature)[1]["made_up_cache_beyond_2000"], seed=0)
     prompt, *steps = case.spans("input_ids")
-    mask, (rows, _) = case.inputs["attention_mask"], case.made_up_rows()
+    mask, (rows, _) = case.inputs["attention_mask"], case.made_up_rows(of_values=False)
 
     assert (steps[0].start, steps[-1].stop) == (prompt.stop + len(rows), 4001)
     assert not mask[:, prompt].all()

@@ -38,15 +38,16 @@ class Case:
         ends = (end + self.made_up * (index > 0) for index, end in enumerate(accumulate(steps)))
         return [slice(end - length, end) for length, end in zip(steps, ends, strict=True)]
 
-    def made_up_rows(self) -> tuple[Array, Array]:
-        """The row of the cache that each made-up one copies, counted from its end, and a factor near 1 for each.
+    def made_up_rows(self, *, of_values: bool) -> tuple[Array, Array]:
+        """The row of the cache that each made-up one copies, counted from its end, and a factor for each, 1 on average.
 
         They come from the later half of the prompt, which has no padding, and in runs: were old and new rows alike,
-        it would not show which of them are attended to. Without the factors, a sum over a run would round the same way
-        at every term, which no real sum does.
+        it would not show which of them are attended to. A long sum of like terms rounds the same way at each, which no
+        real one does, so the longer the cache, the more its values vary.
         """
         sources, index = (self.steps[0] + 1) // 2, np.arange(self.made_up)
-        factors = 1 + (index * 619 % 1009 - 504) / 2**16
+        spread = self.made_up / 2048 if of_values else 1 / 128
+        factors = 1 + spread * (index * 619 % 1009 / 504 - 1)
         return index * sources // self.made_up - sources, factors.astype(np.float32)
 
 

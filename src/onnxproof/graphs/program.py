@@ -151,7 +151,8 @@ class State:
         """A KV cache with the case's made-up rows added, along the axis that starts empty. Any other state as it is."""
         if self.update != "append" or not cache.size:
             return cache
-        axis, (rows, factors) = 1 + self.first_row_shape.index(0), case.made_up_rows()
+        axis = 1 + self.first_row_shape.index(0)
+        rows, factors = case.made_up_rows(of_values=self.input.endswith(".value"))
         added = np.take(cache, rows, axis) * np.expand_dims(factors, tuple(range(1, cache.ndim - axis)))
         return np.concatenate([cache, added.astype(cache.dtype, copy=False)], axis)
 

@@ -26,13 +26,17 @@ def lengthen(cache: Any, case: Case, layers: int | None = None) -> None:
 
     A recurrent state has no rows, and stays as the prompt left it.
     """
-    rows, factors = map(torch.from_numpy, case.made_up_rows())
+
+    def made_up(cached: torch.Tensor, *, of_values: bool) -> torch.Tensor:
+        rows, factors = map(torch.from_numpy, case.made_up_rows(of_values=of_values))
+        return cached[..., rows, :] * factors[:, None]
+
     for layer in getattr(cache, "self_attention_cache", cache).layers[:layers]:
         if getattr(layer, "keys", None) is None:
             continue
         if all(type(layer).update is not plain.update for plain in PLAIN_LAYERS) or _is_compressed(layer):
             raise TypeError(f"a {type(layer).__name__} holds more than keys and values, and cannot be made up")
-        layer.update(layer.keys[..., rows, :] * factors[:, None], layer.values[..., rows, :] * factors[:, None])
+        layer.update(made_up(layer.keys, of_values=False), made_up(layer.values, of_values=True))
 
 
 def _is_compressed(layer: object) -> bool:
