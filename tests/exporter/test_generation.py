@@ -210,3 +210,12 @@ def test_image_to_text_with_a_decoder_only_model_has_plain_cache_names(tmp_path)
     assert onnxproof.export(randomised(tf.VisionEncoderDecoderModel, config), tmp_path)
     later = interface(tmp_path / "decoder_with_past_model.onnx")[0]
     assert list(later) == ["input_ids", "encoder_hidden_states", "past_key_values.0.key", "past_key_values.0.value"]
+
+
+def test_the_reference_is_the_whole_model_and_not_its_encoder_and_decoder_in_turn(t5):
+    def reversing(module, args, kwargs):
+        return args, kwargs | ({"input_ids": kwargs["input_ids"].flip(-1)} if "input_ids" in kwargs else {})
+
+    model, folder, _ = t5
+    with model.register_forward_pre_hook(reversing, with_kwargs=True):
+        assert onnxproof.verify(model, folder, budget=0, diagnose=False).verdict == "fail"

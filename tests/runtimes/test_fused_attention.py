@@ -72,6 +72,7 @@ def test_a_sound_graph_passes_with_the_limits_of_its_operator_listed(llama, tmp_
     limits = {"left padding", "several tokens at once on a filled cache, in a batch", f"sequence_length above {LIMIT}"}
     assert limits <= {each.what for each in report.untested}
     assert {"decode_padded_right", f"made_up_cache_up_to_{LIMIT}"} <= {case.name for case in report.cases}
+    assert onnxproof.verify(tmp_path / "model.onnx", tmp_path / "model.onnx", budget=0).verdict == "pass"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from onnxproof.cases.input_search import InputSearch
 from onnxproof.cases.probes import one_row
 from onnxproof.core import graph_names as names
 from onnxproof.core.signature import Axis, AxisKind, Decoding, Input, Landmark, Output, Signature
+from onnxproof.graphs.fused_attention import attends_to_left_padding
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import cache_name, usual_name
 from onnxproof.graphs.program import FILLED_IN, Port
@@ -73,7 +74,8 @@ def declared_signature(
     elif _is_decoder(first.graph, task):
         inputs, fixed = _step_inputs(first, side)
         outputs = [Output(usual_name(each.name)) for each in outputs if not cache_name(each.name, names.PRESENT)]
-        decoding = Decoding("input_ids", cached=True, has_encoder=False)
+        pads_left = not attends_to_left_padding(first.graph)
+        decoding = Decoding("input_ids", cached=True, has_encoder=False, takes_left_padding=pads_left)
     else:
         inputs, fixed = read_inputs(first.graph.inputs, first, side, given)
     named = (axis for spec in inputs for axis in spec.shape if isinstance(axis, str))
