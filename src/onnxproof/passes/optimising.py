@@ -1,4 +1,4 @@
-"""Optimum's levels O1 to O3, by the optimiser that ONNX Runtime runs when it loads a graph."""
+"""Optimum's levels O1 to O3, by the optimiser that ONNX Runtime runs when it loads a graph, and fusions of our own."""
 
 from pathlib import Path
 
@@ -22,7 +22,12 @@ def optimised(model: onnx.ModelProto, level: str, scratch: Path) -> onnx.ModelPr
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("optimization.enable_gelu_approximation", str(int(level == "O3")))
     onnxruntime.InferenceSession(source, options, providers=[CPU.name])
-    result = onnx.load(target)
+    if level == "O1":
+        result = onnx.load(target)
+    else:
+        from onnxproof.passes.fusing.fuse import fused  # onnx_ir is slow to import
+
+        result = fused(target)
     # ONNX Runtime declares every domain that it knows, and older releases refuse versions that they do not.
     domains = {"", *(node.domain for node in all_nodes(result.graph))}
     for unused in [each for each in result.opset_import if each.domain not in domains]:

@@ -1,0 +1,1 @@
+"""Fusions that ONNX Runtime's optimiser misses, found by what a graph computes."""
