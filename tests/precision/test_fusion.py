@@ -8,12 +8,13 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+from support.graphs import run_graph
 
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.diagnosis.place import scope_of
 from onnxproof.passes.table import rewrite
 
-T5 = Path(__file__).parents[1] / "released" / "0.1.0" / "t5-onnx"
+DECODER = Path(__file__).parents[1] / "released" / "0.1.0" / "t5-onnx" / "decoder_model_merged.onnx"
 WEIGHTS = {"wq": (12, 12), "wk": (12, 12), "wv": (12, 12), "narrow": (12, 4), "gain": (12,), "shift": (12,)}
 WEIGHTS |= {"per_head": (3, 1, 1), "one_row": (1, 5, 12)}
 INTERFACE = """
@@ -146,16 +147,27 @@ def test_skip_norms(body, fused, tmp_path):
     assert [node.op_type for node in nodes if node.op_type.startswith("Skip")] == fused
 
 
-def test_both_branches_of_an_exported_decoder_are_fused(tmp_path):
-    source, rng = T5 / "decoder_model_merged.onnx", np.random.default_rng(0)
-    plain = onnx.load(source).graph
-    sizes = {"batch_size": 2, "decoder_sequence_length": 3, "encoder_sequence_length": 5}
+def decoder_inputs():
+    rng, sizes = np.random.default_rng(0), {"batch_size": 2}
     feeds = {"input_ids": rng.integers(2, 9, (2, 3)), "encoder_attention_mask": np.array([[0, 1, 1, 1, 0], [0] * 5])}
-    for value in plain.input:
+    for value in onnx.load(DECODER).graph.input:
         if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
             shape = [each.dim_value or sizes.get(each.dim_param, 5) for each in value.type.tensor_type.shape.dim]
             feeds[value.name] = rng.normal(size=shape).astype("f")
-    inputs = [feeds | {"use_cache_branch": np.array([cached])} for cached in (False, True)]
-    found, layers = counts(optimised_alike(source, tmp_path, inputs)), counts(all_nodes(plain))["Softmax"]
+    return [feeds | {"use_cache_branch": np.array([cached])} for cached in (False, True)]
+
+
+def test_both_branches_of_an_exported_decoder_are_fused(tmp_path):
+    found = counts(optimised_alike(DECODER, tmp_path, decoder_inputs()))
+    layers = counts(all_nodes(onnx.load(DECODER).graph))["Softmax"]
     assert (found["MultiHeadAttention"], found["Softmax"]) == (layers, 0)
     assert found["SkipSimplifiedLayerNormalization"] == layers * 3 // 2
+
+
+def test_a_fused_decoder_converts_to_float16(tmp_path):
+    half = tmp_path / "half.onnx"
+    rewrite(tmp_path, "O2", DECODER, half, {})
+    rewrite(tmp_path, "fp16", half, half, {})
+    for feeds in decoder_inputs():
+        expected, actual = (run_graph(path, **feeds)["logits"] for path in (DECODER, half))
+        assert 0 < abs(actual - expected).max() < 0.01 * abs(expected).max()

@@ -18,8 +18,10 @@ def through_branches(merged: onnx.ModelProto, tool: Callable[[onnx.ModelProto], 
         branch.inputs.clear()
         for value in (value for node in branch for value in node.outputs if value.name):
             value.name = f"{label}/{value.name}"  # a name that the tool made up may be in the other branch too
-            if not value.is_graph_output():
-                value.type = value.shape = None
+        # The next tool needs types, and ONNX infers none for ONNX Runtime's own operators.
+        for node in branch:
+            for value in (value for value in node.outputs if not value.is_graph_output()):
+                value.type, value.shape = None if onnx.defs.has(node.op_type, node.domain) else value.type, None
         branch.name, attributes[label] = label, ir.AttrGraph(label, branch)
         model.opset_imports.update(branch.opset_imports | model.opset_imports)
     model.graph.initializers.clear()

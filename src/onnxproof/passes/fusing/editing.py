@@ -61,7 +61,7 @@ class Replacement:
 
     def constant(self, elements: Any, dtype: type = np.int64) -> ir.Value:
         tensor = ir.tensor(np.asarray(elements, dtype))
-        value = ir.val(self._name(), tensor.dtype, tensor.shape, const_value=tensor)
+        value = ir.val(self._name(), tensor.dtype, np.shape(elements), const_value=tensor)
         self._graph.register_initializer(value)
         return value
 

@@ -144,9 +144,9 @@ def _reshaped(source: Shape, target: Sequence[Size]) -> Sequence[Size | None] | 
     sizes = [source[axis] if size == 0 and axis < len(source) else size for axis, size in enumerate(target)]
     match source, sizes:
         # (batch, length, -1, head size) splits heads, also where the graph computes the length anew.
-        case [batch, length, int(width)], [rows, frozenset() as tokens, -1, int(size)] if same(batch, rows):
-            if size > 0 and width % size == 0:
-                return [batch, _equated(length, tokens), width // size, size]
+        case [batch, length, int(width)], [rows, frozenset() as tokens, -1, int(head)] if same(batch, rows):
+            if head > 0 and width % head == 0:
+                return [batch, _equated(length, tokens), width // head, head]
     left, unmatched = [size for size in source if not isinstance(size, int)], []
     for axis, size in enumerate(sizes):
         if not isinstance(size, int):

@@ -78,5 +78,5 @@ def _is_mean_square(value: ir.Value, source: ir.Value, sizes: Sizes) -> bool:
     mean = maker(value, "ReduceMean")
     if mean is None or not mean.attributes.get_int("keepdims", 1) or not (power := maker(mean.inputs[0], "Pow")):
         return False
-    axes = mean.attributes.get_ints("axes") or [sizes.number(each) for each in mean.inputs[1:]]
-    return list(axes) in ([-1], [_RANK - 1]) and power.inputs[0] is source and sizes.number(power.inputs[1]) == 2
+    axes = [*mean.attributes.get_ints("axes", ()), *map(sizes.number, mean.inputs[1:])]
+    return axes in ([-1], [_RANK - 1]) and power.inputs[0] is source and sizes.number(power.inputs[1]) == 2
