@@ -19,7 +19,7 @@ from onnxproof.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from onnxproof.api import detect, export, verify
+    from onnxproof.api import compress, detect, export, verify
     from onnxproof.comparison.closeness import assert_allclose
     from onnxproof.comparison.compare import Comparison, compare
     from onnxproof.compat.configs import ExporterConfig, OnnxConfig
@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from onnxproof.core.checkpoint import Checkpoint
     from onnxproof.core.report import Report
 
-__all__ = ["Checkpoint", "Comparison", "Report", "assert_allclose", "compare", "detect", "export", "verify"]
+__all__ = ["Checkpoint", "Comparison", "Report", "assert_allclose", "compare"]
+__all__ += ["compress", "detect", "export", "verify"]
 # The errors.
 __all__ += ["AtolError", "GraphError", "InconclusiveError", "OnnxproofError", "OutputMatchError", "ShapeError"]
 __all__ += ["MinimumVersionError", "NumberOfInputsMatchError", "NumberOfOutputsMatchError"]
@@ -39,7 +40,7 @@ __all__ += ["validate_model_outputs"]
 
 # Imported on first use, so that `--help` and `detect` do not wait for NumPy.
 _MODULES = {
-    "api": ("detect", "export", "verify"),
+    "api": ("compress", "detect", "export", "verify"),
     "comparison.closeness": ("assert_allclose",),
     "comparison.compare": ("Comparison", "compare"),
     "compat.configs": ("ExporterConfig", "OnnxConfig"),

@@ -10,6 +10,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints
 
+from onnxproof.cases.given import GivenInputs
 from onnxproof.compat.additions import Additions, Samples
 from onnxproof.compat.configs import ExporterConfig
 from onnxproof.core.case import ArraySample
@@ -18,11 +19,12 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, LoadOptions, ModuleOptions, declared_in
 from onnxproof.core.report import Report
 from onnxproof.core.text import silent
-from onnxproof.keywords import DetectKeywords, ExportKeywords, PathLike, VerifyKeywords, load_options
+from onnxproof.keywords import CompressKeywords, DetectKeywords, ExportKeywords, PathLike, VerifyKeywords, load_options
 from onnxproof.sources.opening import detect_model, is_plain
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.views.command import command_from_call
 from onnxproof.views.report_files import check_report_paths, write_reports
+from onnxproof.workflows.compress import compress_graphs
 from onnxproof.workflows.export import export_model
 from onnxproof.workflows.option_records import option_records
 from onnxproof.workflows.publishing import require_apart
@@ -112,6 +114,37 @@ def export(model: object, output: PathLike, **options: Unpack[ExportKeywords]) -
     return result
 
 
+@_takes(CompressKeywords)
+def compress(onnx: PathLike, output: PathLike, **options: Unpack[CompressKeywords]) -> Report:
+    """Quantise, halve or optimise float32 graphs from any exporter, and publish the result in a folder if it passes.
+
+    Args:
+        onnx: The graphs: a file, a folder or a Hub name.
+        output: The folder to write.
+        **options: See `CompressKeywords`.
+
+    Returns:
+        The report, whose verdict is `pass`.
+
+    Raises:
+        OnnxproofError: As `export` does.
+
+    Example:
+        >>> onnxproof.compress("ner-onnx", "ner-int8", quantize="int8").verdict
+        'pass'
+    """
+    original = options.get("original")
+    making, load, check = _records(onnx if original is None else original, options)
+    paths = check_report_paths(options.get("report", ()))
+    require_apart(paths, Path(output))
+    command = command_from_call("compress", (onnx, output), CompressKeywords, options)
+    result = compress_graphs(onnx, Path(output), original, making, load, check, silent)
+    result = result.model_copy(update={"command": command})
+    write_reports(result, paths)
+    result.raise_for_verdict()
+    return result
+
+
 @_takes(VerifyKeywords)
 def verify(model: object, onnx: PathLike, **options: Unpack[VerifyKeywords]) -> Report:
     """Check that ONNX graphs, from any exporter, behave like the original model.
@@ -139,7 +172,9 @@ def verify(model: object, onnx: PathLike, **options: Unpack[VerifyKeywords]) -> 
     return result
 
 
-def _records(model: object, given: ExportKeywords | VerifyKeywords) -> tuple[ExportOptions, LoadOptions, CheckOptions]:
+def _records(
+    model: object, given: ExportKeywords | CompressKeywords | VerifyKeywords
+) -> tuple[ExportOptions, LoadOptions, CheckOptions]:
     """The option records, with what only Python can give: samples in memory, a config and a module's axes."""
     files, samples = _files_and_samples(given.get("inputs"))
     axes = None if isinstance(given.get("dynamic_axes"), bool) else given.get("dynamic_axes")
@@ -150,7 +185,12 @@ def _records(model: object, given: ExportKeywords | VerifyKeywords) -> tuple[Exp
         reason = "dynamic_axes names axes only for a plain PyTorch module: this model has its own"
         raise OnnxproofError(f"{reason}. Drop it.")
     additions = Additions.read(given.get("config"), samples)
-    making, load, check = option_records({**given, "inputs": files, "task": additions.task(given.get("task"))})
+    calibration_files, calibration = _files_and_samples(given.get("calibration"))
+    paths = {"inputs": files, "calibration": calibration_files}
+    making, load, check = option_records({**given, **paths, "task": additions.task(given.get("task"))})
+    if calibration is not None:
+        learnt_from = [ArraySample(name, each) for name, each in Additions.read(None, calibration).samples.items()]
+        making = replace(making, calibration=GivenInputs(arrays=learnt_from))
     if additions.samples and not making.verify:
         raise OnnxproofError("inputs are cases for the verification, which verify=False turns off. Drop either.")
     arrays = [ArraySample(name, each) for name, each in additions.samples.items()]

@@ -134,7 +134,38 @@ class _CheckKeywords(DetectKeywords, _RunKeywords, total=False):
     ]
 
 
-class ExportKeywords(_CheckKeywords, total=False):
+class _WritingKeywords(_CheckKeywords, total=False):
+    """What `export` and `compress` share."""
+
+    layout: Annotated[
+        str, Keyword("hub puts the graphs under onnx/, for transformers.js.", default="optimum", choices=tuple(TARGETS))
+    ]
+    overwrite: Annotated[bool, _switch("Replace files in the output folder.")]
+    dtype: Annotated[Names, _variants("fp32, fp16 or bf16.", "TYPE")]
+    quantize: Annotated[Names, _variants("int8, int8-static, w8 (weights only), q4 or q4f16.", "KIND")]
+    optimize: Annotated[Names, _variants("O1, O2 (fusions) or O3 (approximate GELU).", "LEVEL")]
+    calibration: Annotated[
+        object,
+        _precision(
+            "Samples for the quantiser to learn from, in any form that --inputs takes.",
+            "PATH",
+            takes=list[Path],
+            python="Samples for the quantiser to learn from: paths, or mappings of input name to array.",
+        ),
+    ]
+    keep_float: Annotated[Names, _variants("Modules to leave in float32, as in lm_head or layers.*.mlp.", "PATTERN")]
+    max_size: Annotated[float | None, _precision("The most that a quantised variant's files may take.", "MB")]
+    search: Annotated[
+        bool,
+        _precision(
+            "Keep to the plain recipe, even if it misses the limits.",
+            default=True,
+            python="If the plain recipe misses the limits, give more bits to the layers that do the harm.",
+        ),
+    ]
+
+
+class ExportKeywords(_WritingKeywords, total=False):
     """The options of `export`."""
 
     opset: Annotated[int, Keyword("The ONNX opset.", "N", default=DEFAULT_OPSET)]
@@ -147,18 +178,11 @@ class ExportKeywords(_CheckKeywords, total=False):
         ),
     ]
     monolith: Annotated[bool, _switch("One graph for an encoder-decoder, without a KV cache.")]
-    layout: Annotated[
-        str, Keyword("hub puts the graphs under onnx/, for transformers.js.", default="optimum", choices=tuple(TARGETS))
-    ]
-    overwrite: Annotated[bool, _switch("Replace files in the output folder.")]
     verify: Annotated[bool, Keyword("Export without checking.", default=True, python="False exports without checking.")]
     full_trace: Annotated[bool, _switch("Trace every layer, instead of repeating one.")]
     cache: Annotated[
         bool, Keyword("Neither read nor write the graph cache.", default=True, python="Read and write the graph cache.")
     ]
-    dtype: Annotated[Names, _variants("fp32, fp16 or bf16.", "TYPE")]
-    quantize: Annotated[Names, _variants("int8 (dynamic) or q4 (weights only).", "KIND")]
-    optimize: Annotated[Names, _variants("O1, O2 (fusions) or O3 (approximate GELU).", "LEVEL")]
 
 
 class ReplayKeywords(_RunKeywords, total=False):
@@ -190,7 +214,15 @@ class VerifyKeywords(_CheckKeywords, _GivenGraphKeywords, total=False):
     dynamic_axes: Annotated[DynamicAxes | None, Keyword(_AXES, spellings=())]
 
 
-class AllKeywords(ExportKeywords, _GivenGraphKeywords):
+class CompressKeywords(_WritingKeywords, ReplayKeywords, total=False):
+    """The options of `compress`."""
+
+    original: Annotated[
+        object, _model("What the graphs were exported from. Default: they are their own original.", "MODEL", takes=str)
+    ]
+
+
+class AllKeywords(ExportKeywords, CompressKeywords, _GivenGraphKeywords):
     """The options of every command."""
 
 

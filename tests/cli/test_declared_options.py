@@ -47,9 +47,11 @@ def test_every_flag_reaches_a_record():
     unused = []
     for flag in flags_of(AllKeywords):
         value = [] if flag.kind is bool else [_VALUES.get(flag.name, _BY_KIND[flag.kind])]
-        if option_records(keywords_from_flags(flag.spellings[-1], *value)) == option_records({}):
+        others = ["--quantize", "int8"] if flag.name in ("calibration", "keep_float", "max_size") else []
+        with_flag = keywords_from_flags(*others, flag.spellings[-1], *value)
+        if option_records(with_flag) == option_records(keywords_from_flags(*others)):
             unused.append(flag.name)
-    assert unused == ["report"]  # written by the caller of the workflow
+    assert unused == ["report", "original"]  # these go to the workflow or its caller
 
 
 def test_an_entry_of_a_manifest_means_what_its_flags_mean():

@@ -6,12 +6,13 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from support.quantisers import plain
 
 from onnxproof.comparison.distance import Pair, sums_of
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.graphs.inspection import stored_precision
 from onnxproof.passes.halving import in_bfloat16, in_float16
-from onnxproof.passes.table import rewrite
+from onnxproof.passes.table import PASSES, rewrite
 
 MATRIX = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float32)
 HALF, LARGE = MATRIX.astype(np.float16), np.ones((8, 512))
@@ -102,28 +103,17 @@ def test_both_branches_of_a_merged_graph_change_and_still_share_one_data_file(st
     onnx.save(model, path, save_as_external_data=True, location="merged.onnx_data")
 
     for step in steps:
-        rewrite(tmp_path, step, path, path, {})
+        if step in PASSES:
+            rewrite(tmp_path, step, path, path, {})
+        else:
+            path = plain(path, tmp_path / "quantised.onnx", step)
 
-    assert (tmp_path / "merged.onnx_data").stat().st_size == share * w.nbytes
+    assert path.with_suffix(".onnx_data").stat().st_size == share * w.nbytes
     session = onnxruntime.InferenceSession(path)
     for on_cache, sign in ((True, -1), (False, 1)):
         y, spare = session.run(None, {"x": x, "use_cache_branch": np.array([on_cache])})
         assert 0 < np.linalg.norm(y - sign * x @ w) < error * np.linalg.norm(x @ w)
         assert spare == -sign
-
-
-@pytest.mark.parametrize("step", ["int8", "q4"])
-def test_a_tied_embedding_table_stays_exact_and_single(step, tmp_path):
-    body = "rows = Gather(table, ids) sum = Add(rows, x) h = MatMul(sum, w) y = Gemm<transB = 1>(h, table)"
-    path = tmp_path / "model.onnx"
-    onnx.save(model_of(body, table=MATRIX, ids=np.arange(8), w=MATRIX.T), path)
-
-    rewrite(tmp_path, step, path, path, {})
-
-    onnx.checker.check_model(path)
-    weights = {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}
-    assert [name for name in weights if name == "w" or "table" in name] == ["table"]
-    np.testing.assert_array_equal(weights["table"], MATRIX)
 
 
 def test_a_near_tie_is_no_disagreement_and_kl_is_in_nats():

@@ -7,13 +7,10 @@ import pytest
 from faults.catalogue import SUBJECTS
 from faults.graph import Graph
 from replay.replaying import replay
-from support.graphs import run_graph
-from support.onnx_graphs import save_graph
 from support.tiny_models import tiny_model
 
 import onnxproof
 from onnxproof.core.graph_walk import all_nodes
-from onnxproof.passes.table import rewrite
 from onnxproof.views.html_report import html_text
 from onnxproof.views.markdown import markdown_text
 
@@ -154,9 +151,10 @@ def test_the_looser_rules_catch_locate_and_replay_faults(model, report, tmp_path
 
 def test_nothing_is_published_when_a_variant_misses_its_limits(qa_checkpoint, tmp_path):
     with pytest.raises(onnxproof.AtolError, match="float32 graph passes, and q4 does not") as raised:
-        onnxproof.export(qa_checkpoint, tmp_path / "out", quantize="q4", max_kl=0, budget=0)
+        onnxproof.export(qa_checkpoint, tmp_path / "out", quantize="q4", max_kl=0, budget=0, search=False)
     report = raised.value.report
     assert not (tmp_path / "out").exists()
+    assert "Leave out --no-search" in report.reason
     assert [each.verdict for each in report.variants] == ["pass", "fail"]
     assert any("built-in samples" in note for note in report.notes)
     assert "MatMulNBits" in operators(tmp_path / "out.failed" / "model.onnx")
@@ -178,21 +176,3 @@ def test_every_graph_of_an_encoder_decoder_is_converted_with_its_data_file(tmp_p
     for path in tmp_path.glob("*.onnx"):
         weights = onnx.load(path).graph.initializer
         assert max(weights, key=lambda each: len(each.raw_data)).data_type == onnx.TensorProto.FLOAT16
-
-
-def test_int8_stores_kernels_by_channel_and_leaves_computed_ones_alone(tmp_path):
-    generator = np.random.default_rng(0)
-    shapes = {"first": (16, 3, 3), "uneven": (16, 16, 3), "direction": (16, 16, 1)}
-    kernels = {name: generator.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
-    kernels["uneven"] *= np.float32([0, *np.logspace(-3, 1, 15)])[:, None, None]
-    text = """g (float[N, 3, 9] x) => (float[N, 16, 5] y, float[N, 16, 5] z) {
-        wide = Conv(x, first)  y = Conv(wide, uneven)  computed = Neg(direction)  z = Conv(y, computed) }"""
-    source, target = save_graph(tmp_path / "a.onnx", text, kernels), tmp_path / "b.onnx"
-
-    rewrite(tmp_path, "int8", source, target, {})
-
-    stored = {each.name for each in onnx.load(target).graph.initializer if each.data_type == onnx.TensorProto.INT8}
-    x = generator.normal(size=(20, 3, 9)).astype(np.float32)
-    actual, desired = (run_graph(path, x=x)["y"] for path in (target, source))
-    assert stored == {"uneven_quantized"}
-    assert (abs(actual - desired).max(axis=(0, 2)) <= 0.02 * abs(desired).max(axis=(0, 2))).all()

@@ -1,9 +1,16 @@
-"""ONNX Runtime's quantisers, each as a function from one file to another."""
+"""ONNX Runtime's quantisers and ours, each as a function from one file to another."""
+
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnxruntime import quantization as ort
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
+
+from onnxproof.graphs.bundle import Bundle, GraphSet
+from onnxproof.graphs.candidate import bind_candidate
+from onnxproof.passes.quantising.workbench import Workbench
 
 
 class _Samples(ort.CalibrationDataReader):
@@ -43,3 +50,16 @@ def change_tensor(path, name, change):
     )
     onnx.save(model, path)
     return path
+
+
+def workbench_of(source, signature=None):
+    """Our own quantiser, in this process. With a signature it can also run the graph."""
+    bundle = Bundle(source.parent, (GraphSet.of(source),))
+    program = bind_candidate(bundle, signature).programs[0] if signature else None
+    return Workbench(bundle, program, signature, Path(tempfile.mkdtemp(dir=source.parent)))
+
+
+def plain(source, target, recipe, workbench=None):
+    workbench = workbench or workbench_of(source)
+    workbench.write({each.key: each.ladder(recipe)[0] for each in workbench.facts()}, {source: target})
+    return target

@@ -22,7 +22,14 @@ from onnxproof.cli.flags import spread_values, with_flags
 from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line
 from onnxproof.core.options import declared_in
 from onnxproof.core.text import printable, protect_streams
-from onnxproof.keywords import DetectKeywords, ExportKeywords, ReplayKeywords, VerifyKeywords, load_options
+from onnxproof.keywords import (
+    CompressKeywords,
+    DetectKeywords,
+    ExportKeywords,
+    ReplayKeywords,
+    VerifyKeywords,
+    load_options,
+)
 
 COMMANDS: dict[str, type] = {"export": ExportKeywords, "verify": VerifyKeywords}
 _NOTHING_JUDGED = 2
@@ -76,6 +83,26 @@ def export(
         require_apart(check_report_paths(options.get("report", ())), Path(given[1]))
         workflow = partial(export_model, given[0], Path(given[1]), *option_records(options))
         run_and_exit(workflow, options.get("report", ()), verbose=verbose)
+
+
+@with_flags(CompressKeywords)
+def compress(
+    onnx: Annotated[str, _argument("ONNX", "Float32 graphs from any exporter: a file, a folder or a Hub name.")],
+    output: Annotated[Path, _argument("OUTPUT", "The folder to write.")],
+    *,
+    verbose: Verbose = False,
+    **options: Unpack[CompressKeywords],
+) -> None:
+    """Quantise, halve or optimise an existing export, and verify the result."""
+    from onnxproof.cli.running import run_and_exit
+    from onnxproof.views.report_files import check_report_paths
+    from onnxproof.workflows.compress import compress_graphs
+    from onnxproof.workflows.option_records import option_records
+    from onnxproof.workflows.publishing import require_apart
+
+    require_apart(check_report_paths(options.get("report", ())), output)
+    workflow = partial(compress_graphs, onnx, output, options.get("original"), *option_records(options))
+    run_and_exit(workflow, options.get("report", ()), verbose=verbose)
 
 
 @with_flags(VerifyKeywords)
@@ -176,7 +203,7 @@ def batch(
     raise typer.Exit(EXIT_CODES[summary.verdict])
 
 
-for command in (export, verify, detect, compare, replay, batch):
+for command in (export, verify, compress, detect, compare, replay, batch):
     app.command()(command)
 
 

@@ -9,6 +9,7 @@ from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
 
 if TYPE_CHECKING:  # `--help` imports this module, and should not wait for NumPy
+    from onnxproof.cases.given import GivenInputs
     from onnxproof.core.case import ArraySample
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "q4", "approximate"]
@@ -16,7 +17,15 @@ PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 FLOAT32_BITS = 23  # of the mantissa
 MANTISSA_BITS: dict[Precision, int] = {"fp16": 10, "bf16": 7}
 
-_CHOICES = {"--dtype": ("fp32", "fp16", "bf16"), "--quantize": ("int8", "q4"), "--optimize": ("O1", "O2", "O3")}
+Storage = Literal["q4", "q8", "int8", "int8-static", "w8", "float32"]  # of one layer
+_QUANTISATIONS: dict[str, Storage] = {
+    "int8": "int8",
+    "int8-static": "int8-static",
+    "w8": "w8",
+    "q4": "q4",
+    "q4f16": "q4",
+}
+_CHOICES = {"--dtype": ("fp32", "fp16", "bf16"), "--quantize": tuple(_QUANTISATIONS), "--optimize": ("O1", "O2", "O3")}
 
 _MOST_ROWS = 100_000
 SHAPES = {
@@ -71,24 +80,36 @@ def is_judged_by_agreement(precision: Precision) -> bool:
 
 @dataclass(frozen=True)
 class Variant:
-    """The passes that are applied to the float32 graphs, in this order."""
+    """What is done to the float32 graphs, in this order."""
 
     optimize: str | None = None
     quantize: str | None = None
     dtype: str | None = None
 
     @property
-    def passes(self) -> list[str]:
-        return [name for name in (self.optimize, self.quantize, self.dtype) if name]
+    def name(self) -> str:
+        return "+".join(filter(None, (self.optimize, self.quantize, self.dtype)))
 
     @property
-    def name(self) -> str:
-        return "+".join(self.passes)
+    def storage(self) -> Storage | None:
+        """How the plain recipe stores a matrix, if it quantises."""
+        return _QUANTISATIONS[self.quantize] if self.quantize else None
+
+    @property
+    def half(self) -> str | None:
+        return "fp16" if self.quantize == "q4f16" else self.dtype
+
+    @property
+    def passes(self) -> list[str]:
+        """Those beside the quantiser."""
+        return [name for name in (self.optimize, self.half) if name]
 
     @property
     def precision(self) -> Precision:
         """The coarsest step decides. Half precision rounds about as coarsely as O3 approximates."""
-        coarsest = self.quantize or self.dtype or ("approximate" if self.optimize == "O3" else "fp32")
+        if self.storage:
+            return "q4" if self.storage == "q4" else "int8"
+        coarsest = self.dtype or ("approximate" if self.optimize == "O3" else "fp32")
         return next(each for each in PRECISIONS if each == coarsest)
 
 
@@ -116,8 +137,12 @@ def plan_variants(
     if repeated := [flag for flag, values in asked.items() if len(set(values)) > 1]:
         raise OnnxproofError(f"{repeated[0]} has several values, and only one can take the file names. {advice}")
     variant = Variant(*(next(iter(values), None) for values in (optimize, quantize, halves)))
-    if variant.quantize == "int8" and variant.dtype:
-        raise OnnxproofError(f"--quantize int8 computes its scales in float32, so not in {variant.dtype}. {advice}")
+    if variant.storage in ("int8", "int8-static") and variant.dtype:
+        raise OnnxproofError(
+            f"--quantize {variant.quantize} computes its scales in float32, so not in {variant.dtype}. {advice}"
+        )
+    if variant.dtype not in (None, variant.half):
+        raise OnnxproofError(f"--quantize q4f16 computes in fp16, so not in {variant.dtype}. {advice}")
     return (variant,) if variant.name else ()
 
 
@@ -245,7 +270,25 @@ class ExportOptions:
     full_trace: bool = False
     cache: bool = True
     variants: tuple[Variant, ...] = ()
+    search: bool = True
+    calibration: "GivenInputs | None" = None
+    keep_float: tuple[str, ...] = ()
+    max_size: float | None = None  # MB
 
     def __post_init__(self) -> None:
         if not _OLDEST_OPSET <= self.opset <= _NEWEST_OPSET:
             raise OnnxproofError(f"--opset is {self.opset}. Choose from {_OLDEST_OPSET} to {_NEWEST_OPSET}.")
+        if self.max_size is not None and not self.max_size > 0:
+            raise OnnxproofError(f"--max-size is {self.max_size}. Give a number of MB above 0.")
+        given = {
+            "--calibration": self.calibration is not None,
+            "--keep-float": self.keep_float,
+            "--max-size": self.max_size,
+        }
+        storages = {each.storage for each in self.variants if each.storage}
+        if not storages and (flag := next((flag for flag, value in given.items() if value), None)):
+            raise OnnxproofError(f"{flag} is for quantising. Add --quantize, or drop it.")
+        if self.calibration is not None and not (self.search and self.verify) and "int8-static" not in storages:
+            raise OnnxproofError(
+                "--calibration is for the search, which --no-search and --no-verify turn off. Drop either."
+            )

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from onnxproof.core import errors
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.options import Precision
+from onnxproof.core.options import Precision, Storage
 
 REPORT_NAME = "onnxproof.json"
 MANIFEST_NAME = "onnxproof-cases.json"  # of a folder of saved cases
@@ -214,6 +214,37 @@ class Neighbours(Record):
     share: float
 
 
+class FloatTwin(Record):
+    """The cases of quantised graphs that had the original's weights put back, under the rule for `precision`."""
+
+    verdict: Verdict
+    precision: Precision
+    cases: tuple[CaseResult, ...]
+
+
+class LayerChoice(Record):
+    """How one weight is `stored`, and `why`: by the recipe, because it is sensitive, or as the user asked.
+
+    `sensitivity` is the share of the limits that it uses up when it alone is quantised. Only a search measures that.
+    """
+
+    name: str
+    values: int
+    stored: Storage
+    why: Literal["recipe", "sensitive", "asked"]
+    sensitivity: float | None = None
+
+
+class Compression(Record):
+    """How a quantised variant was made. Its `layers` are in the order of their first use."""
+
+    recipe: Storage
+    rounds: int  # of the search; 0 for the plain recipe
+    calibration: str | None = None
+    work_gflop: int = 0
+    layers: tuple[LayerChoice, ...] = ()
+
+
 class _Result(Record):
     """The evidence on one set of files. `files` is empty where another variant took their names."""
 
@@ -250,8 +281,9 @@ class Check(_Result):
     obstacle: Obstacle | None = None
     depth: tuple[ModuleError, ...] = ()
     export: ExportRecord | None = None
+    compression: Compression | None = None
     weights: WeightAudit | None = None
-    twin: "Check | None" = None  # of quantised graphs, with the original's weights put back
+    twin: FloatTwin | None = None
 
     @property
     def name(self) -> str:

@@ -29,7 +29,7 @@ from onnxproof.detection.listing import (
     standard_name,
 )
 
-_REDUCED_GRAPH = re.compile(r"[_.-](quantized|quant|b?fp?16|q?u?int[48]|q[248]|bnb4|O[1-4]).*(?=\.onnx$)")
+_REDUCED_GRAPH = re.compile(r"[_.-](quantized|quant|b?fp?16|q?u?int[48]|q[248]|w8|bnb4|O[1-4]).*(?=\.onnx$)")
 _MAX_SAFETENSORS_HEADER = 100_000_000  # the format's own limit
 _ZIP_START = b"PK\x03\x04"
 _PICKLE_START = b"\x80"

@@ -34,6 +34,7 @@ class Build:
     notes: tuple[str, ...] = ()
     loops: Mapping[str, str] = field(default_factory=dict)
     from_graph_cache: bool = False
+    is_traced: bool = True
 
 
 class Exporter(ABC):

@@ -20,7 +20,8 @@ class Recipe:
     """The signature has the axes that stay dynamic, and says whether a decoder gets a KV cache.
 
     Without `full_trace`, layers that are alike are traced once and repeated. With `graph_cache`, the trace of an
-    earlier export may be used. `notes` say why a remedy made this recipe differ from what was asked.
+    earlier export may be used. A quantised variant is plain in `search_round` 0.
+    `notes` say why a remedy made this recipe differ from what was asked.
     """
 
     signature: Signature
@@ -30,6 +31,7 @@ class Recipe:
     graph_cache: bool = False
     target: Target = OPTIMUM
     variant: Variant = field(default_factory=Variant)
+    search_round: int = 0
     notes: tuple[str, ...] = ()
 
     @property

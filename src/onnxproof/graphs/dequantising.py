@@ -21,6 +21,7 @@ from onnxproof.graphs.weights import Constant, GraphWeight, Packed, Scaling
 
 _FLOAT32 = np.dtype(np.float32)
 _WIDE_FLOATS = ("float64", "float32", "float16", "bfloat16")
+_NARROW_FLOATS = ("FLOAT8", "FLOAT4")
 _FEWEST_ELEMENTS = 8  # smaller float tensors are an operator's settings
 _MOVING = ("Gather", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 # Parts of the names of operators that compute on codes.
@@ -159,8 +160,9 @@ class _Scope:
 
 def _names(tensor: str, reader: NodeProto) -> tuple[str, ...]:
     """TorchScript's exporter renames a transposed weight, and leaves its module's path in the node's name."""
-    module = reader.name.split("/")[1:-1]
-    return (tensor, ".".join([*module, "weight"])) if module and "MatMul" in reader.op_type else (tensor,)
+    module = list(filter(None, reader.name.split("/")[:-1]))
+    is_product = "MatMul" in reader.op_type or reader.op_type == "Gemm"
+    return (tensor, ".".join([*module, "weight"])) if module and is_product else (tensor,)
 
 
 def _setting(node: NodeProto, name: str, default: Any) -> Any:
@@ -270,14 +272,50 @@ def _pick_from_float_table(scope: _Scope, codes: str, scaling: Scaling) -> None:
 
 
 def _cast(scope: _Scope, node: NodeProto) -> list[NodeProto]:
-    """Weights in a narrow float type need no scale."""
-    tensor = scope.tensors.get(node.input[0])
-    if tensor is None or not TensorProto.DataType.Name(tensor.data_type).startswith(("FLOAT8", "FLOAT4")):
+    """Where a dequantisation is written out, it begins with a cast. Weights in a narrow float type may need no more."""
+    tensor, picking = scope.tensors.get(node.input[0]), scope.makers.get(node.input[0])
+    kind = TensorProto.DataType.Name(tensor.data_type) if tensor else ""
+    with suppress(_UnknownFormError, LookupError, ValueError):
+        if picking and picking.op_type == "Gather":
+            _scaled_rows(scope, picking, node)
+        elif kind.startswith(("INT8", "UINT8", "INT4", "UINT4", *_NARROW_FLOATS)):
+            _scaled_codes(scope, node)
+            return []
+    if not kind.startswith(_NARROW_FLOATS):
         return []
-    one = Constant(np.ones((), _FLOAT32), ())
-    return [
-        make_node("Cast", [scope.quantised(node, node.input[0], Scaling(one))], node.output, to=_setting(node, "to", 1))
-    ]
+    weight = scope.quantised(node, node.input[0], Scaling(Constant(np.ones((), _FLOAT32), ())))
+    return [_like(node, "Cast", [weight])]
+
+
+def _scaled_codes(scope: _Scope, cast: NodeProto) -> None:
+    """Codes that are perhaps centred, and then multiplied by one scale or by one for each index of an axis."""
+    [scaled], zero_point = scope.readers[first_output(cast)], ""
+    if scaled.op_type == "Sub":
+        zero_point, [scaled] = scaled.input[1], scope.readers[first_output(scaled)]
+    shape = scope.constant(scaled.input[1]).shape
+    axes = [axis - len(shape) for axis, size in enumerate(shape) if size > 1]
+    if scaled.op_type != "Mul" or len(axes) > 1:
+        raise _UnknownFormError
+    weight = scope.quantised(cast, cast.input[0], scope.scaling(scaled.input[1], zero_point, next(iter(axes), 0)))
+    scope.edit(scaled, *_handing_on(weight, scaled))
+
+
+def _scaled_rows(scope: _Scope, picking: NodeProto, cast: NodeProto) -> None:
+    """A table with a scale for each row: codes and scales are picked alike, and the codes are centred and scaled."""
+    [centring] = scope.readers[first_output(cast)]
+    [scaled] = scope.readers[first_output(centring)]
+    scales, (table, ids) = scope.makers[scaled.input[1]], picking.input
+    is_known = (centring.op_type, scaled.op_type, scales.op_type, scales.input[1]) == ("Sub", "Mul", "Gather", ids)
+    if (
+        not is_known
+        or scope.constant(table).dtype != np.uint8
+        or _setting(picking, "axis", 0)
+        or _setting(scales, "axis", 0)
+    ):
+        raise _UnknownFormError
+    weight = scope.quantised(picking, table, scope.scaling(scales.input[0], centring.input[1], 0))
+    scope.edit(scaled, make_node("Gather", [weight, ids], scaled.output))
+    scope.edit(scales, _number(1, first_output(scales)))
 
 
 def _integer_product(scope: _Scope, node: NodeProto) -> list[NodeProto]:

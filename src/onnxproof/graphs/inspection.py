@@ -41,6 +41,7 @@ _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rand
 # Parts of the names of the operators that multiply by a weight, such as QLinearConv and DynamicQuantizeMatMul.
 _PRODUCTS = ("MatMul", "Gemm", "Conv", "Attention", "LSTM", "GRU", "RNN", "Einsum", "MoE")
 _PASSING_ON = ("Cast", "DequantizeLinear", "Identity", "Reshape", "Transpose")
+_SCALING = ("Sub", "Mul")  # as in a dequantisation that is written out
 _PACKED = ("MatMulNBits", "MatMulBnb4")
 
 
@@ -172,6 +173,10 @@ def _weights(root: onnx.GraphProto) -> dict[str, tuple[Precision, int, int]]:
     nodes = list(_live_nodes(root))
     tensors |= {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant" and node.attribute}
     sources = {node.output[0]: node.input[0] for node in nodes if node.op_type in _PASSING_ON and node.input}
+    by_constants = (
+        node for node in nodes if node.op_type in _SCALING and not tensors.keys().isdisjoint(node.input[1:])
+    )
+    sources |= {node.output[0]: node.input[0] for node in by_constants}
     found: dict[str, tuple[Precision, int, int]] = {}
     for node in (node for node in nodes if any(part in node.op_type for part in _PRODUCTS)):
         operands = [tensors[name] for each in node.input if (name := _origin(each, sources)) in tensors]

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,7 @@ class Call:
     graph: onnx.GraphProto
     values: Spooled
     on_cache: bool = False
+    feeds: Arrays = field(default_factory=dict)
 
     def value(self, name: str) -> Array | None:
         return next(iter(self.values.output(name)), None)
@@ -63,6 +64,7 @@ class Recorder:
         recording = Recording()
         stepper = Stepper(lambda path: _Exposed(path, choose, optimised, recording, self.spool))
         recording.outputs = Spooled.write(stepper.open(self.program).run(case), self.spool)
+        recording.calls = [replace(call, feeds={}) for call in recording.calls]  # a long cache is too large to send
         return recording
 
     def each_call(self, cases: Sequence[Case], choose: Chooser) -> Iterator[tuple[Case, Call]]:
@@ -99,7 +101,7 @@ class _Exposed:
         results = dict(zip(wanted, session.run(wanted, feeds), strict=True))
         arrays = ((name, value) for name, value in results.items() if isinstance(value, np.ndarray))
         floats = {name: value for name, value in arrays if value.dtype.kind == "f"}
-        self._recording.calls.append(Call(self._path, graph, Spooled.write([floats], self._spool), on_cache))
+        self._recording.calls.append(Call(self._path, graph, Spooled.write([floats], self._spool), on_cache, feeds))
         return [results[name] for name in outputs]
 
     def _open(self, on_cache: bool) -> tuple[OnnxRuntimeSession, onnx.GraphProto, list[str]]:

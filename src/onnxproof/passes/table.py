@@ -1,9 +1,10 @@
-"""The passes, by their value of --dtype, --quantize or --optimize, and their runner. A new one is a file and a row."""
+"""The passes, by their value of --dtype or --optimize, and their runner. A new one is a file and a row."""
 
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -11,7 +12,6 @@ from onnxproof.core.graph_names import USE_CACHE_BRANCH
 from onnxproof.passes.files import load_typed, save
 from onnxproof.passes.halving import in_bfloat16, in_float16
 from onnxproof.passes.optimising import optimised
-from onnxproof.passes.quantising import in_int8, in_q4
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,6 @@ class Pass:
 PASSES: dict[str, Pass] = {
     "fp16": Pass(lambda model, context: in_float16(model, context.peaks), measures_ranges=True),
     "bf16": Pass(lambda model, context: in_bfloat16(model)),
-    "int8": Pass(lambda model, context: in_int8(model, context.scratch)),
-    "q4": Pass(lambda model, context: in_q4(model)),
     "O1": Pass(lambda model, context: optimised(model, "O1", context.scratch)),
     "O2": Pass(lambda model, context: optimised(model, "O2", context.scratch)),
     "O3": Pass(lambda model, context: optimised(model, "O3", context.scratch)),
@@ -59,3 +57,10 @@ def rewrite(scratch: Path, name: str, source: Path, target: Path, peaks: Mapping
     else:
         model = apply(model)
     save(model, target, external=external)
+
+
+def open_workbench(*arguments: Any) -> Any:
+    """A quantiser's workbench. Only its own process imports it, since onnx_ir is slow to import."""
+    from onnxproof.passes.quantising.workbench import Workbench
+
+    return Workbench(*arguments)

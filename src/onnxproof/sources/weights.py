@@ -12,3 +12,4 @@ class Weight:
     key: str
     values: Array
     folded_with: str | None = None
+    aliases: tuple[str, ...] = ()  # of an ONNX original, whose nodes may be named better than its weights

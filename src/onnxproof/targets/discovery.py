@@ -25,7 +25,7 @@ PREFILL_FILE = "prefill.onnx"
 DECODE_FILE = "decode.onnx"
 _EXTENSION = ".onnx"
 _LONGEST_FIRST = sorted((*names.GRAPH_FILES, PREFILL_FILE, DECODE_FILE), key=len, reverse=True)
-_VARIANT_ENDING = re.compile(r"([._-](b?fp?(16|32)|q?u?int\d+|q\d\w*|bnb4|quant(ized)?|opt(imized)?|O\d))+$")
+_VARIANT_ENDING = re.compile(r"([._-](b?fp?(16|32)|q?u?int\d+|q\d\w*|w8|static|bnb4|quant(ized)?|opt(imized)?|O\d))+$")
 _FLOAT32 = ("", "fp32", "f32")
 
 

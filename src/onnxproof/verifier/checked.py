@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxproof.core.case import Case
-from onnxproof.core.report import Check, Finding, Obstacle, Untested
+from onnxproof.core.report import Check, Finding, FloatTwin, Obstacle, Untested
 from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
@@ -51,7 +51,8 @@ class Checked:
             for each in twin.faults_of_value
         ]
         own = tuple(each for each in self.check.findings if not each.in_twin)
-        return replace(self, twin=twin).updated(findings=own, twin=twin.check).amended(hoisted)
+        record = FloatTwin(verdict=twin.check.verdict, precision=twin.check.precision, cases=twin.check.cases)
+        return replace(self, twin=twin).updated(findings=own, twin=record).amended(hoisted)
 
     @property
     def faults_of_value(self) -> list[Finding]:

@@ -24,7 +24,7 @@ def command_from_arguments(arguments: Sequence[str]) -> str:
             next(remaining, None)
         elif not word.startswith(f"{_TOKEN_FLAG}="):
             words.append(word)
-    if words[:1] == ["export"] and "--overwrite" not in words:  # the first run has filled the folder
+    if words[:1] in (["export"], ["compress"]) and "--overwrite" not in words:  # the first run has filled the folder
         words.insert(words.index("--") if "--" in words else len(words), "--overwrite")
     return " ".join(map(_quoted, ["onnxproof", *words]))
 

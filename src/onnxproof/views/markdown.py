@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from onnxproof.core.report import Check, Finding, Report
 from onnxproof.core.text import printable
 from onnxproof.views import facts
+from onnxproof.views.compression import compression_lines
 from onnxproof.views.facts import Row, agreement_lines, columns, output_rows, overview_rows
 
 _MOST_FINDINGS = 10
@@ -53,6 +54,7 @@ def _evidence(check: Check, findings: tuple[Finding, ...]) -> dict[str, list[str
         "Findings": _findings(findings),
         "Outputs": _figures(output_rows(check)),
         "On the real samples": _bullets(agreement_lines(check)),
+        "Compression": _bullets(compression_lines(check)),
         "Weights": _bullets(facts.audit_lines(check)),
     }
 

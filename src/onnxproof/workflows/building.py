@@ -9,50 +9,59 @@ from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, Precision, is_judged_by_agreement
 from onnxproof.core.signature import Signature
 from onnxproof.diagnosis.diagnose import diagnosed
-from onnxproof.exporters.exporter import TraceError
+from onnxproof.exporters.exporter import Exporter, TraceError
+from onnxproof.exporters.given import GivenGraphs
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.table import EXPORTERS
 from onnxproof.graphs.bundle import Bundle
-from onnxproof.graphs.candidate import bind_candidate
 from onnxproof.graphs.inspection import stored_precision
-from onnxproof.passes.table import PASSES, rewrite
-from onnxproof.processes.hosts import Child
-from onnxproof.processes.limits import Effort
-from onnxproof.processes.messages import LimitReachedError, reported_as
+from onnxproof.processes.messages import LimitReachedError
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.targets.discovery import find_bundle
 from onnxproof.targets.table import Target
-from onnxproof.verifier.check import Checked, LiveBaseline, Suites, check_bundle
+from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle
+from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.latency import Stopwatch
-from onnxproof.verifier.overflows import peaks_on_cases
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.verdict import UNVERIFIED, stopped
 from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_unrolled
 from onnxproof.workflows.reporting import RunRecord
+from onnxproof.workflows.variants import VariantMaker
 
 
 class Builder:
-    """Fills a network's folder with its float32 graphs and their variants."""
+    """Fills a network's folder with its float32 graphs, traced or `given`, and their variants."""
 
     def __init__(
-        self, network: OpenNetwork, folder: Path, options: ExportOptions, check: CheckOptions, run: RunRecord
+        self,
+        network: OpenNetwork,
+        folder: Path,
+        options: ExportOptions,
+        check: CheckOptions,
+        run: RunRecord,
+        given: Bundle | None,
     ) -> None:
         self._network, self._folder, self._options, self._run = network, folder, options, run
         self._progress = run.progress_of(network.network)
         # Only a verification can show that a shortcut was sound.
         self._full_trace = options.full_trace or not options.verify or not network.network.layers_may_repeat
         self._graph_cache = options.cache and not self._full_trace and not network.network.users_code
-        self._exporter = EXPORTERS[network.network.backend.exporter](network, self._progress, self._graph_cache)
+        self._given = given
+        self._exporter: Exporter = (
+            GivenGraphs(given)
+            if given
+            else EXPORTERS[network.network.backend.exporter](network, self._progress, self._graph_cache)
+        )
         self.suites = Suites(network, check)
         self._stopwatch = Stopwatch(check.run, network.scratch, self._progress)
-        self._float32: Bundle | None = None
+        self._variants = VariantMaker(self.suites, options, self._progress)
 
     def checks(self, target: Target) -> Iterator[tuple[Checked, LiveBaseline]]:
         """The float32 graphs first. Unless the target puts them side by side, a variant then replaces their files."""
         options = self._options
         asked = Recipe(self._signature(), options.opset, options.monolith, self._full_trace, self._graph_cache, target)
         recipe, checked = self._best(asked)
-        self._float32 = checked.bundle
+        float32 = checked.bundle
         if options.variants and checked.check.verdict not in ("pass", "unverified"):
             yield checked.noted("No variant was made, since the float32 graph did not pass."), self._baseline(recipe)
             return
@@ -60,7 +69,8 @@ class Builder:
         for variant in options.variants:
             made = replace(recipe, variant=variant, notes=())
             try:
-                made, checked = self._best(made)
+                with self._variants.making(float32, made):
+                    made, checked = self._best(made)
             except LimitReachedError as error:
                 checked = Checked(stopped(error), Bundle(self._folder, ())).updated(variant=variant.name)
             yield checked, self._baseline(made)
@@ -69,6 +79,8 @@ class Builder:
         """As in Optimum, an inferred task gets a KV cache, and a named one gets it only with `-with-past`."""
         description, options, task = self._network.description, self._options, self._network.network.options.task
         signature = description.signature.for_task(task)
+        if self._given:
+            return signature
         if decoding := signature.decoding:
             by_default = task in (None, "auto") and options.dynamic_axes and not options.monolith
             signature = replace(signature, decoding=replace(decoding, cached=decoding.asked_cached or by_default))
@@ -98,15 +110,16 @@ class Builder:
         if checked.check.verdict == "pass" and self._options.variants:
             checked = self._stopwatch.timed(checked)
         run_captured = partial(self._exporter.run_captured, recipe) if attempt.build else None
-        return recipe, diagnosed(checked, self.suites, self._progress, run_captured)
+        checked = diagnosed(checked, self.suites, self._progress, run_captured)
+        return recipe, self._variants.explained(checked, misses_limits=attempt.misses_limits)
 
     def _attempt(self, asked: Recipe, recipe: Recipe) -> Attempt:
         # The original works beside the tracers. In this process it must finish first: tracing sets global flags.
         if self._options.verify:
             self.suites.start(recipe.signature)
-        build = None
-        if recipe.variant.passes:
-            bundle = self._apply_passes(recipe)
+        build, compression = None, None
+        if recipe.variant.name:
+            bundle, compression = self._variants.make(recipe)
         else:
             try:
                 build = self._exporter.build(recipe, self._folder / recipe.target.graph_folder)
@@ -122,27 +135,19 @@ class Builder:
             rule = "agreement" if is_judged_by_agreement(recipe.variant.precision) else "calibrated"
             checked = Checked(UNVERIFIED, bundle).updated(bytes=bundle.bytes, rule=rule)
         checked = checked.updated(
-            variant=recipe.variant.name, precision=recipe.variant.precision, export=build.record if build else None
+            variant=recipe.variant.name,
+            precision=recipe.variant.precision,
+            export=build.record if build else None,
+            compression=compression,
         )
         notes = build.notes if build else _remarks_on_precision(bundle, recipe.variant.precision)
-        return Attempt(asked, recipe, build, checked.noted(*notes, *recipe.notes))
-
-    def _apply_passes(self, recipe: Recipe) -> Bundle:
-        source, name, scratch = self._float32, recipe.variant.name, self._network.scratch
-        assert source
-        self._progress(f"Making the {name} graph")
-        effort = Effort(weight_bytes=source.bytes, slow=True)
-        paths = {path: recipe.target.variant_path(path, name) for path in source.paths}
-        with reported_as(f"Making the {name} graph"), Child(Path, scratch) as child:
-            for step in recipe.variant.passes:
-                peaks = {}
-                if PASSES[step].measures_ranges:
-                    candidate = bind_candidate(source, recipe.signature)
-                    peaks = peaks_on_cases(self.suites.start(candidate.signature), candidate, scratch)
-                for before, after in zip(source.paths, paths.values(), strict=True):
-                    child.call(rewrite, step, before, after, peaks.get(before, {}), effort=effort)
-                source = source.renamed(lambda path: paths.get(path, path))
-        return source
+        return Attempt(
+            asked,
+            recipe,
+            build,
+            checked.noted(*notes, *recipe.notes),
+            can_search=self._variants.can_search_after(recipe),
+        )
 
 
 def _remarks_on_precision(bundle: Bundle, precision: Precision) -> tuple[str, ...]:

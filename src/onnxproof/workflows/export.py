@@ -1,7 +1,9 @@
 """Export: detect, load, build and check each network, and publish."""
 
-from collections.abc import Iterable
+import shutil
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from operator import methodcaller
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import asks_for_cache
 from onnxproof.core.text import Progress
+from onnxproof.graphs.bundle import Bundle
+from onnxproof.passes.quantising.samples import require_usable
 from onnxproof.processes.limits import time_limit
 from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.readiness import require_ready, require_type_runs
@@ -29,32 +33,63 @@ _COPIES_IN_SPLIT_GRAPHS = 2  # the encoder is written once, and the decoder thre
 _SHARE_OF_FLOAT32 = {"fp32": 1, "approximate": 1, "fp16": 0.5, "bf16": 0.5, "int8": 0.25, "q4": 0.125}
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The original, and what there is of its export already: each network's `graphs`, and `side_files` by name."""
+
+    source: Source
+    graphs: Mapping[str, Bundle] = field(default_factory=dict)
+    side_files: Mapping[str, Path] = field(default_factory=dict)
+
+    def write_side_files(self, folder: Path) -> None:
+        if not self.side_files:
+            self.source.write_side_files(folder)
+        for name, path in self.side_files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / name)
+
+
 def export_model(
     model: object, output: Path, options: ExportOptions, load: LoadOptions, check: CheckOptions, progress: Progress
 ) -> Report:
     """Export, verify and publish. A failure is returned, not raised."""
     _refuse_contradictions(model, options, load, check)
-    target, given = target_named(options.layout), check.given.read()
+
+    def origin() -> Origin:
+        return Origin(source_of_model(model, obtain(model, load, progress), load, check.given.read()))
+
+    return build_and_publish(origin, output, options, check, progress)
+
+
+def build_and_publish(
+    find_origin: Callable[[], Origin], output: Path, options: ExportOptions, check: CheckOptions, progress: Progress
+) -> Report:
+    """`find_origin` may fetch a model, so it is called only when all else is in order."""
+    target = target_named(options.layout)
+    check.given.read()
+    if options.calibration is not None:
+        require_usable(options.calibration, check.given)
     with ExitStack() as stack:
         stack.enter_context(time_limit(check.timeout))
         require_ready(check.run)
         check.limits.require_use([each.precision for each in options.variants if options.verify])
         for variant in options.variants:
-            require_type_runs(Variant(dtype=variant.dtype).precision, check.run)
+            require_type_runs(Variant(dtype=variant.half).precision, check.run)
         all_cases = stack.enter_context(saving_cases(check.save_cases))
         destination = stack.enter_context(Destination(output, options.overwrite))
         destination.require_no_conflict(target.graph_folder)
-        source, staging = source_of_model(model, obtain(model, load, progress), load, given), destination.staging
+        origin, staging = find_origin(), destination.staging
+        source = origin.source
         if options.monolith and source.has_several_networks:
             raise OnnxproofError(f"{source.checkpoint.source} has a folder for each network. Drop --monolith.")
         run = stack.enter_context(RunRecord(source, staging, check, progress))
         destination.require_room(sum(_room(each.weight_bytes, options, target) for each in source.networks))
-        source.write_side_files(staging)
+        origin.write_side_files(staging)
         for network in source.networks:
             _require_place(network, destination, target)
         failing_cases = CaseSaver(staging / FAILING_CASES, only_failing=True)
         for network in source.networks:
-            _export_network(source, network, destination, options, run, (all_cases, failing_cases))
+            _export_network(origin, network, destination, options, run, (all_cases, failing_cases))
         run.notes += [*all_cases.settle(source.networks), *failing_cases.settle(source.networks)]
         failing_cases.finish(staging / FAILING_CASES, staging, staging)
         report = destination.publish(run.report(files_in(staging)))
@@ -64,7 +99,7 @@ def export_model(
 
 
 def _export_network(
-    source: Source,
+    origin: Origin,
     network: Network,
     destination: Destination,
     options: ExportOptions,
@@ -74,9 +109,10 @@ def _export_network(
     """One network is loaded at a time, and its cases are saved before it is closed."""
     target, folder = target_named(options.layout), destination.staging / network.name
     with run.opened(network) as (opened, check):
-        builder = Builder(opened, folder, options, check, run)
-        with reported_as("Writing the side files"):
-            opened.reference.call(methodcaller("complete_side_files", folder))
+        builder = Builder(opened, folder, options, check, run, origin.graphs.get(network.name))
+        if not origin.side_files:
+            with reported_as("Writing the side files"):
+                opened.reference.call(methodcaller("complete_side_files", folder))
         if not run.has_checks:  # later, a refusal would discard finished work, which publishing keeps
             destination.require_room(_room(network.weight_bytes, options, target, opened.description.signature))
             _require_place(network, destination, target)
@@ -86,7 +122,7 @@ def _export_network(
             saver.save(made, run.progress_of(network))
         checks = [*replaced, *(checked for checked, _ in made)]
         if options.verify:
-            checks[0] = start_side_check(source, opened, [destination.staging], check)(checks[0])
+            checks[0] = start_side_check(origin.source, opened, [destination.staging], check)(checks[0])
         for index, checked in enumerate(checks):
             run.add(opened, checked, builder.suites.latest, has_files=index >= len(replaced))
 

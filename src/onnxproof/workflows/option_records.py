@@ -16,7 +16,7 @@ from onnxproof.verifier.settings import CheckOptions
 def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOptions, CheckOptions]:
     """Build, and so validate, all records. Nothing is read or run.
 
-    `given` has any of the declared keywords, with only a list of paths under `inputs`.
+    `given` has any of the declared keywords, with only lists of paths under `inputs` and `calibration`.
     """
     values = with_defaults(given)
     steps = map(_listed, (values["dtype"], values["quantize"], values["optimize"]))
@@ -30,6 +30,10 @@ def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOpti
         full_trace=values["full_trace"],
         cache=values["cache"],
         variants=plan_variants(*steps, side_by_side=target_named(values["layout"]).side_by_side),
+        search=values["search"],
+        calibration=GivenInputs(cast(Sequence[PathLike], values["calibration"])) if values["calibration"] else None,
+        keep_float=tuple(_listed(values["keep_float"])),
+        max_size=values["max_size"],
     )
     files = cast(Sequence[PathLike], values["inputs"] or ())
     check = CheckOptions(

@@ -20,6 +20,13 @@ class Attempt:
     build: Build | None = None
     checked: Checked | None = None
     error: TraceError | None = None
+    can_search: bool = False
+
+    @property
+    def misses_limits(self) -> bool:
+        """Whether its only fault is that its rounding moves the results too far."""
+        findings = self.checked.check.findings if self.checked else ()
+        return bool(findings) and all(each.kind == "tolerance" and not each.in_twin for each in findings)
 
     @property
     def failure(self) -> str | None:
@@ -46,15 +53,29 @@ def fix_image_size(attempt: Attempt) -> Recipe | None:
     """The model's code may branch on height and width, which then cannot be dynamic."""
     signature = attempt.recipe.signature
     sizes = {name: signature.native_sizes[name] for name, axis in signature.dynamic_axes.items() if axis.kind == "side"}
-    if not sizes or not (attempt.error or (attempt.build and attempt.checked and _depends_on_size(attempt.checked))):
+    is_traced = attempt.build and attempt.build.is_traced
+    if not sizes or not (attempt.error or (is_traced and attempt.checked and _depends_on_size(attempt.checked))):
         return None
     size = " x ".join(map(str, sizes.values()))
     note = f"The image size is fixed at {size}, since the model cannot be exported for free sizes. {attempt.failure}"
     return replace(attempt.asked, signature=signature.with_fixed(sizes), notes=(note,))
 
 
-# Cheapest first. A remedy must not apply again to the recipe that it gives.
-REMEDIES: tuple[Callable[[Attempt], Recipe | None], ...] = (trace_anew, trace_every_layer, fix_image_size)
+def search_for_bits(attempt: Attempt) -> Recipe | None:
+    """The quantiser calibrates its rounding and spares the layers that do the harm, or spares more of them."""
+    if not (attempt.can_search and attempt.misses_limits):
+        return None
+    notes = attempt.recipe.notes or (f"The plain recipe missed the limits, so a search followed: {attempt.failure}",)
+    return replace(attempt.recipe, search_round=attempt.recipe.search_round + 1, notes=notes)
+
+
+# Cheapest first. A remedy must stop applying to the recipes that it gives.
+REMEDIES: tuple[Callable[[Attempt], Recipe | None], ...] = (
+    trace_anew,
+    trace_every_layer,
+    fix_image_size,
+    search_for_bits,
+)
 
 
 def next_recipe(attempt: Attempt) -> Recipe | None:

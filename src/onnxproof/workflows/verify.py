@@ -36,7 +36,7 @@ def verify_model(
     check.given.read()
     with time_limit(check.timeout), saving_cases(check.save_cases) as saver:
         require_ready(check.run)
-        source, root, bundles = _find(model, onnx, load, check, progress)
+        source, root, bundles = find_graphs(model, onnx, load, check, progress)
         rules = {name: _precision(each, source.checkpoint, check) for name, each in bundles.items() if not each.fault}
         if rules:
             check.limits.require_use([precision for precision, _ in rules.values()])
@@ -64,7 +64,7 @@ def verify_model(
             return run.report([path for bundle in bundles.values() for path in bundle.files], folder=str(root))
 
 
-def _find(
+def find_graphs(
     model: object, onnx: str | os.PathLike[str], load: LoadOptions, check: CheckOptions, progress: Progress
 ) -> tuple[Source, Path, Mapping[str, Bundle]]:
     """The original, the folder of the graphs, and each network's bundle. What is cheap to refuse comes first."""

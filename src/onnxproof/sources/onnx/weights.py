@@ -23,4 +23,8 @@ def weights_of(graphs: Sequence[GraphFile]) -> list[Weight]:
             return np.ndarray(stored.shape, stored.dtype, mapped(stored.path), stored.offset)
         return stored
 
-    return [Weight(each.names[0], values(each)) for graph in graphs for each in float_form(graph).weights.values()]
+    return [
+        Weight(each.names[0], values(each), aliases=each.names[1:])
+        for graph in graphs
+        for each in float_form(graph).weights.values()
+    ]

@@ -9,7 +9,8 @@ from onnxproof.sources.weights import Weight
 
 
 def weights_of(root: torch.nn.Module) -> list[Weight]:
-    tensors = dict((*root.named_parameters(remove_duplicate=False), *root.named_buffers(remove_duplicate=False)))
+    """Buffers that are not saved, such as rotary frequencies, are no part of a checkpoint."""
+    tensors = {key: each for key, each in root.state_dict(keep_vars=True).items() if isinstance(each, torch.Tensor)}
     with torch.no_grad():
         for name, module in root.named_modules():
             if isinstance(weight := getattr(module, "weight", None), torch.Tensor):

@@ -9,8 +9,10 @@ import shutil
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from math import inf, isfinite
 
+from onnxproof.core.case import Case
 from onnxproof.core.report import Finding, Untested, WeightAudit
 from onnxproof.core.text import some_of
 from onnxproof.graphs.bundle import Bundle
@@ -135,28 +137,40 @@ class Auditor:
         families: dict[tuple[str, bool], list[_Suspect]] = {}
         for each in suspects:
             families.setdefault((_family(each.deviation.key), each.deviation.is_widespread), []).append(each)
-        before, confirmed = self._errors(()) if suspects else None, []
-        for number, family in enumerate(families.values()):
-            after = self._errors(family[0].weights) if before and number < _MOST_TRIALS else None
-            if before is None or after is None:
-                is_fault = not (is_lenient or family[0].deviation.is_widespread)
-            elif is_lenient:
-                is_fault = after == before
-            else:
-                least = NOISE_MULTIPLE * FLOAT32_EPSILON
-                is_fault = all(after.get(key, inf) <= _SPOILED * max(error, least) for key, error in before.items())
-            confirmed += family if is_fault else []
-        return confirmed
+        accepted = list(filter(self._suite.expected.accepts, self._suite.cases)) if suspects else []
+        essential = {case.name for case in self._suite.essential}
+        # The essential cases are cheap, and show most deviations that are made up for.
+        stages = [
+            cases for first in (True, False) if (cases := [x for x in accepted if (x.name in essential) == first])
+        ]
+        unchanged = cache(lambda stage: self._errors((), stages[stage]))
 
-    def _errors(self, restored: Collection[GraphWeight]) -> dict[tuple[str, ...], float] | None:
-        """A twin's distance from the original in each essential case and output. None if it does not run."""
+        def is_fault(suspect: _Suspect, stage: int, may_try: bool) -> bool:
+            before = unchanged(stage) if may_try else None
+            after = self._errors(suspect.weights, stages[stage]) if before else None
+            if before is None or after is None:
+                return stage > 0 or not (is_lenient or suspect.deviation.is_widespread)
+            if is_lenient:
+                return after == before
+            least = NOISE_MULTIPLE * FLOAT32_EPSILON
+            return all(after.get(key, inf) <= _SPOILED * max(error, least) for key, error in before.items())
+
+        return [
+            suspect
+            for number, family in enumerate(families.values())
+            if all(is_fault(family[0], stage, number < _MOST_TRIALS) for stage in range(len(stages)))
+            for suspect in family
+        ]
+
+    def _errors(self, restored: Collection[GraphWeight], cases: Sequence[Case]) -> dict[tuple[str, ...], float] | None:
+        """A twin's distance from the original in each case and output. None if it does not run."""
         twin, suite = self.twin(restored), self._suite
         errors: dict[tuple[str, ...], float] = {}
         candidate = bind_candidate(twin, suite.signature, suite.options.run.names)
         try:
             with CandidateRuns(DEFAULT_RUNTIME, candidate, suite.reference.spool) as runs:
                 for program in candidate.programs:
-                    for case, result in runs.run(program, filter(suite.expected.accepts, suite.essential)):
+                    for case, result in runs.run(program, cases):
                         if isinstance(result, LimitError):
                             raise result
                         if not isinstance(result, WorkError):

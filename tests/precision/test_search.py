@@ -1,0 +1,81 @@
+"""`compress` and its search, on a graph of which one layer cannot take rounded activations."""
+
+import numpy as np
+import onnx
+import pytest
+from support.command_line import run_onnxproof
+from support.onnx_graphs import matrices, save_graph
+
+import onnxproof
+from onnxproof.views.html_report import html_text
+
+WEIGHTS = matrices(**{f"layers.{index}.weight": (64, 64) for index in range(4)})
+# One channel is huge where it enters layer 2, which ignores it.
+WEIGHTS["layers.2.weight"][0] = 0
+WEIGHTS["outlier"] = np.eye(64)[0] * 1000
+TEXT = """g (float[rows, 64] x) => (float[rows, 64] y) {
+    a = MatMul(x, "layers.0.weight")  b = MatMul(a, "layers.1.weight")  c = Add(b, outlier)
+    d = MatMul(c, "layers.2.weight")  y = MatMul(d, "layers.3.weight") }"""
+JUDGING, CALIBRATION = ([{"x": each}] for each in np.random.default_rng(0).normal(size=(2, 80, 64)).astype(np.float32))
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("float32")
+    (folder / "config.json").write_text("{}")
+    return save_graph(folder / "model.onnx", TEXT, WEIGHTS)
+
+
+def compress(graph, output, **options):
+    return onnxproof.compress(graph, output, **{"quantize": "int8", "inputs": JUDGING, "budget": 0} | options)
+
+
+def stored(report):
+    return {each.name: (each.stored, each.why) for each in report.checks[-1].compression.layers if each.why != "recipe"}
+
+
+def test_the_search_spares_the_one_layer_that_does_the_harm(graph, tmp_path):
+    before = graph.read_bytes()
+    report = compress(graph, tmp_path / "out", calibration=CALIBRATION, keep_float="layers.0")
+    assert stored(report) == {"layers.0.weight": ("float32", "asked"), "layers.2.weight": ("w8", "sensitive")}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {"config.json", "model.onnx", "onnxproof.json"}
+    operators = [node.op_type for node in onnx.load(tmp_path / "out" / "model.onnx").graph.node]
+    assert [operators.count(each) for each in ("MatMul", "MatMulInteger", "MatMulNBits")] == [2, 2, 0]
+    assert graph.read_bytes() == before
+    page = html_text(report)
+    assert page.count('<rect class="bar spared" x=') == 2
+    assert "since they did the most harm: layers.2.weight" in page
+    assert onnxproof.Report.load(tmp_path / "out" / "onnxproof.json").checks[-1].compression.rounds == 1
+
+
+def test_a_search_that_cannot_pass_within_the_size_says_how_close_it_came(graph, tmp_path):
+    with pytest.raises(onnxproof.AtolError, match=r"where --m.* the search's best.* raise --max-size") as raised:
+        compress(graph, tmp_path / "out", quantize="q4", min_cosine=0.9999, max_size=0.016, diagnose=False)
+    assert 0.014 < raised.value.report.checks[-1].bytes / 1e6 <= 0.016
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"quantize": ()}, "Say how to compress"),
+        ({"quantize": (), "dtype": "fp16", "max_size": 1}, "Add --quantize"),
+        ({"max_size": 0}, "above 0"),
+        ({"max_size": 0.001}, "takes over .* MB in 8 bits"),
+        ({"keep_float": "layer.2"}, "matches no layer.* as in layers.2"),
+        ({"calibration": [{"x": CALIBRATION[0]["x"][:3]}]}, "at least 8 samples"),
+        ({"calibration": JUDGING}, "in both --calibration and --inputs"),
+        ({"calibration": CALIBRATION, "search": False}, "--no-search"),
+    ],
+)
+def test_bad_input_is_refused_and_writes_nothing(graph, tmp_path, options, message):
+    with pytest.raises(onnxproof.OnnxproofError, match=message):
+        compress(graph, tmp_path / "out", **options)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_float32_graph_is_never_replaced(graph):
+    before = graph.read_bytes()
+    result = run_onnxproof("compress", graph.parent, graph.parent, "--quantize", "w8", "--overwrite")
+    assert (result.returncode, graph.read_bytes()) == (2, before)
+    assert "--layout hub" in result.stderr
