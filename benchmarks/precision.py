@@ -1,137 +1,147 @@
-"""What sound and broken variants of published models reach under each rule. The default limits come from here.
+"""Exports published models with `--quantize` and no other flag, and holds each to its size, quality or speed.
 
-Usage: python benchmarks/precision.py [MODEL ...] [--variants NAME ...]
+Usage: python benchmarks/precision.py [NAME ...]. Exits with 1 if a row misses. Run nothing beside it.
 """
 
 import argparse
 import logging
+import statistics
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from pydoc_data.topics import topics
 
 import numpy as np
-import onnx
-from numpy.typing import NDArray
 
 import onnxproof
-from onnxproof.cases.given import GivenInputs
-from onnxproof.core.options import LoadOptions, Precision, Variant
-from onnxproof.core.report import Check
-from onnxproof.core.text import silent
-from onnxproof.graphs.candidate import bind_candidate
-from onnxproof.passes.table import rewrite
-from onnxproof.runtimes.registry import RunOptions
-from onnxproof.sources.opening import obtain, open_network, source_of_model
-from onnxproof.targets.discovery import find_bundle
-from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle
-from onnxproof.verifier.overflows import peaks_on_cases
-from onnxproof.verifier.settings import CheckOptions
+from onnxproof.core.report import Check, Report
+from onnxproof.graphs.graph_file import read_graph
+from onnxproof.runtimes.onnx_runtime import imported_onnxruntime
 
-MODELS = (
-    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "sentence-transformers/all-MiniLM-L6-v2",
-    "distilbert/distilgpt2",
-    "google-t5/t5-small",
-    "facebook/dinov2-small",
-    "google/vit-base-patch16-224",
-    "timm/resnet18.a1_in1k",
-    "openai/whisper-tiny",
-    "facebook/wav2vec2-base-960h",
+_PROSE_TOPICS, _PROSE_TOKENS = ("objects", "naming", "exceptions", "callable-types"), 384
+_TIMED_RUNS = 40
+
+# A figure in words, and whether it is good enough.
+Goal = Callable[[Report, Path], tuple[str, bool]]
+
+
+def at_most_mb(most: int) -> Goal:
+    return lambda report, _: (f"at most {most} MB", report.checks[-1].bytes <= most * 1e6)
+
+
+def share_of_float32(report: Report, _: Path) -> tuple[str, bool]:
+    share = report.checks[-1].bytes / report.checks[0].bytes
+    return f"{share:.2f} of float32's size", share <= 0.4
+
+
+def faster_than_float32(report: Report, _: Path) -> tuple[str, bool]:
+    ratio = (report.checks[-1].latency_ms or np.inf) / (report.checks[0].latency_ms or 1)
+    return f"{ratio:.2f} of float32's time", ratio < 1
+
+
+def kl_on_prose(report: Report, folder: Path) -> tuple[str, bool]:
+    """On passages of Python's language reference, against PyTorch."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    model = AutoModelForCausalLM.from_pretrained(report.model.source, dtype=torch.float32)
+    tokenizer, path = AutoTokenizer.from_pretrained(report.model.source), folder / "model.onnx"
+    session, divergences = imported_onnxruntime().InferenceSession(path), []
+    caches = {port.name: port.shape or () for port in read_graph(path).inputs if port.name.startswith("past")}
+    for topic in _PROSE_TOPICS:
+        ids = np.array([tokenizer.encode(" ".join(topics[topic].split()))[:_PROSE_TOKENS]])
+        feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
+        feeds |= {name: np.zeros((1, shape[1], 0, shape[3]), np.float32) for name, shape in caches.items()}
+        with torch.no_grad():
+            theirs = model(torch.from_numpy(ids)).logits[0].log_softmax(1)
+        ours = torch.from_numpy(session.run(["logits"], feeds)[0][0]).log_softmax(1)
+        divergences += (theirs.exp() * (theirs - ours)).sum(1).tolist()
+    mean = statistics.mean(divergences)
+    return f"KL {mean:.3f} on {len(divergences):,} tokens of other prose", mean <= 0.08
+
+
+def as_fast_as_quantize_dynamic(report: Report, folder: Path) -> tuple[str, bool]:
+    """On 2 x 128 tokens, in turns, against ONNX Runtime's quantiser with its signed weights."""
+    onnxruntime = imported_onnxruntime()
+    from onnxruntime.quantization import quantize_dynamic
+
+    onnxproof.export(report.model.source, folder / "float32", budget=0)
+    quantize_dynamic(folder / "float32" / "model.onnx", folder / "peer.onnx")
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or each would slow the other
+    sessions = [onnxruntime.InferenceSession(folder / name, options) for name in ("model.onnx", "peer.onnx")]
+    ids = np.random.default_rng(0).integers(1000, 20000, (2, 128))
+    seconds: list[list[float]] = [[], []]
+    for _ in range(_TIMED_RUNS):
+        for session, times in zip(sessions, seconds, strict=True):
+            start = time.perf_counter()
+            session.run(None, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
+            times.append(time.perf_counter() - start)
+    ratio = statistics.median(seconds[0]) / statistics.median(seconds[1])
+    return f"{ratio:.2f} of `quantize_dynamic`'s time", ratio <= 1.15
+
+
+@dataclass(frozen=True)
+class Work:
+    model: str
+    quantize: str
+    goals: tuple[Goal, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.rpartition('/')[2]}:{self.quantize}"
+
+
+WORK = (
+    Work("HuggingFaceTB/SmolLM2-135M-Instruct", "q4", (at_most_mb(115), kl_on_prose)),
+    Work("HuggingFaceTB/SmolLM2-135M-Instruct", "int8", (share_of_float32,)),
+    Work("google-t5/t5-small", "int8", (share_of_float32,)),
+    Work("openai/whisper-tiny", "int8", (share_of_float32,)),
+    Work("facebook/wav2vec2-base-960h", "int8", (share_of_float32,)),
+    Work("sentence-transformers/all-mpnet-base-v2", "int8", (at_most_mb(135),)),
+    Work("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "int8", (as_fast_as_quantize_dynamic,)),
+    Work("microsoft/resnet-50", "int8-static", (faster_than_float32,)),
 )
-VARIANTS = {
-    "fp16": Variant(dtype="fp16"),
-    "int8": Variant(quantize="int8"),
-    "q4": Variant(quantize="q4"),
-    "O3": Variant(optimize="O3"),
-}
-Change = Callable[[NDArray[Any]], NDArray[Any]]
-# What is done to one matrix of a middle layer, or to its scales.
-_SUBTLE: dict[str, Change] = {"one matrix x 1.1": lambda values: values * 1.1}
-_GROSS: dict[str, Change] = {
-    "one scale x 2": lambda values: values * 2,
-    "one scale x 8": lambda values: values * 8,
-}
-_FIRST_MATRICES = ("lin1", "intermediate.dense", "intermediate_dense", "c_fc", "fc1", ".wi.", ".conv1.")
-_EXPORTS = Path("build/precision")
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--variants", nargs="+", choices=list(VARIANTS), default=list(VARIANTS))
-    arguments = parser.parse_args()
-    logging.disable(logging.WARNING)  # the quantisers remark on every tensor
-    print("| Model | Variant | Fault | Verdict | Figures |\n|---|---|---|---|---|")
-    for model in arguments.models:
-        for variant, fault, check in _trials(model, arguments.variants):
-            cells = model.rpartition("/")[2], variant, fault, check.verdict, _figures(check)
-            print("|", " | ".join(cells), "|", flush=True)
+    parser.add_argument("names", nargs="*", help="parts of rows' names, such as t5 or q4")
+    names = parser.parse_args().names
+    logging.disable(logging.WARNING)  # ONNX Runtime's quantiser remarks on every tensor
+    print("| Model | Verdict | Agreement | Rounds | Spared | MB | Seconds | Also |\n|---|---|---|--:|--:|--:|--:|---|")
+    return int(not all([_row(each) for each in WORK if not names or any(name in each.name for name in names)]))  # noqa: C419
 
 
-def _trials(model: str, variants: list[str]) -> Iterator[tuple[str, str, Check]]:
-    """One loaded original serves every graph, which the public functions would load again each time."""
-    folder, load = _EXPORTS / model.rpartition("/")[2], LoadOptions()
-    if not folder.exists():
-        onnxproof.export(model, folder, budget=0)
-    float32 = find_bundle(folder)
-    (network,) = source_of_model(model, obtain(model, load, silent), load, GivenInputs().read()).networks
-    with open_network(network) as original, tempfile.TemporaryDirectory() as scratch:
-        suites, signature = Suites(original, CheckOptions(budget=0)), original.description.signature
-        float32 = replace(float32, sets=float32.sets[:1])  # the merged decoder is the same again
-        candidate = bind_candidate(float32, signature)
-
-        def checked(precision: Precision) -> Check:
-            baseline = LiveBaseline(suites, signature, precision)
-            return check_bundle(find_bundle(Path(scratch)), baseline, RunOptions(), original.scratch, silent).check
-
-        path = Path(scratch, float32.paths[0].name)  # of an encoder-decoder, the encoder
-        for name in variants:
-            precision = VARIANTS[name].precision
-            peaks = (
-                peaks_on_cases(suites.start(candidate.signature), candidate, original.scratch) if name == "fp16" else {}
-            )
-            for source in float32.paths:
-                rewrite(Path(scratch), name, source, Path(scratch, source.name), peaks.get(source, {}))
-            yield name, "none", checked(precision)
-            graph = onnx.load(path)
-            if (tensor := _middle_scale(graph, name)) is None:
-                continue
-            sound = onnx.numpy_helper.to_array(tensor)
-            for fault, change in (_GROSS if VARIANTS[name].quantize else _SUBTLE).items():
-                tensor.CopyFrom(onnx.numpy_helper.from_array(change(sound).astype(sound.dtype), tensor.name))
-                onnx.save(graph, path)
-                yield name, fault, checked(precision)
+def _row(work: Work) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, start = Path(scratch, "export"), time.perf_counter()
+        try:
+            report = onnxproof.export(work.model, folder, quantize=work.quantize)
+        except onnxproof.OnnxproofError as error:
+            print(f"| {work.name} | {error} |", flush=True)
+            return False
+        seconds, check = time.perf_counter() - start, report.checks[-1]
+        goals = [goal(report, folder) for goal in work.goals]
+    assert check.compression
+    layers = check.compression.layers
+    spared = sum(each.values for each in layers if each.why == "sensitive") / sum(each.values for each in layers)
+    also = ", ".join(text if is_met else f"{text} (**missed**)" for text, is_met in goals)
+    figures = check.compression.rounds, f"{spared:.0%}", f"{check.bytes / 1e6:.0f}", f"{seconds:.0f}"
+    print("|", " | ".join(map(str, (work.name, check.verdict, _agreement(check), *figures, also))), "|", flush=True)
+    return all(is_met for _, is_met in goals)
 
 
-def _middle_scale(model: onnx.ModelProto, variant: str) -> onnx.TensorProto | None:
-    """The scales of a feed-forward block's first matrix halfway through the model, or that matrix itself."""
-    ending = {"int8": "_scale", "q4": "_scales"}.get(variant)
-    tensors = {each.name: each for each in model.graph.initializer}
-    in_order = [tensors[name] for node in model.graph.node for name in node.input if name in tensors]
-    found = [
-        each
-        for each in in_order
-        if any(part in each.name for part in _FIRST_MATRICES)
-        and (each.name.endswith(ending) if ending else len(each.dims) >= 2)
-    ]
-    return found[len(found) // 2] if found else None
-
-
-def _figures(check: Check) -> str:
-    measured = [each for case in check.cases for each in case.measurements if each.error is not None]
-    if noisy := [each for each in measured if each.noise]:
-        ratio = max((each.error or 0) / (each.noise or np.inf) for each in noisy)
-        return f"error over noise {ratio:.2g}, noise up to {max(each.noise or 0 for each in noisy):.1e}"
-    worst: dict[str, float] = {}
-    for each in check.agreement:
-        worst[each.metric] = (max if each.metric in ("kl", "error") else min)(
-            each.value, worst.get(each.metric, each.value)
-        )
-    worst["error"] = max([worst.pop("error", 0), *(each.error or 0 for each in measured)])
-    return ", ".join(f"{name} {value:.{5 if name == 'cosine' else 3}g}" for name, value in worst.items())
+def _agreement(check: Check) -> str:
+    worst = {}
+    for metric, label, pick in (("top1", "top-1", min), ("kl", "KL", max), ("cosine", "cosine", min)):
+        if values := [each.value for each in check.agreement if each.metric == metric]:
+            worst[label] = pick(values)
+    return ", ".join(f"{label} {value:.3f}" for label, value in worst.items())
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

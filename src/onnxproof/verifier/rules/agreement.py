@@ -17,7 +17,7 @@ from onnxproof.verifier.pairing import with_classes_last
 from onnxproof.verifier.reference import Expectations
 from onnxproof.verifier.rules.rule import Conclusion, Doubt, Judgement, Observation, Rule
 
-# benchmarks/precision.py measures what sound and broken graphs reach.
+# Between what sound quantisations of published models reach, and what they reach with one matrix's scales doubled.
 DEFAULT_LIMITS: dict[Precision, AgreementLimits] = {
     "int8": AgreementLimits(min_top1=0.95, min_cosine=0.95, max_kl=0.05, max_error=0.3),
     "q4": AgreementLimits(min_top1=0.9, min_cosine=0.9, max_kl=0.2, max_error=0.45),
