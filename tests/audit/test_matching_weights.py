@@ -198,3 +198,12 @@ def test_an_activation_that_is_read_with_a_wrong_zero_point_is_as_wrong_in_the_t
         reader.input[2] = "wrong"
     faulty, desired = run_graph(path, **IDS)["y"], run_graph(layers, **IDS)["y"]
     assert abs(run_graph(twin_of(path), **IDS)["y"] - faulty).max() < abs(desired - faulty).max() / 5
+
+
+def test_int8_codes_of_a_stale_checkpoint_are_found():
+    weight = OWN["q"]
+    stale = weight + 0.15 * weight.std() * np.random.default_rng(1).normal(size=weight.shape)
+    scales = (abs(stale).max(1) / 127).astype(np.float32)
+    codes = np.round(stale / scales[:, None]).astype(np.int8)
+    [found] = audited(codes, scaling=Scaling(Constant(scales, scales.shape))).deviations
+    assert (found.key, found.is_widespread) == ("q", True)

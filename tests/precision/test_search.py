@@ -79,3 +79,30 @@ def test_the_float32_graph_is_never_replaced(graph):
     result = run_onnxproof("compress", graph.parent, graph.parent, "--quantize", "w8", "--overwrite")
     assert (result.returncode, graph.read_bytes()) == (2, before)
     assert "--layout hub" in result.stderr
+
+
+def test_compressing_in_place_keeps_the_graph_and_its_earlier_variants(graph, tmp_path):
+    compress(graph, tmp_path, quantize="w8", layout="hub")
+    compress(tmp_path / "onnx" / "model.onnx", tmp_path, quantize="w8", overwrite=True)
+    graphs = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.onnx")}
+    assert graphs == {"model.onnx", "onnx/model.onnx", "onnx/model_w8.onnx"}
+
+
+def test_a_graph_with_batch_norms_and_external_constants_is_its_own_original(tmp_path):
+    generator = np.random.default_rng(0)
+    weights = {"conv.weight": generator.normal(size=(16, 16, 3)), "head.weight": generator.normal(size=(16, 16, 1))}
+    weights |= {name: generator.uniform(0.5, 2, 16) for name in ("gain", "shift", "mean", "variance")}
+    text = """g (float[rows, 16, 32] x) => (float[rows, 16, 30] y) {
+        a = Conv(x, "conv.weight")  b = BatchNormalization(a, gain, shift, mean, variance)  c = Relu(b)
+        d = Conv(c, "head.weight")  e = Add(d, first)  y = Mul(e, second) }"""
+    model = onnx.load(save_graph(tmp_path / "a.onnx", text, weights))
+    for name in ("first", "second"):
+        values = onnx.numpy_helper.from_array(generator.normal(size=(16, 30)).astype(np.float32))
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [name], value=values))
+    onnx.save(model, tmp_path / "a.onnx", save_as_external_data=True, convert_attribute=True)
+    judging, seen = ([{"x": each}] for each in generator.normal(size=(2, 16, 16, 32)).astype(np.float32))
+
+    report = compress(tmp_path / "a.onnx", tmp_path / "out", quantize="int8-static", inputs=judging, calibration=seen)
+
+    check = report.checks[-1]
+    assert (check.twin.verdict, check.weights.matched) == ("pass", check.weights.values)

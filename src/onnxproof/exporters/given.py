@@ -19,5 +19,4 @@ class GivenGraphs(Exporter):
                 target = folder / path.relative_to(graph.path.parent)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, target)
-        opsets = (each.version for graph in self._bundle.graphs for each in graph.model.opset_import if not each.domain)
-        return Build(ExportRecord(route="given", opset=max(opsets, default=0)), is_traced=False)
+        return Build(ExportRecord(route="given", opset=self._bundle.opset), is_traced=False)

@@ -74,6 +74,11 @@ class Bundle:
     def bytes(self) -> int:
         return sum(path.stat().st_size for path in self.files)
 
+    @property
+    def opset(self) -> int:
+        """The oldest version of ONNX's own operators that a graph has."""
+        return min((x.version for graph in self.graphs for x in graph.model.opset_import if not x.domain), default=0)
+
     def renamed(self, rename: Callable[[Path], Path]) -> "Bundle":
         sets = (GraphSet({part: rename(path) for part, path in each.files.items()}) for each in self.sets)
         return Bundle(self.root, tuple(sets))

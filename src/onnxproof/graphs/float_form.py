@@ -1,6 +1,6 @@
 """A graph's float form: its weights, and the float operators that its quantised ones stand for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from math import prod
@@ -14,7 +14,7 @@ from onnx.helper import np_dtype_to_tensor_dtype
 from onnxproof.core.graph_walk import all_graphs, names_read
 from onnxproof.core.values import stored_bits
 from onnxproof.core.wire import SMALLEST_EXTERNAL, StoredTensor
-from onnxproof.graphs.graph_file import GraphFile
+from onnxproof.graphs.graph_file import GraphFile, all_tensors
 from onnxproof.graphs.weights import GraphWeight
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
@@ -43,7 +43,7 @@ class FloatForm:
             _refill(graph, nodes, restored)
         model.graph.initializer.extend(_linked(_renamed(place), stored) for place, stored in restored.items())
         with path.with_name(f"{path.name}_kept").open("wb") as data:
-            for tensor in _tensors(model):
+            for tensor in all_tensors(model):
                 if (stored := self.file.stored.get(tensor.name)) and prod(stored.shape):
                     copy = StoredTensor(Path(data.name), data.tell(), stored.shape, stored.dtype)
                     size = -(-prod(stored.shape) * stored_bits(stored.dtype) // 8)
@@ -80,12 +80,6 @@ def _refill(graph: onnx.GraphProto, nodes: Sequence[NodeProto], restored: Mappin
         sparse_initializer=graph.sparse_initializer,
     )
     graph.CopyFrom(fresh)
-
-
-def _tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    for graph in all_graphs(model.graph):
-        yield from graph.initializer
-        yield from (each.t for node in graph.node for each in node.attribute if each.HasField("t"))
 
 
 def _linked(name: str, stored: StoredTensor) -> TensorProto:

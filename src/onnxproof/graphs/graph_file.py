@@ -112,10 +112,12 @@ def read_graph(path: Path) -> GraphFile:
     except (ValueError, RuntimeError, onnx.checker.ValidationError) as error:
         raise GraphError(f"{path} has a function that is invalid ({first_line(error)}). Export it again.") from error
     stored, data_files = {}, []
-    for tensor in _tensors(model):
+    for tensor in all_tensors(model):
         if any(size < 0 for size in tensor.dims):
             raise GraphError(f"{path} gives its weight {tensor.name} a negative size. Export or copy it again.")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            if not tensor.name:  # a Constant's need not have one
+                tensor.name = f"constant {len(stored)}"
             stored[tensor.name] = _external(path, tensor)
             data_files.append(stored[tensor.name].path)
         elif tensor.name in inline:
@@ -132,7 +134,7 @@ def read_graph(path: Path) -> GraphFile:
 def external_locations(path: Path) -> list[str]:
     """The data files that a graph names, relative to its folder, whether or not they are there."""
     model, _ = _read_without_weights(path)
-    entries = (entry for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location")
+    entries = (entry for tensor in all_tensors(model) for entry in tensor.external_data if entry.key == "location")
     return list(dict.fromkeys(entry.value for entry in entries if isinstance(entry.value, str)))
 
 
@@ -145,11 +147,11 @@ def _recorded(graph: GraphFile, key: str, kind: type[Item]) -> list[Item]:
 
 
 def _texts(model: onnx.ModelProto) -> Iterator[object]:
-    yield from (tensor.name for tensor in _tensors(model))
+    yield from (tensor.name for tensor in all_tensors(model))
     for value in (*model.graph.input, *model.graph.output):
         yield value.name
         yield from (dimension.dim_param for dimension in value.type.tensor_type.shape.dim)
-    for entry in (*model.metadata_props, *(entry for tensor in _tensors(model) for entry in tensor.external_data)):
+    for entry in (*model.metadata_props, *(entry for tensor in all_tensors(model) for entry in tensor.external_data)):
         yield from (entry.key, entry.value)
 
 
@@ -200,7 +202,7 @@ def _refuse_placeholder(path: Path) -> None:
         raise GraphError(f"{path} is empty. Export or copy it again.")
 
 
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every tensor, since any of them can name external data."""
     in_functions = [attribute for function in model.functions for node in function.node for attribute in node.attribute]
     roots = [model.graph, *(attribute.g for attribute in in_functions if attribute.HasField("g"))]

@@ -73,6 +73,12 @@ class Scaling:
     axis: int = 0
     block: int = 0
 
+    def input_axis(self, rank: int) -> int | None:
+        """That of a matrix's input channels, as far as the scales tell: blocks run along it, and channels across it."""
+        if rank != 2 or prod(self.scale.shape) == 1:
+            return None
+        return self.axis % 2 if self.block else 1 - self.axis % 2
+
     def spread(self, parameter: Constant | Packed, shape: tuple[int, ...], start: int, stop: int) -> Array:
         """The scale or zero point for those rows of a weight, ready to broadcast."""
         if prod(parameter.shape) == 1:

@@ -7,7 +7,7 @@ import onnx
 from onnxproof.core.graph_names import DATA_SUFFIX
 from onnxproof.core.graph_walk import all_graphs
 from onnxproof.core.wire import SMALLEST_EXTERNAL
-from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.graph_file import all_tensors, read_graph
 
 
 def load_typed(path: Path) -> tuple[onnx.ModelProto, bool]:
@@ -17,7 +17,7 @@ def load_typed(path: Path) -> tuple[onnx.ModelProto, bool]:
     """
     file = read_graph(path)
     model = onnx.shape_inference.infer_shapes(file.model)
-    for tensor in (tensor for graph in all_graphs(model.graph) for tensor in graph.initializer):
+    for tensor in all_tensors(model):
         if stored := file.stored.get(tensor.name):
             tensor.ClearField("external_data")
             tensor.ClearField("data_location")

@@ -104,7 +104,6 @@ def _converted(model: onnx.ModelProto, kept: set[str]) -> onnx.ModelProto:
     own = {node.name for node in model.graph.node}
     # A recurrence would round its state at every token, and no range inside it was measured.
     kept = kept | {node.name for node in model.graph.node if node.op_type == "Scan"}
-    kept |= {node.name for node in model.graph.node if node.op_type == "DequantizeLinear"}  # float32 before opset 19
     result: onnx.ModelProto = convert_float_to_float16(
         model, keep_io_types=True, disable_shape_infer=True, node_block_list=sorted(kept)
     )

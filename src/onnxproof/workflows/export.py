@@ -80,6 +80,7 @@ def build_and_publish(
         destination.require_no_conflict(target.graph_folder)
         origin, staging = find_origin(), destination.staging
         source = origin.source
+        destination.spare(path for bundle in origin.graphs.values() for path in bundle.files)
         if options.monolith and source.has_several_networks:
             raise OnnxproofError(f"{source.checkpoint.source} has a folder for each network. Drop --monolith.")
         run = stack.enter_context(RunRecord(source, staging, check, progress))

@@ -39,6 +39,7 @@ class Destination:
         self.output, self._overwrite = Path(os.path.abspath(output.expanduser())), overwrite  # noqa: PTH100
         self._first_seen: dict[Path, dict[Path, list[int] | None]] = {}
         self._stack = ExitStack()
+        self._inputs: list[Path] = []
 
     def __enter__(self) -> Self:
         self._workspace = self._stack.enter_context(claim(self.output, _ADVICE))
@@ -47,6 +48,13 @@ class Destination:
 
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
+
+    def spare(self, inputs: Iterable[Path]) -> None:
+        """The run reads these files, so nothing is cleared from a folder that holds one."""
+        self._inputs = [real_path(path.parent) for path in inputs]
+
+    def _holds_inputs(self, folder: Path) -> bool:
+        return any(each.is_relative_to(real_path(folder)) for each in self._inputs)
 
     def require_room(self, size: int) -> None:
         free = shutil.disk_usage(self.staging).free
@@ -65,7 +73,8 @@ class Destination:
         """OUTPUT after a pass. Otherwise OUTPUT.failed, or the first of OUTPUT.failed.N that holds no user's file."""
         if verdict in ("pass", "unverified"):
             return self.output
-        return next(filter(holds_only_an_export, numbered(self._workspace.beside(self.output, "failed"))))
+        folders = numbered(self._workspace.beside(self.output, "failed"))
+        return next(each for each in folders if holds_only_an_export(each) and not self._holds_inputs(each))
 
     def publish(self, report: Report) -> Report:
         """Move the staged files to the verdict's folder, and return the report with that folder in it.
@@ -97,7 +106,8 @@ class Destination:
             self._require_free(path.relative_to(target) for path in staged if path not in same)
         else:
             present &= ours
-        stale = _removable(target, ours, staged) if self._overwrite or target != self.output else set()
+        clears = (self._overwrite or target != self.output) and not self._holds_inputs(target)
+        stale = _removable(target, ours, staged) if clears else set()
         graphs = {path.with_name(name) for path in staged if path.suffix == ".onnx" for name in names.GRAPH_FILES}
         why = "it was in the folder already, and clients may prefer it; remove it"
         others = sorted(filter(Path.exists, graphs - stale - set(staged)))

@@ -27,6 +27,8 @@ from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.overflows import peaks_on_cases
 from onnxproof.verifier.rules.agreement import DEFAULT_LIMITS
 
+_OLDEST_OPSET, _OLDEST_OPSETS = 7, {"int8": 11, "int8-static": 13}
+
 
 class VariantMaker:
     """Makes one variant at a time. It refuses at once what the original alone shows to be impossible."""
@@ -94,6 +96,11 @@ class VariantMaker:
     def _start_search(self, recipe: Recipe) -> Search:
         variant, network, check = recipe.variant, self._network, self._suites.options
         assert variant.storage
+        if (opset := self._source.opset) < (needed := _OLDEST_OPSETS.get(variant.storage, _OLDEST_OPSET)):
+            raise OnnxproofError(
+                f"--quantize {variant.quantize} needs opset {needed}, and the graph has {opset}. "
+                "Export it again, or raise that with onnx.version_converter."
+            )
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=network.scratch)))
         if steps := _before_quantising(variant, self._source):
             optimised = [folder / path.name for path in self._source.paths]

@@ -40,8 +40,8 @@ class Range:
 class Rewriter:
     """Edits one model. Constants go to the main graph, where the branches of a merged decoder share them."""
 
-    def __init__(self, model: ir.Model) -> None:
-        self._model, self._numbers = model, count()
+    def __init__(self, model: ir.Model, *, is_static: bool) -> None:
+        self._model, self._is_static, self._numbers = model, is_static, count()
         self._constants: dict[tuple[str, str], ir.Value] = {}
         self._rounded_activations: dict[tuple[object, ir.Value], Sequence[ir.Value]] = {}
 
@@ -76,12 +76,7 @@ class Rewriter:
             assert given
             self._static(layer, reader, codes, given)
         elif reader.use == "convolution":
-            stored = self._own(layer, "quantized", codes.codes.reshape(layer.values.shape))
-            parameters = (
-                self._own(layer, "scale", codes.scales.ravel()),
-                self._own(layer, "zero_point", codes.zero_points.ravel()),
-            )
-            node.replace_input_with(1, self.before(node, "DequantizeLinear", stored, *parameters, axis=0))
+            node.replace_input_with(1, self._kernel(layer, node, codes))
         else:
             result = (
                 self._dynamic(layer, node, codes)
@@ -140,6 +135,18 @@ class Rewriter:
         return self.before(
             node, "Transpose", self.before(node, "Mul", centred, self._own(layer, "scale", codes.scales))
         )
+
+    def _kernel(self, layer: Layer, node: ir.Node, codes: Rounded) -> ir.Value:
+        """Between two roundings, ONNX Runtime would quantise a float kernel by itself, and more coarsely."""
+        stored = self._own(layer, "quantized", codes.codes.reshape(layer.values.shape))
+        if not self._is_static:
+            scales = self._own(layer, "scale", codes.scales.reshape(-1, *[1] * (layer.values.ndim - 1)))
+            return self.before(node, "Mul", self._centred(node, stored), scales)
+        scales, zeros = (
+            self._own(layer, "scale", codes.scales.ravel()),
+            self._own(layer, "zero_point", codes.zero_points.ravel()),
+        )
+        return self.before(node, "DequantizeLinear", stored, scales, zeros, axis=0)
 
     def _centred(self, node: ir.Node, codes: ir.Value) -> ir.Value:
         middle = self.constant("middle_code", np.float32(_MIDDLE_CODE))

@@ -54,11 +54,18 @@ def load_graph(path: Path) -> ir.Model:
     """The model, with its weights mapped from where they are stored."""
     file, mapped = read_graph(path), cache(lambda path: np.memmap(path, mode="r"))
     model = ir.from_proto(file.model)
+
+    def tensor(name: str) -> ir.Tensor[Array]:
+        stored = file.stored[name]
+        return ir.Tensor(np.ndarray(stored.shape, stored.dtype, mapped(stored.path), stored.offset), name=name)
+
     for graph in model.graphs():
-        for name, value in graph.initializers.items():
-            if stored := file.stored.get(name):
-                values = np.ndarray(stored.shape, stored.dtype, mapped(stored.path), stored.offset)
-                value.const_value = ir.Tensor(values, name=name)
+        for name in graph.initializers.keys() & file.stored.keys():
+            graph.initializers[name].const_value = tensor(name)
+        for node in graph:
+            for key, each in list(node.attributes.items()):
+                if isinstance(each.value, ir.ExternalTensor) and each.value.name:
+                    node.attributes[key] = ir.AttrTensor(key, tensor(each.value.name))
     return model
 
 

@@ -23,12 +23,13 @@ from onnxproof.processes.limits import Effort
 
 # The share of each limit that a round may use on the calibration cases, since the judging ones will differ.
 MARGINS = (0.35, 0.12, 0.03)
-_SENSITIVITY_BUDGET = 6e12
+_SENSITIVITY_BUDGET = 4e12
 _FEWEST_GROUPS, _MOST_CASES_IN_A_TRIAL, _MOST_PLAN_TRIALS = 12, 8, 6
 _HELD_OUT = 4  # every fourth case
 _ENOUGH_ROWS = 64
 _TOP1_WEIGHT = 0.6  # a count of a few rows is too uncertain to get the whole margin
 _LEFT_IN_8_BITS = 0.02  # of a layer's harm, where that was not measured
+_MOST_IN_FLOAT32 = 0.25  # of the values: with more, the result would hardly be a quantised graph
 _COST_OF_FLOAT32 = 6  # against that of a step to 8 bits
 
 
@@ -204,8 +205,12 @@ class Search:
 
     def _fitting(self, moves: Sequence[_Move]) -> Iterator[_Move]:
         left, plan = (self._options.max_size or np.inf) * MEGABYTE - self._plain_bytes, dict(self._plain)
+        floats_left = _MOST_IN_FLOAT32 * sum(each.size for each in self._layers)
         for move in moves:
-            if (more := move.layer.bytes_as(move.storage) - move.layer.bytes_as(plan[move.layer.key])) <= left:
+            floats = move.layer.size * (move.storage == "float32")
+            more = move.layer.bytes_as(move.storage) - move.layer.bytes_as(plan[move.layer.key])
+            if more <= left and floats <= floats_left:
+                floats_left -= floats
                 left, plan[move.layer.key] = left - more, move.storage
                 yield move
 

@@ -1,7 +1,6 @@
 """Quantises a bundle's graphs and tries the results. It lives in a child process, which rounds one layer at a time."""
 
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -105,7 +104,7 @@ class Workbench:
         """Write each float32 graph of `targets` as the plan has it."""
         for source, target in targets.items():
             model = load_graph(source)
-            rewriter = Rewriter(model)
+            rewriter = Rewriter(model, is_static=bool(self._ranges))
             readers = {each.node: (layer, each) for layer in layers_of(model).values() for each in layer.readers}
             for node in list(model.graph.all_nodes()):
                 layer, reader = readers.get(node, (None, None))
@@ -118,21 +117,16 @@ class Workbench:
             _save(model, target, external=self._is_external[source])
 
     def damage_of_plan(self, plan: Plan, cases: Sequence[Case]) -> dict[str, Sums]:
-        self._switched = None  # its memory is needed
-        folder, paths = self._new_folder()
-        self.write(plan, paths)
-        try:
-            return self._damage(Stepper(lambda path: OnnxRuntimeSession(paths[path])).open(self._program), cases)
-        finally:
-            shutil.rmtree(folder)
+        self.write(plan, paths := self._trial_paths())
+        return self._damage(Stepper(lambda path: OnnxRuntimeSession(paths[path])).open(self._program), cases)
 
     def prepare_switches(self, plan: Plan) -> None:
         """Load graphs in which each of the plan's layers is either float32 or quantised, as an input says."""
         self._switches, self._on = {key: index for index, key in enumerate(plan)}, np.zeros(len(plan), bool)
-        _, paths = self._new_folder()
+        paths = self._trial_paths()
         for source, target in paths.items():
             model = load_graph(source)
-            layers, rewriter = layers_of(model), Rewriter(model)
+            layers, rewriter = layers_of(model), Rewriter(model, is_static=bool(self._ranges))
             model.graph.inputs.append(switches := ir.val(_SWITCHES, ir.DataType.BOOL, [len(plan)]))
             for layer in (layers[key] for key in plan if key in layers):
                 for reader in layer.readers:
@@ -193,9 +187,12 @@ class Workbench:
                     totals[output.name] = totals.get(output.name, Sums()) + sums
         return totals
 
-    def _new_folder(self) -> tuple[Path, dict[Path, Path]]:
-        folder = Path(tempfile.mkdtemp(dir=self._folder))
-        return folder, {graph.path: folder / f"{index}.onnx" for index, graph in enumerate(self._program.graphs)}
+    def _trial_paths(self) -> dict[Path, Path]:
+        """Where the next trial's graphs go. Each trial's take the place of the last one's, in memory and on disk."""
+        self._switched, folder = None, self._folder / "trial"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        return {graph.path: folder / f"{index}.onnx" for index, graph in enumerate(self._program.graphs)}
 
 
 class _Switched:

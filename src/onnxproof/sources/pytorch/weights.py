@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
-from onnxproof.sources.weights import Weight
+from onnxproof.core.case import Array
+from onnxproof.sources.weights import BatchNorm, Weight
 
 
 def weights_of(root: torch.nn.Module) -> list[Weight]:
@@ -29,19 +31,16 @@ def _folded(root: torch.nn.Module) -> Iterator[Weight]:
             unpaired.append((name, module))
         elif isinstance(variance := getattr(module, "running_var", None), torch.Tensor):
             fitting = [each for each in unpaired if each[1].weight.shape[:1] == variance.shape]
-            for layer_name, layer in dict(fitting[-2:]).items():
-                weight, bias = _fold(layer, module)
-                yield Weight(f"{layer_name}.weight", weight.float().numpy(), name)
-                yield Weight(f"{layer_name}.bias", bias.float().numpy(), name)
+            gain, shift = _or(getattr(module, "weight", None), 1), _or(getattr(module, "bias", None), 0)
+            statistics = np.asarray(module.running_mean), variance.numpy()
+            norm = BatchNorm(name, gain, shift, *statistics, getattr(module, "eps", 1e-5))
+            for path, layer in fitting[-2:]:
+                yield from norm.folded_into(
+                    f"{path}.weight", layer.weight.detach().numpy(), f"{path}.bias", _or(layer.bias, 0)
+                )
             if len(fitting) == 1:
                 unpaired.remove(fitting[0])
 
 
-def _fold(layer: Any, norm: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    gain = (norm.running_var.double() + getattr(norm, "eps", 1e-5)).rsqrt() * _or(norm.weight, 1)
-    bias = (_or(layer.bias, 0) - norm.running_mean) * gain + _or(norm.bias, 0)
-    return layer.weight * gain.float().reshape(-1, *[1] * (layer.weight.ndim - 1)), bias
-
-
-def _or(tensor: torch.Tensor | None, neutral: int) -> torch.Tensor | int:
-    return neutral if tensor is None else tensor
+def _or(tensor: torch.Tensor | None, neutral: int) -> Array | int:
+    return neutral if tensor is None else tensor.detach().numpy()

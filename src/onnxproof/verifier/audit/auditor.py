@@ -105,7 +105,11 @@ class Auditor:
         """With `is_lenient`, the user has set other limits, and these judge whatever the cases reach."""
         suspects = self._suspects()
         is_rescaled = self.is_rescaled(twin_agrees=twin_agrees)
-        unexplained = [each for each in suspects if not (is_rescaled and each.deviation.is_widespread)]
+        explained = (
+            x.deviation.is_widespread and not (twin_agrees and x.deviation.is_uniform and x.is_quantised)
+            for x in suspects
+        )
+        unexplained = [each for each, may_be in zip(suspects, explained, strict=True) if not (is_rescaled and may_be)]
         quantised = [each for each in unexplained if each.is_quantised]
         floats = self._out_of_line([each for each in unexplained if not each.is_quantised])
         if not (has_failed or quantised):

@@ -16,11 +16,11 @@ _FLOAT_ULPS, _FOLDING_ERROR = 4, 1e-5  # folding a norm into a weight rounds a f
 _HALF_ROUNDING = 2.0**-8  # a quantiser may start from weights in bfloat16, and keep its scales in float16
 _ROUNDED, _FAR = 0.51, 0.9  # in steps
 # Calibrated rounding (GPTQ, HQQ, a search for the scale) moves single values further, but no whole row.
-_MOST_STEPS_IN_A_ROW, _MOST_OFFSET, _MOST_SLOPE = 2.5, 0.5, 0.1
+_MOST_STEPS, _MOST_OFFSET, _MOST_SLOPE, _LARGE_ERROR = 2.5, 0.5, 0.1, 0.25
 _CLAMPED = 1e4  # converters to float16 may cut larger values down to this
 _SIGMAS = 6
 _EVEN = 0.03
-_WIDESPREAD = 0.25
+_FEW, _WIDESPREAD = 0.05, 0.25
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ def deviation(matrix: Matrix, piece: Piece) -> Deviation | None:
         is_calibrated = is_quantised and min(piece.values.shape) > 1 and all(np.median(x) > 0 for x in loose.lines)
         fit = _Fit(matrix, piece)
         bad = [fit.strays(axis) if is_calibrated else far.lines[axis] > 0 for axis in (0, 1)]
+        inputs = matrix.weight.scaling.input_axis(len(matrix.weight.shape)) if matrix.weight.scaling else None
+        # Calibration hands a huge input channel's errors to the few that move with it.
+        if is_calibrated and inputs is not None and bad[inputs].mean() < _FEW and not bad[1 - inputs].any():
+            return None
         if not (bad[0].any() or bad[1].any()):
             return None
         own_rows, own_columns = bad[piece.transposed], bad[not piece.transposed]
@@ -130,7 +134,7 @@ class _Fit:
         is_scaled = abs(slope) > allowed + chance * unexplained
         if abs(np.nanmedian(slope)) > np.nanmedian(allowed) / 2 + np.nanmedian(chance * unexplained) / 2:
             is_scaled[:] = True
-        is_far = (steps > _MOST_STEPS_IN_A_ROW) & (error > 0.25**2 * size)
+        is_far = (steps > _MOST_STEPS) & ((error > _LARGE_ERROR**2 * size) | (np.nanmedian(steps) > _MOST_STEPS))
         strays: Array = is_scaled | is_far | (abs(offset / step) > _MOST_OFFSET + chance * steps) | ~np.isfinite(error)
         return strays
 

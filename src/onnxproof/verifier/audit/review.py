@@ -1,8 +1,10 @@
 """Adds the weight audit, and a quantised graph's float twin, to a check."""
 
+import shutil
+
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.options import is_judged_by_agreement
-from onnxproof.core.report import Untested
+from onnxproof.core.report import Obstacle, Untested
 from onnxproof.core.text import Progress
 from onnxproof.graphs.candidate import Candidate, bind_candidate
 from onnxproof.graphs.inspection import stored_precision
@@ -26,13 +28,14 @@ class Review:
 
     def added_to(self, checked: Checked, progress: Progress) -> Checked:
         precision, suite = checked.check.precision, self._suite
+        is_quantised = is_judged_by_agreement(precision) and self._auditor.is_quantised
         progress("Auditing the weights")
         try:
-            if is_judged_by_agreement(precision) and self._auditor.is_quantised:
+            if is_quantised:
                 checked = self._with_twin(checked, progress)
             audited = self._auditor.conclude(
                 twin_agrees=bool(checked.twin and _agrees_somewhere(checked.twin)),
-                has_failed=checked.check.verdict == "fail",
+                has_failed=any(not is_quantised or x.in_twin or x.kind != "tolerance" for x in checked.check.findings),
                 is_lenient=all(suite.tolerances.for_output(each.name) for each in suite.signature.outputs)
                 or precision not in ("fp32", stored_precision(checked.bundle.graphs).precision),
             )
@@ -40,7 +43,9 @@ class Review:
             reason = f"The weight audit was cut short: {error}. {error.advice}"
             return checked.amended(obstacles=[(error.resource, reason)])
         except WorkError as error:
-            return checked.with_untested(Untested(what="the weights", why=f"they cannot be read: {error.summary}"))
+            why = f"they cannot be read: {error.summary}"
+            obstacles: list[tuple[Obstacle, str]] = [("evidence", f"The weights were not audited, since {why}")]
+            return checked.with_untested(Untested(what="the weights", why=why)).amended((), obstacles * is_quantised)
         return checked.amended(audited.findings).updated(weights=audited.record).with_untested(*audited.untested)
 
     def _with_twin(self, checked: Checked, progress: Progress) -> Checked:
@@ -52,6 +57,8 @@ class Review:
         if why := self._auditor.why_no_twin():
             return _without_twin(checked, why)
         twin = self._run_twin(progress)
+        if not twin.faults_of_value:  # only a diagnosis would need its files
+            shutil.rmtree(twin.bundle.root)
         if twin.check.obstacle in ("memory", "time"):
             return checked.amended(obstacles=[(twin.check.obstacle, f"In the float twin: {twin.check.reason}")])
         if twin.faults_of_value and not _agrees_somewhere(twin) and self._auditor.is_rescaled(twin_agrees=False):
