@@ -16,13 +16,14 @@ def nudge(weight):
     weight[3, 5] += 0.05
 
 
-def test_a_changed_weight_is_named_once_with_its_module_and_nodes(qa_model, qa_export):
+def test_a_changed_weight_is_named_by_the_audit_and_once_by_the_cases(qa_model, qa_export):
     with edited(qa_export / "model.onnx") as model:
         change_weight(model, (16, 32), nudge)
 
     report = onnxproof.verify(qa_model, qa_export)
 
-    (finding,) = report.findings
+    finding, audited = report.findings
+    assert (audited.kind, audited.module) == ("weights", finding.module)
     assert (finding.module, finding.stage) == (DENSE, None)
     assert f"{DENSE}/MatMul" in finding.nodes
     assert f"{DENSE}.weight differs from the checkpoint's in 1 of 512 values" in finding.cause
