@@ -68,7 +68,8 @@ def published() -> bool:
         print(f"| {model.partition('/')[2]} | {cells} |", flush=True)
     return all(
         [
-            held_to("Geometric mean, nothing cached", geometric_mean(uncached.values()), 0.9),
+            held_to("Geometric mean, nothing cached", geometric_mean(uncached.values()), 0.8),
+            held_to("The slowest, nothing cached", max(uncached.values()), 1.1),
             held_to("Geometric mean, graph cached", geometric_mean(cached.values()), 0.6),
             held_to("SmolLM2, nothing cached", uncached[SMOLLM], 0.65),
         ]

@@ -4,9 +4,9 @@ import inspect
 import os
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints
 
@@ -18,7 +18,7 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, LoadOptions, ModuleOptions, declared_in
 from onnxproof.core.report import Report
-from onnxproof.core.text import silent
+from onnxproof.core.text import Progress, silent
 from onnxproof.keywords import CompressKeywords, DetectKeywords, ExportKeywords, PathLike, VerifyKeywords, load_options
 from onnxproof.sources.opening import detect_model, is_plain
 from onnxproof.verifier.settings import CheckOptions
@@ -105,13 +105,9 @@ def export(model: object, output: PathLike, **options: Unpack[ExportKeywords]) -
         'pass'
     """
     making, load, check = _records(model, options)
-    paths = check_report_paths(options.get("report", ()))
-    require_apart(paths, Path(output))
+    workflow = partial(export_model, model, Path(output), making, load, check)
     command = command_from_call("export", (model, output), ExportKeywords, options)
-    result = export_model(model, Path(output), making, load, check, silent).model_copy(update={"command": command})
-    write_reports(result, paths)
-    result.raise_for_verdict()
-    return result
+    return _published(workflow, Path(output), options.get("report", ()), command)
 
 
 @_takes(CompressKeywords)
@@ -135,11 +131,17 @@ def compress(onnx: PathLike, output: PathLike, **options: Unpack[CompressKeyword
     """
     original = options.get("original")
     making, load, check = _records(onnx if original is None else original, options)
-    paths = check_report_paths(options.get("report", ()))
-    require_apart(paths, Path(output))
+    workflow = partial(compress_graphs, onnx, Path(output), original, making, load, check)
     command = command_from_call("compress", (onnx, output), CompressKeywords, options)
-    result = compress_graphs(onnx, Path(output), original, making, load, check, silent)
-    result = result.model_copy(update={"command": command})
+    return _published(workflow, Path(output), options.get("report", ()), command)
+
+
+def _published(
+    workflow: Callable[[Progress], Report], output: Path, reports: PathLike | Sequence[PathLike], command: str | None
+) -> Report:
+    paths = check_report_paths(reports)
+    require_apart(paths, output)
+    result = workflow(silent).model_copy(update={"command": command})
     write_reports(result, paths)
     result.raise_for_verdict()
     return result

@@ -16,7 +16,7 @@ from onnxproof.passes.quantising.forms import Range
 from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 
 _MOST_ROWS, _MOST_ROWS_OF_A_CASE = 6144, 1536
-_REPLY_TOKENS = 24
+_REPLY_TOKENS = 18
 _CLIPS = (1.0, 0.85, 0.7, 0.55, 0.4, 0.3, 0.2)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from onnxproof.core.case import Array
 
 _DAMPING = 0.05  # of the mean variance: a few thousand tokens leave many directions unseen
+_MOST_SHIFT = 2  # steps: a channel that calibration hardly used may matter for other inputs
 _PANEL = 64
 _ELEMENTS_AT_ONCE = 1 << 22
 
@@ -96,7 +97,9 @@ def _with_feedback(columns: Array, gains: Array, limits: Array, blocks: Array) -
         for index in range(start, stop):
             scale, least, most = limits[:, blocks[index]]
             aim = aims[index - start] + gains[index, start:index] @ errors[start:index]
-            codes[index] = np.minimum(np.maximum(np.rint(aim / scale), least), most)
+            own = columns[index] / scale
+            steps = np.minimum(np.maximum(aim / scale, own - _MOST_SHIFT), own + _MOST_SHIFT)
+            codes[index] = np.minimum(np.maximum(np.rint(steps), least), most)
             errors[index] = columns[index] - codes[index] * scale
     return codes
 

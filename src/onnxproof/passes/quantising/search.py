@@ -23,7 +23,7 @@ from onnxproof.processes.limits import Effort
 
 # The share of each limit that a round may use on the calibration cases, since the judging ones will differ.
 MARGINS = (0.35, 0.12, 0.03)
-_SENSITIVITY_BUDGET = 4e12
+_SENSITIVITY_BUDGET = 3e12
 _FEWEST_GROUPS, _MOST_CASES_IN_A_TRIAL, _MOST_PLAN_TRIALS = 12, 8, 6
 _HELD_OUT = 4  # every fourth case
 _ENOUGH_ROWS = 64

@@ -20,7 +20,7 @@ _MOST_STEPS, _MOST_OFFSET, _MOST_SLOPE, _LARGE_ERROR = 2.5, 0.5, 0.1, 0.25
 _CLAMPED = 1e4  # converters to float16 may cut larger values down to this
 _SIGMAS = 6
 _EVEN = 0.03
-_FEW, _WIDESPREAD = 0.05, 0.25
+_WIDESPREAD = 0.25
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ def deviation(matrix: Matrix, piece: Piece) -> Deviation | None:
         fit = _Fit(matrix, piece)
         bad = [fit.strays(axis) if is_calibrated else far.lines[axis] > 0 for axis in (0, 1)]
         inputs = matrix.weight.scaling.input_axis(len(matrix.weight.shape)) if matrix.weight.scaling else None
-        # Calibration hands a huge input channel's errors to the few that move with it.
-        if is_calibrated and inputs is not None and bad[inputs].mean() < _FEW and not bad[1 - inputs].any():
+        # Calibration hands a huge input channel's errors to others, which can take those far off.
+        if is_calibrated and inputs is not None and not bad[1 - inputs].any():
             return None
         if not (bad[0].any() or bad[1].any()):
             return None
