@@ -177,6 +177,7 @@ class ExportKeywords(_WritingKeywords, total=False):
             python=f"{_AXES} For any model, False makes every size static.",
         ),
     ]
+    fuse: Annotated[bool, _switch("Write a decoder with fused attention, rotary embedding and norms.")]
     monolith: Annotated[bool, _switch("One graph for an encoder-decoder, without a KV cache.")]
     verify: Annotated[bool, Keyword("Export without checking.", default=True, python="False exports without checking.")]
     full_trace: Annotated[bool, _switch("Trace every layer, instead of repeating one.")]

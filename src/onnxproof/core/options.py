@@ -264,6 +264,7 @@ class ExportOptions:
     opset: int = DEFAULT_OPSET
     dynamic_axes: bool = True
     monolith: bool = False
+    fuse: bool = False
     layout: str = "optimum"
     overwrite: bool = False
     verify: bool = True

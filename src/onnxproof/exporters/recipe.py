@@ -30,6 +30,7 @@ class Recipe:
     full_trace: bool = False
     graph_cache: bool = False
     target: Target = OPTIMUM
+    fuse: bool = False
     variant: Variant = field(default_factory=Variant)
     search_round: int = 0
     notes: tuple[str, ...] = ()

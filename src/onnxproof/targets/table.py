@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
@@ -19,6 +20,8 @@ class Target:
 
     With `side_by_side`, each variant gets files of its own beside the float32 graphs; otherwise it replaces them.
     `complete` adds to a model's folder what the layout's clients need. It may run several times.
+    A fused decoder may rely on clients that `pads_right`. Its `logits` are for all tokens, for as many as a client
+    has `asked` for, or for the last one unless it asks.
     """
 
     name: str
@@ -26,6 +29,9 @@ class Target:
     side_by_side: bool = False
     variant_names: Mapping[str, str] = field(default_factory=dict)
     complete: Callable[[Path], None] = _as_it_is
+    always_fuses: bool = False
+    pads_right: bool = False
+    logits: Literal["all", "asked", "last"] = "all"
 
     def variant_path(self, graph: Path, variant: str) -> Path:
         """Where that variant of a float32 graph goes."""
@@ -41,6 +47,7 @@ HUB = Target(
     side_by_side=True,
     variant_names={"int8": "quantized"},  # what transformers.js loads by default in a browser
     complete=complete_for_transformers_js,
+    logits="asked",
 )
 TARGETS = {target.name: target for target in (OPTIMUM, HUB)}
 

@@ -60,6 +60,7 @@ class Builder:
         """The float32 graphs first. Unless the target puts them side by side, a variant then replaces their files."""
         options = self._options
         asked = Recipe(self._signature(), options.opset, options.monolith, self._full_trace, self._graph_cache, target)
+        asked = replace(asked, fuse=options.fuse or target.always_fuses)
         recipe, checked = self._best(asked)
         float32 = checked.bundle
         if options.variants and checked.check.verdict not in ("pass", "unverified"):

@@ -24,6 +24,7 @@ def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOpti
         opset=values["opset"],
         dynamic_axes=values["dynamic_axes"] is not False,
         monolith=values["monolith"],
+        fuse=values["fuse"],
         layout=values["layout"],
         overwrite=values["overwrite"],
         verify=values["verify"],

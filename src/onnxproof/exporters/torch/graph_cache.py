@@ -73,5 +73,15 @@ class GraphCache:
         # Token ids and value ranges only fill the example inputs.
         inputs = [replace(spec, vocabulary=None, low=0, high=1) for spec in signature.inputs]
         axes = [(name, axis.size, axis.dynamic) for name, axis in signature.axes.items()]
-        asked = (signature.task, inputs, signature.outputs, axes, signature.decoding, recipe.opset, recipe.parts, part)
+        asked: tuple[object, ...] = (
+            signature.task,
+            inputs,
+            signature.outputs,
+            axes,
+            signature.decoding,
+            recipe.opset,
+            recipe.parts,
+            part,
+        )
+        asked += (recipe.fuse and recipe.target.name,)
         return self.folder / f"{fingerprint}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:32]}.graph"
