@@ -9,6 +9,9 @@ GRAPH_FILES = (MODEL_FILE, ENCODER_FILE, DECODER_FILE, DECODER_WITH_PAST_FILE, M
 DATA_SUFFIX = "_data"
 HUB_GRAPH_FOLDER = "onnx"
 
+JOINED = "+"  # between the names of weights that a graph stores as one
+RMS_NORM = "SimplifiedLayerNormalization"  # ONNX Runtime's own, though in the standard domain
+
 PAST = "past_key_values"
 PRESENT = "present"
 USE_CACHE_BRANCH = "use_cache_branch"

@@ -164,6 +164,23 @@ def original_record(checkpoint: Checkpoint, reference: str | None) -> OriginalRe
     return OriginalRecord(**facts, reference=reference)
 
 
+class Fusion(Record):
+    """A fused decoder's attention layers of both kinds, and how many nodes it has of each fused operator."""
+
+    fused_attention: int
+    plain_attention: int
+    why_plain: tuple[str, ...] = ()
+    operators: dict[str, int]
+
+    @property
+    def summary(self) -> str:
+        total, plain = self.fused_attention + self.plain_attention, self.plain_attention
+        why = f": {'; '.join(self.why_plain)}" if self.why_plain else ""
+        return f"Attention layers fused: {self.fused_attention} of {total}." + (
+            f" Left plain: {plain}{why}." if plain else ""
+        )
+
+
 class ExportRecord(Record):
     """How the graphs were made."""
 
@@ -171,6 +188,7 @@ class ExportRecord(Record):
     repeated: tuple[str, ...] = ()
     opset: int
     dynamic_axes: tuple[str, ...] = ()
+    fusion: Fusion | None = None
 
 
 class Agreement(Record):

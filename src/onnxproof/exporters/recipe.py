@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxproof.core.options import DEFAULT_OPSET, Variant
+from onnxproof.core.report import Fusion
 from onnxproof.core.signature import Signature
 from onnxproof.targets.table import OPTIMUM, Target
 
@@ -54,11 +55,12 @@ class Traced:
     repeated: tuple[str, ...] = ()
     note: str | None = None
     loops: Mapping[str, str] = field(default_factory=dict)
+    fusion: Fusion | None = None
 
 
 @dataclass(frozen=True)
 class Gap:
-    """The place in a file for one of the original's weights. `shape` is as it is written."""
+    """The place in a file for a weight of the original's, or several that are joined. `shape` is as it is written."""
 
     weight: str
     transposed: bool

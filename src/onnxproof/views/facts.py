@@ -67,6 +67,9 @@ def subject(report: Report) -> Facts:
         facts |= {
             "Export": f"opset {export.opset}, {export.route.replace('_', ' ')}",
             "Repeated": "; ".join(export.repeated),
+            "Fused": ", ".join(f"{count} {kind}" for kind, count in export.fusion.operators.items())
+            if export.fusion
+            else None,
             "Dynamic axes": ", ".join(export.dynamic_axes),
         }
     return _known(facts)

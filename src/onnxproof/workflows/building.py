@@ -8,6 +8,7 @@ from pathlib import Path
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, Precision, is_judged_by_agreement
 from onnxproof.core.signature import Signature
+from onnxproof.core.tasks import WITH_PAST
 from onnxproof.diagnosis.diagnose import diagnosed
 from onnxproof.exporters.exporter import Exporter, TraceError
 from onnxproof.exporters.given import GivenGraphs
@@ -60,7 +61,9 @@ class Builder:
         """The float32 graphs first. Unless the target puts them side by side, a variant then replaces their files."""
         options = self._options
         asked = Recipe(self._signature(), options.opset, options.monolith, self._full_trace, self._graph_cache, target)
-        asked = replace(asked, fuse=options.fuse or target.always_fuses)
+        asked = replace(asked, fuse=(options.fuse or target.always_fuses) and not self._given)
+        if options.fuse:
+            _require_cached_decoder(asked.signature, self._network.source)
         recipe, checked = self._best(asked)
         float32 = checked.bundle
         if options.variants and checked.check.verdict not in ("pass", "unverified"):
@@ -148,6 +151,19 @@ class Builder:
             build,
             checked.noted(*notes, *recipe.notes),
             can_search=self._variants.can_search_after(recipe),
+        )
+
+
+def _require_cached_decoder(signature: Signature, source: str) -> None:
+    decoding = signature.decoding
+    if decoding is None or decoding.has_encoder:
+        raise OnnxproofError(
+            f"--fuse is for decoders, and {source} is none. Use --optimize O2, which fuses its attention."
+        )
+    if not decoding.cached:
+        raise OnnxproofError(
+            f"--fuse needs the cache, and these flags export {source} without one. "
+            f"Use --task {signature.task}{WITH_PAST}, with dynamic axes and no --monolith."
         )
 
 

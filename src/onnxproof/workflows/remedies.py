@@ -49,6 +49,15 @@ def trace_every_layer(attempt: Attempt) -> Recipe | None:
     return replace(attempt.recipe, full_trace=True, graph_cache=False, notes=(*attempt.recipe.notes, note))
 
 
+def leave_plain(attempt: Attempt) -> Recipe | None:
+    """A layer that fitted a fused operator on the trace's example may do something else on other inputs."""
+    if not attempt.recipe.fuse or attempt.recipe.variant.name:
+        return None
+    return replace(
+        attempt.asked, fuse=False, notes=(f"Nothing is fused, since the fused graph failed: {attempt.failure}",)
+    )
+
+
 def fix_image_size(attempt: Attempt) -> Recipe | None:
     """The model's code may branch on height and width, which then cannot be dynamic."""
     signature = attempt.recipe.signature
@@ -73,6 +82,7 @@ def search_for_bits(attempt: Attempt) -> Recipe | None:
 REMEDIES: tuple[Callable[[Attempt], Recipe | None], ...] = (
     trace_anew,
     trace_every_layer,
+    leave_plain,
     fix_image_size,
     search_for_bits,
 )

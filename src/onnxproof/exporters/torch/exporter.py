@@ -73,7 +73,7 @@ class TorchExporter(Exporter):
                 self._cache.put(fingerprint, *entry)
 
     def run_captured(self, recipe: Recipe, program: Program, case: Case) -> Spooled | None:
-        if recipe.parts != ("model",):
+        if recipe.parts != ("model",) or recipe.fuse:  # PyTorch cannot run the fused operators
             return None
         return self._hosts[0].call(_run_captured, recipe, program, case, self._network.scratch, effort=self._effort)
 
@@ -92,7 +92,7 @@ class TorchExporter(Exporter):
         with reported_as(f"Writing the export of {self._network.source}", _WriteError):
             parts = [ThisProcess(each).call(_files_of, part) for each, part in zip(traced, recipe.parts, strict=True)]
             pieces = (piece for files in parts for file in files.values() for piece in file)
-            weights = {piece.weight for piece in pieces if isinstance(piece, Gap)}
+            weights = {name for each in pieces if isinstance(each, Gap) for name in each.weight.split(names.JOINED)}
             if random := sorted(weights.intersection(self._network.description.unloaded)):
                 raise random_weights_error(self._network.source, recipe.signature.task, random)
             writers = zip(self._hosts, parts, strict=False)
@@ -103,9 +103,12 @@ class TorchExporter(Exporter):
         repeated = tuple(stack for each in traced for stack in each.repeated)
         route = "cached_graph" if from_cache else "repeated_layers" if repeated else "full_trace"
         axes = tuple(recipe.signature.dynamic_axes)
-        record = ExportRecord(route=route, repeated=repeated, opset=recipe.opset, dynamic_axes=axes)
+        record = ExportRecord(
+            route=route, repeated=repeated, opset=recipe.opset, dynamic_axes=axes, fusion=traced[0].fusion
+        )
         loops = {axis: place for each in traced for axis, place in each.loops.items()}
-        return Build(record, tuple(each.note for each in traced if each.note), loops, from_cache)
+        notes = (*(each.note for each in traced), record.fusion and record.fusion.summary)
+        return Build(record, tuple(filter(None, notes)), loops, from_cache)
 
 
 def _prepare(original: Any, is_cached: Callable[[str], bool] | None) -> str | None:

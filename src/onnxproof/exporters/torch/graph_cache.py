@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from onnxproof.core.report import Fusion
 from onnxproof.exporters.recipe import Recipe, Traced, TracedPart
 
 _DIGEST_BYTES = 32
@@ -39,7 +40,8 @@ class GraphCache:
                 return None
             stream = io.BytesIO(content[_DIGEST_BYTES:])
             header = json.loads(stream.readline())
-            traced = Traced(tuple(map(stream.read, header["sizes"])), tuple(header["repeated"]))
+            fusion = Fusion(**header["fusion"]) if header.get("fusion") else None
+            traced = Traced(tuple(map(stream.read, header["sizes"])), tuple(header["repeated"]), fusion=fusion)
         except (OSError, ValueError):
             return None
         with suppress(OSError):
@@ -47,7 +49,8 @@ class GraphCache:
         return traced
 
     def put(self, fingerprint: str, recipe: Recipe, part: TracedPart, traced: Traced) -> None:
-        content = json.dumps({"repeated": traced.repeated, "sizes": list(map(len, traced.graphs))}).encode()
+        header = {"repeated": traced.repeated, "sizes": list(map(len, traced.graphs))}
+        content = json.dumps(header | {"fusion": traced.fusion and traced.fusion.model_dump()}).encode()
         content += b"".join([b"\n", *traced.graphs])
         with suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)

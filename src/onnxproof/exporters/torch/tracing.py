@@ -3,9 +3,10 @@
 import traceback
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx_ir as ir
 import torch
@@ -20,6 +21,8 @@ from onnxproof.exporters.recipe import Recipe, Traced, TracedPart
 from onnxproof.exporters.torch.capture import Captured, Unit, capture, whole_model
 from onnxproof.exporters.torch.decoder_forms import decoder_forms
 from onnxproof.exporters.torch.editing import lay_out_weights, merge_tied
+from onnxproof.exporters.torch.fusion.logits import keep_asked_logits
+from onnxproof.exporters.torch.fusion.projections import pack_projections
 from onnxproof.exporters.torch.patches.table import allows_repeating, traceable
 from onnxproof.exporters.torch.stacks import Stack, find_stacks, repeat_stack, shortened
 from onnxproof.exporters.torch.translate import translate
@@ -27,6 +30,9 @@ from onnxproof.graphs.program import Program
 from onnxproof.graphs.stepper import Stepper
 from onnxproof.processes.spool import Spooled
 from onnxproof.sources.pytorch.original import TorchOriginal, as_tensors
+
+if TYPE_CHECKING:
+    from onnxproof.exporters.torch.fusion.decoder import DecoderFusion
 
 
 def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
@@ -50,16 +56,29 @@ def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
 
 def _trace(original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: list[Stack]) -> Traced:
     root = original.module
-    captured = capture_part(original, recipe.signature, part, stacks)
-    model = translate(captured, root, recipe.opset)
+    fusion = _fusion(recipe)
+    captured = capture_part(original, recipe.signature, part, stacks, fusion)
+    model = translate(captured, root, recipe.opset, fusion.rewrite if fusion else None)
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     merge_tied(model.graph, root)
+    if fusion and recipe.target.logits != "all":
+        keep_asked_logits(model.graph, by_default=recipe.target.logits == "last")
     lay_out_weights(model.graph)
+    if fusion:
+        pack_projections(model.graph)
     has_past = any(str(value.name).startswith(PAST) for value in model.graph.inputs)
     forms = decoder_forms(model) if part == "decoder" and has_past else [model]
     graphs = tuple(_serialised(form, recipe.signature, captured.bounds) for form in forms)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
-    return Traced(graphs, layers, loops=captured.loops)
+    return Traced(graphs, layers, loops=captured.loops, fusion=fusion.record(model.graph) if fusion else None)
+
+
+def _fusion(recipe: Recipe) -> "DecoderFusion | None":
+    if not recipe.fuse:
+        return None
+    from onnxproof.exporters.torch.fusion.decoder import DecoderFusion  # which imports transformers
+
+    return DecoderFusion(recipe)
 
 
 def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> bytes:
@@ -75,11 +94,19 @@ def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> byt
     return bytes(proto.SerializeToString())
 
 
-def capture_part(original: TorchOriginal, signature: Signature, part: TracedPart, stacks: list[Stack]) -> Captured:
+def capture_part(
+    original: TorchOriginal,
+    signature: Signature,
+    part: TracedPart,
+    stacks: list[Stack],
+    fusion: "DecoderFusion | None" = None,
+) -> Captured:
     """Capture one part of the patched model, with only the first layers of each of `stacks`."""
     root = original.module
     with shortened(root, stacks), traceable(root), torch.no_grad():
-        return capture(root, _unit(original, signature, part))
+        unit = _unit(original, signature, part)
+        with fusion.applied_to(root, unit) if fusion else nullcontext(unit) as traced:
+            return capture(root, traced)
 
 
 def _unit(original: Any, signature: Signature, part: TracedPart) -> Unit:

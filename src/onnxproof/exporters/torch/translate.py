@@ -1,6 +1,7 @@
 """Translates a captured program into an ONNX graph of the wanted opset, which names its weights and holds none."""
 
 import ast
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from onnx_ir.passes import common as passes
 
 from onnxproof.core.errors import OnnxproofError
+from onnxproof.core.graph_names import RMS_NORM
 from onnxproof.core.options import DEFAULT_OPSET
 from onnxproof.exporters.torch.capture import ROOT, Captured
 from onnxproof.exporters.torch.editing import computed, constant, make_placeholder, prune, turn_into
@@ -24,8 +26,13 @@ _REDUCTIONS = {f"Reduce{kind}" for kind in ("L1", "L2", "LogSumExp", "Max", "Mea
 _DEFAULTS = {"noop_with_empty_axes": 0, "antialias": 0, "keep_aspect_ratio_policy": "stretch", "reduction": "none"}
 
 
-def translate(captured: Captured, root: torch.nn.Module, opset: int) -> ir.Model:
-    """The weightless graph. Nodes are named after their modules, and keep no stack trace: those hold users' paths."""
+def translate(
+    captured: Captured, root: torch.nn.Module, opset: int, rewrite: Callable[[ir.Model], None] | None = None
+) -> ir.Model:
+    """The weightless graph. Nodes are named after their modules, and keep no stack trace: those hold users' paths.
+
+    `rewrite` gets the graph while its values still have shapes.
+    """
     skip_second_trace_if_possible(captured.program)
     with remembering_translations(), recurrences_of_any_length():
         program = torch.onnx.export(
@@ -42,6 +49,8 @@ def translate(captured: Captured, root: torch.nn.Module, opset: int) -> ir.Model
     weights = _weights_as_inputs(model.graph, root)
     _simplify(model)
     require_recurrences(captured.program, model)
+    if rewrite:
+        rewrite(model)
     _name_after_modules(model.graph, weights)
     if opset < DEFAULT_OPSET:
         lower_opset(model, opset)
@@ -166,7 +175,7 @@ def _spell_out_layer_normalization(graph: ir.Graph, node: ir.Node) -> None:
 
 
 def _require_known(node: ir.Node, opset: int) -> None:
-    if node.domain:
+    if node.domain or node.op_type == RMS_NORM:
         return
     schema = onnx.defs.get_schema(node.op_type, opset) if onnx.defs.has(node.op_type, opset) else None
     if not schema or len(node.inputs) > schema.max_input or not set(node.attributes) <= set(schema.attributes):

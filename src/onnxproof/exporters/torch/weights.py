@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from onnxproof.core.graph_names import JOINED
 from onnxproof.exporters.recipe import Gap, Piece
 
 
@@ -22,6 +23,9 @@ def find_weight(root: torch.nn.Module, name: str) -> torch.Tensor | None:
 
 def bound_weight(root: torch.nn.Module, name: str, transposed: bool, shape: tuple[int, ...]) -> torch.Tensor:
     weight = find_weight(root, name)
+    if weight is None and JOINED in name:
+        parts = [find_weight(root, part) for part in name.split(JOINED)]
+        weight = torch.cat([part for part in parts if part is not None])
     if weight is None or (weight.shape[::-1] if transposed else weight.shape) != shape:
         raise LookupError(f"the graph wants a weight {name} of the shape {list(shape)}, which the model lacks")
     return weight.detach().t() if transposed else weight.detach()

@@ -26,13 +26,13 @@ class _Norm:
 
 def fuse_skip_norms(graph: ir.Graph, sizes: Sizes) -> None:
     for node in list(graph):
-        norm = _single_norm(node) or _spelt_out_rms_norm(node, sizes)
+        norm = _single_norm(node) or spelt_out_rms_norm(node, sizes)
         if norm is None or norm.source.dtype != ir.DataType.FLOAT or not (addition := maker(norm.source, "Add")):
             continue
         shape, (first, second) = sizes.shape(norm.source), operands(addition)
         if len(shape) != _RANK or not same_shape(sizes.shape(first), sizes.shape(second)):
             continue
-        if not all(each.is_initializer() and sizes.shape(each) == shape[-1:] for each in norm.weights):
+        if not all(sizes.shape(each) == shape[-1:] for each in norm.weights):
             continue
         inputs: list[ir.Value | None] = [first, second, *norm.weights]
         # It stands where the sum stood, since other readers of the sum may come before the norm.
@@ -60,18 +60,23 @@ def _single_norm(node: ir.Node) -> _Norm | None:
     return _Norm(_FUSED[node.op_type], source, weights, node.attributes.get_float("epsilon", _DEFAULT_EPSILON))
 
 
-def _spelt_out_rms_norm(node: ir.Node, sizes: Sizes) -> _Norm | None:
+def spelt_out_rms_norm(node: ir.Node, sizes: Sizes) -> _Norm | None:
     """weight * (x * (1 / sqrt(mean(x ** 2) + epsilon))). ONNX Runtime knows only the form with a division."""
     for weight, normalised in either_way(node if node.op_type == "Mul" else None):
         for source, factor in either_way(maker(normalised, "Mul")):
-            inverse = maker(factor, "Reciprocal", "Div")
-            if inverse is None or (inverse.op_type == "Div" and sizes.number(inverse.inputs[0]) != 1):
-                continue
-            root = maker(inverse.inputs[-1], "Sqrt")
-            for mean, offset in either_way(maker(root.inputs[0], "Add") if root else None):
+            for mean, offset in either_way(maker(_under_inverse_root(factor, sizes), "Add")):
                 if (epsilon := sizes.number(offset)) is not None and _is_mean_square(mean, source, sizes):
                     return _Norm(_FUSED["RMSNormalization"], source, [weight], float(epsilon))
     return None
+
+
+def _under_inverse_root(value: ir.Value, sizes: Sizes) -> ir.Value | None:
+    if (power := maker(value, "Pow")) and sizes.number(power.inputs[1]) == -0.5:
+        return power.inputs[0]
+    inverse = maker(value, "Reciprocal", "Div")
+    if inverse is None or (inverse.op_type == "Div" and sizes.number(inverse.inputs[0]) != 1):
+        return None
+    return root.inputs[0] if (root := maker(inverse.inputs[-1], "Sqrt")) else None
 
 
 def _is_mean_square(value: ir.Value, source: ir.Value, sizes: Sizes) -> bool:
@@ -79,4 +84,8 @@ def _is_mean_square(value: ir.Value, source: ir.Value, sizes: Sizes) -> bool:
     if mean is None or not mean.attributes.get_int("keepdims", 1) or not (power := maker(mean.inputs[0], "Pow")):
         return False
     axes = [*mean.attributes.get_ints("axes", ()), *map(sizes.number, mean.inputs[1:])]
-    return axes in ([-1], [_RANK - 1]) and power.inputs[0] is source and sizes.number(power.inputs[1]) == 2
+    return (
+        axes in ([-1], [len(sizes.shape(source)) - 1])
+        and power.inputs[0] is source
+        and sizes.number(power.inputs[1]) == 2
+    )
