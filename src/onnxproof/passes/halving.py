@@ -10,6 +10,7 @@ from onnx import TensorProto, numpy_helper
 from onnxproof.core.graph_walk import all_graphs, all_nodes, names_read
 from onnxproof.graphs.recording import SAFE_IN_FLOAT16
 
+_WITH_STATE = ("Scan", "LinearAttention", "CausalConvWithState", "GroupQueryAttention", "Attention")
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 
 
@@ -103,7 +104,8 @@ def _converted(model: onnx.ModelProto, kept: set[str]) -> onnx.ModelProto:
 
     own = {node.name for node in model.graph.node}
     # A recurrence would round its state at every token, and no range inside it was measured.
-    kept = kept | {node.name for node in model.graph.node if node.op_type == "Scan"}
+    # Fused attention would have its whole cache cast at every step, and could not write into a shared one.
+    kept = kept | {node.name for node in model.graph.node if node.op_type in _WITH_STATE}
     result: onnx.ModelProto = convert_float_to_float16(
         model, keep_io_types=True, disable_shape_infer=True, node_block_list=sorted(kept)
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from onnxproof.core.graph_names import JOINED
 from onnxproof.core.options import Storage
 from onnxproof.passes.quantising.rounding import Grid
 
@@ -35,7 +36,7 @@ class LayerFacts:
     copies: int = 1
 
     def matches(self, pattern: str) -> bool:
-        return any(name_matches(name, pattern) for name in (self.name, *self.modules))
+        return any(name_matches(name, pattern) for name in (*self.name.split(JOINED), *self.modules))
 
     def ladder(self, recipe: Storage) -> tuple[Storage, ...]:
         """Its storages, the plainest first. Tables get 8 bits: in 4, a tied one costs as much as all other layers."""

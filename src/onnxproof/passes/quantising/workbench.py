@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveInitializersFromInputsPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from onnxproof.comparison.distance import Sums, sums_of
 from onnxproof.core.case import Array, Arrays, Case
-from onnxproof.core.graph_names import DATA_SUFFIX
+from onnxproof.core.graph_names import DATA_SUFFIX, LOGITS_TO_KEEP
 from onnxproof.core.options import Storage
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import LARGEST_FILE, SMALLEST_EXTERNAL
@@ -204,7 +204,9 @@ class _Switched:
 
 
 def _save(model: ir.Model, path: Path, *, external: bool) -> None:
-    ir.passes.Sequential(RemoveInitializersFromInputsPass(), RemoveUnusedNodesPass())(model)
+    for weight in [each for each in model.graph.inputs if each.is_initializer() and each.name != LOGITS_TO_KEEP]:
+        model.graph.inputs.remove(weight)
+    RemoveUnusedNodesPass()(model)
     size = sum(
         each.const_value.nbytes for graph in model.graphs() for each in graph.initializers.values() if each.const_value
     )
