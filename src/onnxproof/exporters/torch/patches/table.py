@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.exporters.torch.patches import layers
+from onnxproof.exporters.torch.patches import layers, recurrent
 from onnxproof.sources.pytorch.memory import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
@@ -39,10 +39,10 @@ def _exactly(kind: type) -> Callable[[torch.nn.Module], bool]:
 def _scan(function: str, replacement: Callable[..., Any]) -> Patch:
     return Patch(
         "It loops over the tokens in Python, which a trace unrolls for one length.",
-        lambda module: hasattr(layers.file_of(module), function),
+        lambda module: hasattr(recurrent.file_of(module), function),
         replacement,
         function,
-        lambda module: [layers.file_of(module)],
+        lambda module: [recurrent.file_of(module)],
         allows_repeating=False,
     )
 
@@ -70,8 +70,8 @@ PATCHES = (
         layers.patches_in_order,
         "visual_embed",
     ),
-    _scan("mamba_selective_scan", layers.selective_scan),
-    _scan("torch_chunk_gated_delta_rule", layers.gated_delta_rule),
+    _scan("mamba_selective_scan", recurrent.selective_scan),
+    _scan("torch_chunk_gated_delta_rule", recurrent.gated_delta_rule),
 )
 
 
