@@ -14,6 +14,12 @@ RMS_NORM = "SimplifiedLayerNormalization"  # ONNX Runtime's own, though in the s
 
 PAST = "past_key_values"
 PRESENT = "present"
+# What a layer carries beside keys and values, as transformers.js names it: `past_conv.0` is next `present_conv.0`.
+STATE_KINDS = ("conv", "ssm", "recurrent")
+CACHE_PREFIXES = {
+    PAST: (PAST, *(f"past_{kind}" for kind in STATE_KINDS)),
+    PRESENT: (PRESENT, *(f"present_{kind}" for kind in STATE_KINDS)),
+}
 USE_CACHE_BRANCH = "use_cache_branch"
 LOGITS_TO_KEEP = "num_logits_to_keep"
 DECODER_TOKENS = "decoder_input_ids"
@@ -27,3 +33,14 @@ FIRST_LAYERS = "first_layers_output"
 DYNAMIC_AXES_KEY = "onnxproof.dynamic_axes"
 TRACED_BOUNDS_KEY = "onnxproof.traced_bounds"
 TASK_KEY = "onnxproof.task"
+
+
+def state_name(side: str, kind: str, layer: int | str, index: int | str = 0) -> str:
+    """`side` is PAST or PRESENT. `index` tells a layer's several states of one kind apart."""
+    return f"{CACHE_PREFIXES[side][1 + STATE_KINDS.index(kind)]}.{layer}" + (f".{index}" if int(index) else "")
+
+
+def present_name(past: str) -> str:
+    """The output that gives the next value of an input of the cache."""
+    prefix, _, rest = past.partition(".")
+    return f"{CACHE_PREFIXES[PRESENT][CACHE_PREFIXES[PAST].index(prefix)]}.{rest}"

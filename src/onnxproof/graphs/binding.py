@@ -285,7 +285,7 @@ def _states(graphs: Iterable[BoundGraph]) -> tuple[State, ...]:
     for name, port in (entry for graph in graphs for entry in graph.inputs.items() if is_state(entry[0], names.PAST)):
         # As transformers.js starts a cache: every named axis but the first is 0.
         shape = tuple(size if isinstance(size, int) else 0 for size in (port.shape or ())[1:])
-        state = State(name, name.replace(names.PAST, names.PRESENT, 1), state_update(name), shape)
+        state = State(name, names.present_name(name), state_update(name), shape)
         found[name] = found.pop(name, state)
     return tuple(found.values())
 

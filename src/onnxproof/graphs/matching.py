@@ -34,6 +34,12 @@ _KNOWN = {
     *("pixel_values", "input_values", "input_features", names.DECODER_TOKENS, names.ENCODER_STATES, names.ENCODER_MASK),
 }
 _PER_LAYER = re.compile(r"((en|de)coder_|cross_)?(hidden_states|attentions)([._]\d+)?")
+_KIND = "|".join(names.STATE_KINDS)
+# As transformers.js, onnxruntime-genai, its builder, mobius and transformers.exporters spell them.
+_STATE = re.compile(
+    rf"(?:(?:in|out)put\.)?(?:past|present|cache)(?:_(?P<before>{_KIND})|_key_values|_states)?(?:\.layers)?"
+    rf"\.(?P<layer>\d+)(?(before)|\.(?P<after>{_KIND})(?:_states?)?)(?:\.(?P<index>\d+))?"
+)
 _CACHE_WORDS = {"past", "present", "cache", "layers", "self", "cross", "attention", "encoder", "decoder"}
 GivenNames = Mapping[str, str] | Sequence[str]
 
@@ -57,7 +63,9 @@ def is_known(name: str) -> bool:
 
 
 def cache_name(name: str, prefix: str) -> str | None:
-    """Optimum's name for a cache entry such as `output.cache.layers.0.keys` or `past_key_0`."""
+    """Our name for a cache entry such as `output.cache.layers.0.keys`, `past_key_0` or `past.0.conv`."""
+    if state := _STATE.fullmatch(name):
+        return names.state_name(prefix, state["before"] or state["after"], state["layer"], state["index"] or 0)
     words = re.split(r"[._]", re.sub(r"^(input|output)\.|_key_values|:0$", "", name))
     layers = [word for word in words if word.isdecimal()]
     rest = [word.removesuffix("s") for word in words if word not in _CACHE_WORDS and word not in layers]
@@ -69,14 +77,14 @@ def cache_name(name: str, prefix: str) -> str | None:
 
 def is_state(name: str, prefix: str) -> bool:
     """Whether a bound input or output is carried between steps."""
-    return name.startswith(f"{prefix}.")
+    return name.startswith(tuple(f"{each}." for each in names.CACHE_PREFIXES[prefix]))
 
 
 def state_update(name: str) -> Literal["append", "replace", "keep"]:
     """How the steps change the state input of that name."""
     if is_state(name, names.PAST) and ".encoder." in name:
         return "keep"
-    return "append" if cache_name(name, names.PAST) else "replace"
+    return "append" if (cache_name(name, names.PAST) or "").startswith(names.PAST) else "replace"
 
 
 @dataclass(frozen=True)

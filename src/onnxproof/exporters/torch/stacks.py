@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import onnx_ir as ir
@@ -134,7 +135,8 @@ def repeat_stack(graph: ir.Graph, stack: Stack) -> bool:
 class _Repeater:
     def __init__(self, graph: ir.Graph, stack: Stack) -> None:
         self._graph, self._stack = graph, stack
-        self._indexed = re.compile(rf"({re.escape(stack.path)}|{names.PAST}|{names.PRESENT})\.(\d+)(?=\.|$)")
+        prefixes = chain([re.escape(stack.path)], *names.CACHE_PREFIXES.values())
+        self._indexed = re.compile(rf"({'|'.join(prefixes)})\.(\d+)(?=\.|$)")
         self._template = range(stack.head, stack.head + stack.period)
         self._given = [*graph.inputs, *placeholders(graph)]
         self._colours: dict[_Operand, int] = defaultdict(lambda: _SHARED)
