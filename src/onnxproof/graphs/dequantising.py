@@ -111,6 +111,11 @@ class _Scope:
             name = self.makers[name].input[0]
         return name
 
+    def before_casts(self, name: str) -> str:
+        """A converter to float16 casts a value for a node that it leaves in float32, and the result back."""
+        node = self.makers.get(name)
+        return str(node.input[0]) if node and node.op_type == "Cast" else name
+
     def constant(self, name: str) -> Constant:
         if (tensor := self.tensors.get(name)) is not None:
             try:
@@ -304,7 +309,7 @@ def _scaled_rows(scope: _Scope, picking: NodeProto, cast: NodeProto) -> None:
     """A table with a scale for each row: codes and scales are picked alike, and the codes are centred and scaled."""
     [centring] = scope.readers[first_output(cast)]
     [scaled] = scope.readers[first_output(centring)]
-    scales, (table, ids) = scope.makers[scaled.input[1]], picking.input
+    scales, (table, ids) = scope.makers[scope.before_casts(scaled.input[1])], picking.input
     is_known = (centring.op_type, scaled.op_type, scales.op_type, scales.input[1]) == ("Sub", "Mul", "Gather", ids)
     if (
         not is_known
@@ -313,8 +318,13 @@ def _scaled_rows(scope: _Scope, picking: NodeProto, cast: NodeProto) -> None:
         or _setting(scales, "axis", 0)
     ):
         raise _UnknownFormError
-    weight = scope.quantised(picking, table, scope.scaling(scales.input[0], centring.input[1], 0))
-    scope.edit(scaled, make_node("Gather", [weight, ids], scaled.output))
+    weight = scope.quantised(picking, table, scope.scaling(scope.before_casts(scales.input[0]), centring.input[1], 0))
+    rows = f"{first_output(scaled)}/rows"
+    scope.edit(
+        scaled,
+        make_node("Gather", [weight, ids], [rows]),
+        make_node("Cast", [rows], scaled.output, to=_setting(cast, "to", 1)),
+    )
     scope.edit(scales, _number(1, first_output(scales)))
 
 
