@@ -1,22 +1,28 @@
 """The model types that are tried, each with one task. The list was fixed before the first run: never drop a failure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`cached` is False for a generative model whose state is not keys and values: it is exported without a cache."""
+    """`fused` is for a decoder's second trial, with `--fuse`."""
 
     model_type: str
     task: str
-    cached: bool = True
+    fused: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.model_type + "+fuse" * self.fused
 
 
 _TYPES = {
     "text-generation": """llama gpt2 mistral mixtral qwen2 qwen2_moe qwen3 qwen3_moe gemma gemma2 gemma3_text
         gemma4_text phi phi3 gpt_oss deepseek_v3 gpt_neox gpt_neo gptj opt bloom falcon mpt gpt_bigcode starcoder2
         stablelm olmo2 olmo3 olmoe granite granitemoe cohere2 smollm3 glm4 glm4_moe llama4_text dbrx ministral3
-        apertus exaone4 ernie4_5 nanochat jais2 hyperclovax mellum minimax_m2 internlm3""",
+        apertus exaone4 ernie4_5 nanochat jais2 hyperclovax mellum minimax_m2 internlm3
+        mamba mamba2 falcon_mamba jamba bamba zamba zamba2 falcon_h1 granitemoehybrid nemotron_h lfm2 lfm2_moe
+        qwen3_5_text qwen3_next olmo_hybrid kimi_linear""",
     "fill-mask": "bert modernbert albert eurobert nomic_bert esm ultrabert longformer",
     "text-classification": "distilbert deberta-v2 xlm-roberta mobilebert squeezebert xlnet",
     "token-classification": "roberta deberta convbert",
@@ -45,9 +51,6 @@ _TYPES = {
     "mask-generation": "sam",
     "time-series-forecasting": "patchtst patchtsmixer",
 }
-_WITHOUT_CACHE = "lfm2 mamba qwen3_5_text"
 
-ENTRIES = (
-    *(Entry(name, task) for task, names in _TYPES.items() for name in names.split()),
-    *(Entry(name, "text-generation", cached=False) for name in _WITHOUT_CACHE.split()),
-)
+ENTRIES = tuple(Entry(name, task) for task, names in _TYPES.items() for name in names.split())
+FUSED = {entry: replace(entry, fused=True) for entry in ENTRIES if entry.task == "text-generation"}

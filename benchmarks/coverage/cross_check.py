@@ -1,5 +1,8 @@
 """A second opinion on a pass, with none of onnxproof's code: ONNX Runtime against the model, at a new size."""
 
+import re
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,7 @@ import torch
 _LIMIT = 1e-3  # of the largest value: far above rounding, and far below a wrong layer
 _SIZES = {"text_batch_size": 12, "num_choices": 5, "height": 160, "width": 96}
 _ROWS, _TOKENS, _SAMPLES, _PROMPT = 6, 44, 21_003, 41
+_CACHE = re.compile(r"past_\w+\.\d")
 
 Arrays = dict[str, Any]
 
@@ -18,10 +22,13 @@ class DisagreementError(Exception):
     pass
 
 
-def cross_check(model: Any, folder: Path) -> float:
-    """The largest difference, over the largest value."""
-    generates = (folder / "encoder_model.onnx").exists()
-    pairs = _encoder_and_decoder(model, folder) if generates else _one_graph(model, _session(folder / "model.onnx"))
+def cross_check(model: Any, folder: Path, *, one_token_steps: bool = False) -> float:
+    """The largest difference, over the largest value. A fused decoder steps a batch only by single tokens."""
+    if (folder / "encoder_model.onnx").exists():
+        pairs = _encoder_and_decoder(model, folder)
+    else:
+        ends = range(_PROMPT, _TOKENS + 1) if one_token_steps else (_PROMPT, _TOKENS)
+        pairs = _one_graph(model, _session(folder / "model.onnx"), ends)
     worst = 0.0
     for name, (actual, desired) in pairs.items():
         if actual.shape != desired.shape:
@@ -33,16 +40,20 @@ def cross_check(model: Any, folder: Path) -> float:
     return worst
 
 
-def _one_graph(model: Any, session: Any) -> Arrays:
+def _one_graph(model: Any, session: Any, step_ends: Sequence[int]) -> Arrays:
     inputs = _inputs(session)
-    empty_cache = {name: inputs.pop(name) for name in list(inputs) if name.startswith("past_key_values")}
+    cache = {name: np.zeros_like(inputs.pop(name)) for name in list(inputs) if _CACHE.match(name)}
+    settings = {name: inputs.pop(name) * 0 for name in list(inputs) if name == "num_logits_to_keep"}
     desired = _call(model, inputs)
-    if not empty_cache:
+    if not cache:
         return {name: (actual, desired[name]) for name, actual in _run(session, inputs).items()}
-    first = _run(session, {name: rows[:, :_PROMPT] for name, rows in inputs.items()} | empty_cache)
-    rest = {name: rows if name == "attention_mask" else rows[:, _PROMPT:] for name, rows in inputs.items()}
-    second = _run(session, rest | _as_past(first))
-    return {"logits": (np.concatenate([first["logits"], second["logits"]], 1), desired["logits"])}
+    logits = []
+    for start, end in pairwise((0, *step_ends)):
+        new = {name: rows[:, 0 if name == "attention_mask" else start : end] for name, rows in inputs.items()}
+        results = _run(session, new | cache | settings)
+        cache = _as_past(results)
+        logits.append(results["logits"])
+    return {"logits": (np.concatenate(logits, 1), desired["logits"])}
 
 
 def _encoder_and_decoder(model: Any, folder: Path) -> Arrays:
@@ -86,7 +97,10 @@ def _size(name: str, axis: str) -> int:
 
 
 def _as_past(outputs: Arrays) -> Arrays:
-    return {name.replace("present", "past_key_values"): value for name, value in outputs.items()}
+    return {
+        name.replace("present.", "past_key_values.").replace("present_", "past_"): value
+        for name, value in outputs.items()
+    }
 
 
 def _call(model: Any, inputs: Arrays) -> Any:

@@ -16,9 +16,12 @@ _MIX_TRANSFORMER = _TWO_STAGES | {
 _WAVE = {"conv_dim": [8, 8, 8], "conv_kernel": [10, 8, 8], "conv_stride": [5, 8, 8]}
 _SPARSE = {"first_k_dense_replace": 0}
 _ALTERNATING = {"num_hidden_layers": 2}
+_HYBRID = _ALTERNATING | {"layer_types": ["linear_attention", "full_attention"]}
+_MAMBA2 = {"mamba_n_heads": 8, "mamba_n_groups": 2, "mamba_d_state": 8, "mamba_chunk_size": 16}
 
 OVERRIDES: dict[str, dict[str, Any]] = {
     "audio-spectrogram-transformer": {"max_length": 40, "num_mel_bins": 32},
+    "bamba": _ALTERNATING | _MAMBA2 | {"attn_layer_indices": [1], "mamba_d_head": 16},
     "convnext": _CONVNEXT,
     "convnextv2": _CONVNEXT,
     "data2vec-audio": _WAVE | {"num_conv_pos_embeddings": 2},
@@ -45,16 +48,29 @@ OVERRIDES: dict[str, dict[str, Any]] = {
         "expand_ratios": [1, 6],
     },
     "esm": {"vocab_size": 33, "pad_token_id": 1, "mask_token_id": 32, "position_embedding_type": "rotary"},
+    "falcon_h1": _MAMBA2 | {"mamba_d_ssm": 64, "mamba_d_head": 8},
     "gemma4_text": {"global_head_dim": 32},
     "glm4_moe": _SPARSE,
     "glpn": _MIX_TRANSFORMER,
     "gpt_neo": {"num_layers": 2, "attention_types": [[["global", "local"], 1]], "window_size": 8},
+    "granitemoehybrid": _HYBRID | _MAMBA2 | {"mamba_d_head": 16},
     "hubert": _WAVE,
+    "jamba": _ALTERNATING | {"attn_layer_period": 2, "attn_layer_offset": 1, "mamba_dt_rank": 4},
+    "kimi_linear": _HYBRID | {"mlp_layer_types": ["dense", "sparse"], "linear_num_heads": 4},
     "layoutlmv3": {"coordinate_size": 12, "shape_size": 8, "input_size": 32},
     "lfm2": _ALTERNATING | {"layer_types": ["conv", "full_attention"]},
+    "lfm2_moe": _ALTERNATING | {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "mamba2": {"num_heads": 8, "n_groups": 2, "state_size": 8, "chunk_size": 16},
     "mobilenet_v2": {"depth_multiplier": 0.25},
     "mobilevit": {"hidden_sizes": [16, 16, 16], "neck_hidden_sizes": [8, 8, 8, 16, 16, 16, 32]},
     "mpnet": {"relative_attention_num_buckets": 32},
+    "nemotron_h": {
+        "layers_block_type": ["mamba", "moe", "attention", "mlp"],
+        "mamba_num_heads": 8,
+        "n_groups": 2,
+        "ssm_state_size": 8,
+        "chunk_size": 16,
+    },
     "poolformer": _TWO_STAGES | {"num_encoder_blocks": 2},
     "regnet": _TWO_STAGES | {"groups_width": 8},
     "resnet": _TWO_STAGES,
@@ -94,4 +110,6 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "wavlm": _WAVE | {"tdnn_dim": [16] * 5, "xvector_output_dim": 16},
     "whisper": {"num_mel_bins": 8, "begin_suppress_tokens": None},
     "yolos": {"image_size": [64, 96]},
+    "zamba": {"num_hidden_layers": 3, "layers_block_type": ["mamba", "hybrid", "hybrid"], "mamba_dt_rank": 4},
+    "zamba2": {"num_hidden_layers": 2, "layers_block_type": ["mamba", "hybrid"], "mamba_d_state": 8, "chunk_size": 16},
 }

@@ -1,35 +1,41 @@
 """The score, and the table in the docs."""
 
 from collections import Counter
+from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.coverage.catalogue import ENTRIES, Entry
+from benchmarks.coverage.catalogue import ENTRIES, FUSED, Entry
 from benchmarks.coverage.results import Result, load_result
 
 _PAGE = Path("docs/coverage.md")
 _START, _END = "<!-- coverage:start -->", "<!-- coverage:end -->"
-_TARGET = 0.9
+_TARGET, _MOST_REFUSED_DECODERS = 0.9, 3
 
 
 def _results() -> dict[Entry, Result]:
-    return {entry: load_result(entry.model_type) or Result("not run") for entry in ENTRIES}
-
-
-def _counts() -> Counter[str]:
-    return Counter(result.outcome for result in _results().values())
+    return {entry: load_result(entry.name) or Result("not run") for entry in (*ENTRIES, *FUSED.values())}
 
 
 def target_is_met() -> bool:
-    counts = _counts()
-    return counts["pass"] >= _TARGET * len(ENTRIES) and set(counts) <= {"pass", "refused"}
+    outcomes = {entry: result.outcome for entry, result in _results().items()}
+    refused = [entry for entry, fused in FUSED.items() if "refused" in (outcomes[entry], outcomes[fused])]
+    return (
+        sum(outcomes[entry] == "pass" for entry in ENTRIES) >= _TARGET * len(ENTRIES)
+        and len(refused) <= _MOST_REFUSED_DECODERS
+        and set(outcomes.values()) <= {"pass", "refused"}
+    )
 
 
 def summary() -> str:
-    counts = _counts()
+    return f"{_score(ENTRIES, 'model types pass')} {_score(FUSED.values(), 'decoders pass with `--fuse`')}"
+
+
+def _score(entries: Collection[Entry], what: str) -> str:
+    counts = Counter(result.outcome for entry, result in _results().items() if entry in entries)
     passes, wrong = counts.pop("pass", 0), counts.pop("wrong pass", 0)
     others = "".join(f"{outcome.capitalize()}: {count}. " for outcome, count in counts.most_common())
-    return f"{passes} of {len(ENTRIES)} model types pass ({passes / len(ENTRIES):.0%}). {others}Wrong passes: {wrong}."
+    return f"{passes} of {len(entries)} {what} ({passes / len(entries):.0%}). {others}Wrong passes: {wrong}."
 
 
 def write_table() -> None:
@@ -46,20 +52,21 @@ def write_table() -> None:
         f"Measured with {libraries}, in {seconds / 60:.0f} minutes of CPU time.",
         origin,
         "",
-        "| Model type | Task | Outcome | Cases | Cross-check | Remarks |",
-        "|---|---|---|--:|--:|---|",
-        *(_row(entry, results[entry]) for entry in sorted(results, key=lambda each: (each.task, each.model_type))),
+        "| Model type | Task | Outcome | With `--fuse` | Cases | Cross-check | Remarks |",
+        "|---|---|---|---|--:|--:|---|",
+        *(_row(entry, results) for entry in sorted(ENTRIES, key=lambda each: (each.task, each.model_type))),
     ]
     before, _, rest = _PAGE.read_text().partition(_START)
     _PAGE.write_text("\n".join([before + _START, *lines, _END + rest.partition(_END)[2]]))
 
 
-def _row(entry: Entry, result: Result) -> str:
-    remarks = [] if entry.cached else ["Without a cache."]
-    if result.outcome != "pass":
-        remarks.append(result.detail.replace("|", "/"))
-    elif result.fixed_image:
-        remarks.append("One image size.")
-    difference = "" if result.cross_check is None else f"{result.cross_check:.0e}"
-    cells = (f"`{entry.model_type}`", entry.task, result.outcome, result.cases or "", difference, " ".join(remarks))
+def _row(entry: Entry, results: Mapping[Entry, Result]) -> str:
+    plain, fused = results[entry], results[FUSED[entry]] if entry in FUSED else None
+    trials = [plain, fused] if fused else [plain]
+    remarks = dict.fromkeys(each.detail.replace("|", "/") for each in trials if each.outcome != "pass")
+    remark = " ".join(remarks) or "One image size." * plain.fixed_image
+    differences = [each.cross_check for each in trials if each.cross_check is not None]
+    difference = f"{max(differences):.0e}" if differences else ""
+    with_fuse = ": ".join(filter(None, (fused.outcome, fused.fused_layers))) if fused else ""
+    cells = (f"`{entry.model_type}`", entry.task, plain.outcome, with_fuse, plain.cases or "", difference, remark)
     return f"| {' | '.join(map(str, cells))} |"

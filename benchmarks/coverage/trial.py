@@ -18,6 +18,7 @@ from benchmarks.coverage.cross_check import DisagreementError, cross_check
 from benchmarks.coverage.models import small_model
 from benchmarks.coverage.results import FOLDER, Result, load_result
 from onnxproof.core.errors import first_line
+from onnxproof.core.report import Fusion
 
 _CPU_SECONDS, _WALL_SECONDS = 60, 600
 _WARM_UP = Entry("mixtral", "text-generation")  # it needs the decompositions too
@@ -33,21 +34,21 @@ def warm_up() -> None:
 
 
 def try_apart(entry: Entry, run: str) -> Result:
-    Result("broken", "The process died, or ran out of time.", run=run).save(entry.model_type)
+    Result("broken", "The process died, or ran out of time.", run=run).save(entry.name)
     sys.stdout.flush()
     if not (child := os.fork()):
         try:
-            with (FOLDER / f"{entry.model_type}.log").open("w") as log:
+            with (FOLDER / f"{entry.name}.log").open("w") as log:
                 for stream in (sys.stdout, sys.stderr):
                     os.dup2(log.fileno(), stream.fileno())
             resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
             signal.alarm(_WALL_SECONDS)
             result = _try(entry)
-            replace(result, cpu_seconds=round(sum(os.times()[:4]), 1), run=run).save(entry.model_type)
+            replace(result, cpu_seconds=round(sum(os.times()[:4]), 1), run=run).save(entry.name)
         finally:
             os._exit(0)
     os.waitpid(child, 0)
-    saved = load_result(entry.model_type)
+    saved = load_result(entry.name)
     assert saved
     return saved
 
@@ -66,9 +67,9 @@ def _export(entry: Entry, folder: Path) -> Result:
     generates = entry.task.endswith(("text-generation", "to-text")) or (
         entry.task == "automatic-speech-recognition" and model.config.is_encoder_decoder
     )
-    task = entry.task + "-with-past" * (generates and entry.cached)
+    task = entry.task + "-with-past" * generates
     try:
-        report = onnxproof.export(model, folder, task=task, cache=False)
+        report = onnxproof.export(model, folder, task=task, fuse=entry.fused, cache=False)
     except onnxproof.OnnxproofError as error:
         traceback.print_exc()
         if error.report is None:
@@ -76,9 +77,19 @@ def _export(entry: Entry, folder: Path) -> Result:
         print(*error.report.findings, *error.report.notes, sep="\n", file=sys.stderr)
         return Result(error.report.verdict, error.report.reason, len(error.report.cases))
     assert report.export
+    if entry.fused and not report.export.fusion:
+        return Result("not fused", " ".join(report.notes), len(report.cases))
     fixed_image = "pixel_values" in report.cases[0].shapes and "height" not in report.export.dynamic_axes
     passed = Result("pass", " ".join(report.notes), len(report.cases), fixed_image)
+    if fusion := report.export.fusion:
+        passed = replace(passed, fused_layers=_fused_layers(fusion))
     try:
-        return replace(passed, cross_check=cross_check(model, folder))
+        return replace(passed, cross_check=cross_check(model, folder, one_token_steps=entry.fused))
     except DisagreementError as error:
         return replace(passed, outcome="wrong pass", detail=str(error))
+
+
+def _fused_layers(fusion: Fusion) -> str:
+    attention = fusion.fused_attention + fusion.plain_attention
+    counts = [f"{fusion.fused_attention} of {attention} attention"] * bool(attention)
+    return ", ".join(counts + [f"{fusion.state_operators} state"] * bool(fusion.state_operators))

@@ -7,7 +7,7 @@ import torch
 import transformers as tf
 from onnx.helper import make_node
 from support.graphs import interface, run_graph
-from support.tiny_models import LLAMA, SEQ2SEQ, TEXT, VIT, randomised, tiny_model, whisper_config
+from support.tiny_models import LLAMA, SEQ2SEQ, VIT, randomised, tiny_model, whisper_config
 
 import onnxproof
 
@@ -147,14 +147,6 @@ def test_a_named_task_has_no_cache(tmp_path):
     assert onnxproof.export(model, tmp_path, task="text-generation")
     assert list(interface(tmp_path / "model.onnx")[0]) == ["input_ids", "attention_mask", "position_ids"]
     assert onnxproof.verify(model, tmp_path)
-
-
-def test_a_state_space_cache_is_refused_with_the_way_around(tmp_path):
-    model = randomised(tf.MambaForCausalLM, tf.MambaConfig(**TEXT, state_size=4))
-
-    with pytest.raises(onnxproof.OnnxproofError, match=r"state-space.*--task text-generation$") as caught:
-        onnxproof.export(model, tmp_path)
-    assert caught.value.report is None
 
 
 def test_an_encoder_decoder_has_optimums_four_files_and_all_are_run(t5):

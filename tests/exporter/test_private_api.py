@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-import transformers as tf
 from support.graphs import interface
-from support.tiny_models import randomised
 
 import onnxproof
 from onnxproof.exporters.torch.capture import Unit, capture
@@ -100,15 +98,6 @@ def test_bounds_are_found_with_and_without_those_names(hidden, without):
     captured = capture(torch.nn.Identity(), Unit(forward, {"x": torch.ones(9)}, {"x": ("length",)}))
 
     assert {7, 40} <= set(captured.bounds)
-
-
-def test_a_missing_scan_stops_only_recurrent_layers_and_says_so(without, tmp_path):
-    without("_higher_order_ops")
-    mamba = randomised(tf.MambaModel, tf.MambaConfig(vocab_size=99, hidden_size=16, num_hidden_layers=1))
-
-    with pytest.raises(onnxproof.OnnxproofError, match=r"lacks torch\._higher_order_ops.*recurrent layers.*install"):
-        onnxproof.export(mamba, tmp_path / "mamba", verify=False)
-    assert onnxproof.export(torch.nn.Linear(4, 2), tmp_path / "linear", inputs=[torch.randn(3, 4)]).verdict == "pass"
 
 
 def test_rounding_is_not_measured_without_the_dispatch_mode(monkeypatch):

@@ -20,6 +20,7 @@ CACHE_PREFIXES = {
     PAST: (PAST, *(f"past_{kind}" for kind in STATE_KINDS)),
     PRESENT: (PRESENT, *(f"present_{kind}" for kind in STATE_KINDS)),
 }
+STATE_OPERATORS = ("CausalConvWithState", "LinearAttention")  # ONNX Runtime's own
 USE_CACHE_BRANCH = "use_cache_branch"
 LOGITS_TO_KEEP = "num_logits_to_keep"
 DECODER_TOKENS = "decoder_input_ids"

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from onnxproof.core import errors
 from onnxproof.core.checkpoint import Checkpoint
+from onnxproof.core.graph_names import STATE_OPERATORS
 from onnxproof.core.options import Precision, Storage
 
 REPORT_NAME = "onnxproof.json"
@@ -173,12 +174,19 @@ class Fusion(Record):
     operators: dict[str, int]
 
     @property
+    def state_operators(self) -> int:
+        return sum(self.operators.get(kind, 0) for kind in STATE_OPERATORS)
+
+    @property
     def summary(self) -> str:
-        total, plain = self.fused_attention + self.plain_attention, self.plain_attention
+        total, plain, states = self.fused_attention + self.plain_attention, self.plain_attention, self.state_operators
         why = f": {'; '.join(self.why_plain)}" if self.why_plain else ""
-        return f"Attention layers fused: {self.fused_attention} of {total}." + (
-            f" Left plain: {plain}{why}." if plain else ""
+        sentences = (
+            (f"Attention layers fused: {self.fused_attention} of {total}.", total or not states),
+            (f"Left plain: {plain}{why}.", plain),
+            (f"Convolutions and recurrences fused: {states}.", states),
         )
+        return " ".join(sentence for sentence, applies in sentences if applies)
 
 
 class ExportRecord(Record):

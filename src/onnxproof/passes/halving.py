@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from onnxproof.core.graph_names import STATE_OPERATORS
 from onnxproof.core.graph_walk import all_graphs, all_nodes, names_read
 from onnxproof.graphs.recording import SAFE_IN_FLOAT16
 
-_WITH_STATE = ("Scan", "LinearAttention", "CausalConvWithState", "GroupQueryAttention", "Attention")
+_WITH_STATE = ("Scan", *STATE_OPERATORS, "GroupQueryAttention", "Attention")
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
 
 

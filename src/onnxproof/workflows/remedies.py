@@ -3,8 +3,11 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from onnxproof.core.graph_names import PAST
 from onnxproof.exporters.exporter import Build, TraceError
 from onnxproof.exporters.recipe import Recipe
+from onnxproof.graphs.bundle import Bundle
+from onnxproof.graphs.matching import is_state, state_update
 from onnxproof.verifier.checked import Checked
 
 
@@ -58,6 +61,17 @@ def leave_plain(attempt: Attempt) -> Recipe | None:
     )
 
 
+def leave_out_cache(attempt: Attempt) -> Recipe | None:
+    """A decoder's state may defeat the tracer. Unless a task, flag or layout needs the cache, it can do without."""
+    asked, decoding = attempt.asked, attempt.recipe.signature.decoding
+    if not decoding or not decoding.cached or decoding.has_encoder or decoding.asked_cached or asked.fuse:
+        return None
+    if not (attempt.error or (attempt.build and attempt.checked and _has_states(attempt.checked.bundle))):
+        return None
+    note = f"The export has no cache, so each step takes the whole sequence. With a cache it failed: {attempt.failure}"
+    return replace(asked, signature=replace(asked.signature, decoding=replace(decoding, cached=False)), notes=(note,))
+
+
 def fix_image_size(attempt: Attempt) -> Recipe | None:
     """The model's code may branch on height and width, which then cannot be dynamic."""
     signature = attempt.recipe.signature
@@ -83,6 +97,7 @@ REMEDIES: tuple[Callable[[Attempt], Recipe | None], ...] = (
     trace_anew,
     trace_every_layer,
     leave_plain,
+    leave_out_cache,
     fix_image_size,
     search_for_bits,
 )
@@ -102,6 +117,12 @@ def refuse_if_unrolled(attempt: Attempt, source: str) -> None:
             f"{source} loops in Python over {axis} (at {place}), so its graph is right only near "
             "the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
         )
+
+
+def _has_states(bundle: Bundle) -> bool:
+    """Whether its cache is more than keys and values."""
+    inputs = () if bundle.fault else (each.name for graph in bundle.graphs for each in graph.model.graph.input)
+    return any(is_state(name, PAST) and state_update(name) == "replace" for name in inputs)
 
 
 def _depends_on_size(checked: Checked) -> bool:

@@ -1,6 +1,5 @@
-"""The units of generative models, with the KV cache as flat inputs and outputs under Optimum's names."""
+"""The units of generative models, with the cache as flat inputs and outputs under the names that clients know."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,39 +7,56 @@ from transformers import cache_utils
 from transformers.modeling_outputs import BaseModelOutput
 
 from onnxproof.core import graph_names as names
-from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
+from onnxproof.exporters.exporter import TraceError
 from onnxproof.exporters.torch.capture import Axes, Unit, example_inputs, input_axes
-from onnxproof.sources.hf.caches import PLAIN_LAYERS, cache_keyword, cache_of
+from onnxproof.exporters.torch.flat_cache import FlatCache, unknown_kinds
+from onnxproof.exporters.torch.patches.recurrent import is_state_space
+from onnxproof.sources.hf.caches import cache_keyword, cache_of
 from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, TransformersOriginal
 from onnxproof.sources.hf.quirks import quirk_of
 from onnxproof.sources.pytorch.original import Tensors
 
+_ROUNDING = 1e-3  # of the largest logit
+
 
 def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
-    """A decoder for all steps. Its KV cache keeps every position, so that a sliding window is only a mask."""
+    """A decoder for all steps. The prompt comes on keys and values of no length, and on states of zeros."""
     examples, axes = example_inputs(signature), input_axes(signature)
     past_length, length = _split(examples["input_ids"].shape[1])
     prompt = {name: tensor[:, :past_length] for name, tensor in examples.items()}
-    _require_plain_cache(_decode(original, prompt, None), signature)
-    past = dict(_entries(cache_of(_decode(original, prompt, cache_utils.DynamicCache())), names.PAST, ""))
+    own = _own_cache(_decode(original, prompt, None), signature, states=True)
+    flat = FlatCache(own, "ssm" if any(map(is_state_space, original.module.modules())) else "recurrent")
+    first = _decode(original, prompt, flat.holding({}))
+    past = {name: tensor.contiguous() for name, tensor in flat.entries(cache_of(first), names.PAST).items()}
+    growing = [name for name in past if name.startswith(names.PAST)]
+    if len(growing) < len(past):
+        zeros = {name: each[:, :, :0] if name in growing else torch.zeros_like(each) for name, each in past.items()}
+        _require_same(_decode(original, prompt, flat.holding(zeros)).logits, first.logits, signature)
     examples = {
         name: _columns(tensor, length + past_length * (name == "attention_mask")) for name, tensor in examples.items()
     }
-    total = "past_sequence_length + sequence_length"
+    total = "past_sequence_length + sequence_length" if growing else "total_sequence_length"
     if "attention_mask" in axes:
         axes["attention_mask"] = ("batch_size", total)
 
     def forward(inputs: Tensors) -> Tensors:
-        cache = _filled([inputs[name] for name in past])
-        result = _decode(original, {name: inputs[name] for name in examples}, cache)
-        return {"logits": result.logits, **dict(_entries(cache, names.PRESENT, ""))}
+        given, new = {name: inputs[name] for name in examples}, inputs["input_ids"].shape[1]
+        mask = given.get("attention_mask")
+        so_far = mask.shape[1] - new if mask is not None else inputs[growing[0]].shape[2] if growing else 0
+        if mask is not None and not growing:  # without attention, a model takes the mask of its new tokens alone
+            given["attention_mask"] = mask[:, torch.arange(new) + so_far]
+        cache = flat.holding({name: inputs[name] for name in past}, so_far)
+        return {"logits": _decode(original, given, cache).logits, **flat.entries(cache, names.PRESENT)}
+
+    def axes_of(name: str, length: str) -> Axes:
+        return _cache_axes(length) if name in growing else ("batch_size", *[None] * (past[name].ndim - 1))
 
     return Unit(
         forward,
         examples | past,
-        axes | dict.fromkeys(past, _cache_axes("past_sequence_length")),
-        {_present(name): _cache_axes(total) for name in past},
+        axes | {name: axes_of(name, "past_sequence_length") for name in past},
+        {names.present_name(name): axes_of(name, total) for name in past},
     )
 
 
@@ -77,29 +93,30 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
 
     past_length, length = _split(tokens.shape[1])
     prompt = examples | {"input_ids": tokens[:, :past_length]}
-    _require_plain_cache(decode(prompt, None), signature)
+    own = _own_cache(decode(prompt, None), signature, states=False)
     text_config = getattr(original.model.config, "decoder", None)
     is_wrapped = text_config is not None and not hasattr(text_config, "decoder_layers")
     keeps_cross = not (is_wrapped and quirk_of(original.model.config.model_type).wraps_decoder)
-    own = ".decoder" if keeps_cross else ""
+    flat, crossed = FlatCache(own, part=".decoder" if keeps_cross else ""), FlatCache(own, part=".encoder")
     first = decode(prompt, cache_utils.EncoderDecoderCache(cache_utils.DynamicCache(), cache_utils.DynamicCache()))
-    past = dict(_entries(cache_of(first).self_attention_cache, names.PAST, own))
+    past = flat.entries(cache_of(first).self_attention_cache, names.PAST)
 
     def forward(inputs: Tensors) -> Tensors:
-        cache = cache_utils.EncoderDecoderCache(_filled([inputs[name] for name in past]), cache_utils.DynamicCache())
+        cache = cache_utils.EncoderDecoderCache(flat.holding(inputs), cache_utils.DynamicCache())
         logits = decode(inputs, cache).logits
-        present = list(_entries(cache.self_attention_cache, names.PRESENT, own))
+        present = list(flat.entries(cache.self_attention_cache, names.PRESENT).items())
         if keeps_cross:
-            present += _entries(cache.cross_attention_cache, names.PRESENT, ".encoder")
+            present += crossed.entries(cache.cross_attention_cache, names.PRESENT).items()
         return {"logits": logits, **dict(sorted(present, key=lambda entry: int(entry[0].split(".")[1])))}
 
     total = _cache_axes("past_decoder_sequence_length + decoder_sequence_length")
-    cross = {_present(name).replace(".decoder.", ".encoder."): _cache_axes("encoder_sequence_length") for name in past}
+    presents = [names.present_name(name) for name in past]
+    cross = {name.replace(".decoder.", ".encoder."): _cache_axes("encoder_sequence_length") for name in presents}
     return Unit(
         forward,
         examples | {"input_ids": _columns(tokens, length)} | past,
         axes | dict.fromkeys(past, _cache_axes("past_decoder_sequence_length")),
-        cross | {_present(name): total for name in past},
+        cross | dict.fromkeys(presents, total),
     )
 
 
@@ -127,35 +144,18 @@ def _cache_axes(length: str) -> Axes:
     return "batch_size", None, length, None
 
 
-def _present(past_name: str) -> str:
-    return past_name.replace(names.PAST, names.PRESENT, 1)
-
-
-def _entries(cache: Any, prefix: str, part: str) -> Iterator[tuple[str, torch.Tensor]]:
-    for index, layer in enumerate(cache.layers):
-        yield f"{prefix}.{index}{part}.key", layer.keys
-        yield f"{prefix}.{index}{part}.value", layer.values
-
-
-def _filled(tensors: list[torch.Tensor]) -> Any:
-    cache = cache_utils.DynamicCache()
-    for index, (keys, values) in enumerate(zip(tensors[::2], tensors[1::2], strict=True)):
-        cache.update(keys[:1, :, :1], values[:1, :, :1], index)  # makes the layer; what it holds is then replaced
-        cache.layers[index].keys, cache.layers[index].values = keys, values
+def _own_cache(result: Any, signature: Signature, *, states: bool) -> Any:
+    cache = cache_of(result)
+    cache = getattr(cache, "self_attention_cache", cache)
+    if kinds := unknown_kinds(cache, states=states):
+        raise _refusal(f"This model's cache is of the kind {', '.join(kinds)}, which cannot be exported", signature)
     return cache
 
 
-def _require_plain_cache(result: Any, signature: Signature) -> None:
-    cache = cache_of(result)
-    cache = getattr(cache, "self_attention_cache", cache)
-    if type(cache) is cache_utils.DynamicCache:
-        kinds = sorted({type(layer).__name__ for layer in cache.layers if type(layer) not in PLAIN_LAYERS})
-    else:
-        kinds = ["none" if cache is None else type(cache).__name__]
-    if kinds:
-        is_state = any("Linear" in kind for kind in kinds)
-        recurrent = " (the state of state-space or linear-attention layers)" if is_state else ""
-        raise OnnxproofError(
-            f"This model's cache is of the kind {', '.join(kinds)}{recurrent}, and only keys and values can be "
-            f"exported. Export it without a cache: --task {signature.task}"
-        )
+def _require_same(on_zeros: torch.Tensor, on_nothing: torch.Tensor, signature: Signature) -> None:
+    if (on_zeros - on_nothing).abs().max() > _ROUNDING * on_nothing.abs().max():
+        raise _refusal("This model's state does not start as zeros, which is all that a client can feed", signature)
+
+
+def _refusal(cause: str, signature: Signature) -> TraceError:
+    return TraceError(f"{cause}. It exports without a cache: --task {signature.task}")

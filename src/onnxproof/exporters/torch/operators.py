@@ -14,6 +14,7 @@ from onnxscript import BOOL, FLOAT, INT64, opset18
 from onnxscript.function_libs.torch_lib.tensor_typing import TTensor
 from torch.fx import Node
 
+from onnxproof.exporters.torch.states.operators import TRANSLATIONS as RECURRENCES
 from onnxproof.sources.pytorch import private_api
 from onnxproof.sources.pytorch.private_api import CAST, INFERENCE_BATCH_NORM, SIZE_CHECK, TYPE_CHECK, WEIGHT_NORM, aten
 
@@ -67,7 +68,7 @@ def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any,
     def calls(target: Any) -> Any:
         return program.graph.find_nodes(op="call_function", target=target)
 
-    table: dict[Any, Callable[..., Any]] = {}
+    table = {target: translation for target, translation in RECURRENCES.items() if calls(target)}
     if weight_norm := aten(WEIGHT_NORM):
         table[weight_norm] = _weight_norm
     attention = _aten.scaled_dot_product_attention.default
@@ -164,7 +165,7 @@ def skip_second_trace_if_possible(program: torch.export.ExportedProgram) -> None
         if node.op == "call_function" and about_sizes and not node.users:  # only a check read it
             graph.erase_node(node)
     program.graph_module.recompile()
-    if {node.target for node in graph.nodes if node.op == "call_function"} <= _VIEWS | _FRESH | _SIZES:
+    if {node.target for node in graph.nodes if node.op == "call_function"} <= {*_VIEWS, *_FRESH, *_SIZES, *RECURRENCES}:
         program.run_decompositions = lambda *arguments, **options: program
 
 

@@ -23,8 +23,9 @@ from onnxproof.exporters.torch.decoder_forms import decoder_forms
 from onnxproof.exporters.torch.editing import lay_out_weights, merge_tied
 from onnxproof.exporters.torch.fusion.logits import keep_asked_logits
 from onnxproof.exporters.torch.fusion.projections import pack_projections
-from onnxproof.exporters.torch.patches.table import allows_repeating, traceable
+from onnxproof.exporters.torch.patches.table import traceable
 from onnxproof.exporters.torch.stacks import Stack, find_stacks, repeat_stack, shortened
+from onnxproof.exporters.torch.states.nodes import write_recurrences
 from onnxproof.exporters.torch.translate import translate
 from onnxproof.graphs.program import Program
 from onnxproof.graphs.stepper import Stepper
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 
 def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
     """One part of the original as weightless graphs. Where its layers cannot be repeated, all of them are traced."""
-    stacks = [] if recipe.full_trace or not allows_repeating(original.module) else list(find_stacks(original.module))
+    stacks = [] if recipe.full_trace else list(find_stacks(original.module))
     note = None
     if stacks:
         try:
@@ -60,6 +61,7 @@ def _trace(original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: li
     captured = capture_part(original, recipe.signature, part, stacks, fusion)
     model = translate(captured, root, recipe.opset, fusion.rewrite if fusion else None)
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
+    write_recurrences(model, fused=recipe.fuse)
     merge_tied(model.graph, root)
     if fusion and recipe.target.logits != "all":
         keep_asked_logits(model.graph, by_default=recipe.target.logits == "last")

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +22,14 @@ from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Decoding, Output, Signature
 from onnxproof.core.tasks import TASKS
-from onnxproof.sources.hf.caches import cache_keyword, cache_of, lengthen
+from onnxproof.sources.hf.caches import (
+    cache_keyword,
+    cache_of,
+    has_recurrent_layers,
+    holds_only_states,
+    lengthen,
+    spoil_recurrent_states,
+)
 from onnxproof.sources.hf.first_layers import FirstLayers, find_first_layers
 from onnxproof.sources.hf.inputs import AUDIO_INPUTS, POINT_AXES, InputMaker, Interface, forward_parameters
 from onnxproof.sources.hf.processors import Processors, complete_side_files
@@ -32,6 +39,9 @@ from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, needed_we
 
 _TWO_TOWER_OUTPUTS = TASKS["zero-shot-image-classification"].outputs
 _SAMPLE_REPLY = "It was late, and nobody on the platform had the heart to say so aloud."
+_STEPPED_SINGLY = (
+    "The original forgets its recurrent state when several tokens come on a filled cache, so there it got them singly."
+)
 
 
 @dataclass(frozen=True)
@@ -249,17 +259,39 @@ class DecoderOriginal(TransformersOriginal):
     def interfaces(self, maker: InputMaker) -> Iterator[Interface]:
         return maker.for_decoder()
 
+    def inspect(self) -> Description:
+        description = super().inspect()
+        return replace(description, notes=(*description.notes, *[_STEPPED_SINGLY] * self._forgets_state))
+
+    @cached_property
+    def _forgets_state(self) -> bool:
+        """Whether several tokens on a filled cache ignore its recurrent state, as Mamba's do."""
+        if not has_recurrent_layers(self.model.config):
+            return False
+        inputs = {"input_ids": torch.zeros(1, 4, dtype=torch.long)}
+        with torch.no_grad():
+            cache = cache_of(self._step(inputs, slice(0, 2), None))
+            return spoil_recurrent_states(cache) and not self._step(inputs, slice(2, 4), cache).logits.isnan().any()
+
+    def _calls(self, span: slice) -> list[slice]:
+        if span.start and self._forgets_state:
+            return [slice(start, start + 1) for start in range(span.start, span.stop)]
+        return [span]
+
     def forward_steps(self, case: Case, inputs: Tensors, memo: EncoderMemo[object]) -> Iterator[Tensors]:
         if not case.steps:
             yield self.forward(inputs)
             return
         cache = None
         for span in case.spans("input_ids"):
-            result = self._step(inputs, span, cache)
-            cache = cache_of(result)
+            logits = []
+            for call in self._calls(span):
+                result = self._step(inputs, call, cache)
+                cache = cache_of(result)
+                logits.append(result.logits)
             if case.made_up and not span.start:
                 lengthen(cache, case)
-            yield {"logits": result.logits}
+            yield {"logits": torch.cat(logits, 1) if logits[1:] else logits[0]}
 
     def forward_first_layers(self, case: Case, inputs: Tensors) -> Iterator[torch.Tensor]:
         if not case.made_up:
@@ -269,11 +301,12 @@ class DecoderOriginal(TransformersOriginal):
         yield layers.output(partial(self._step, inputs, prompt, None))
         cache = cache_of(self._step(inputs, prompt, None))  # only a whole run hands its cache out
         lengthen(cache, case, layers.count)
-        yield from (layers.output(partial(self._step, inputs, span, cache)) for span in steps)
+        for span in steps:
+            yield torch.cat([layers.output(partial(self._step, inputs, call, cache)) for call in self._calls(span)], 1)
 
     def _step(self, inputs: Tensors, span: slice, cache: Any) -> Any:
         step = {name: value[:, span] for name, value in inputs.items()}
-        if "attention_mask" in inputs:
+        if "attention_mask" in inputs and not holds_only_states(cache):
             step["attention_mask"] = inputs["attention_mask"][:, : span.stop]
         return self.model(**step, **{cache_keyword(self.model): cache}, use_cache=True, return_dict=True)
 

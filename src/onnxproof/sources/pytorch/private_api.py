@@ -116,10 +116,6 @@ def _forwarding_mode(base: type) -> Any:
     return type("ForwardingMode", (base,), {"__torch_dispatch__": forward})
 
 
-def scan(step: Callable[..., Any], initial: Any, sequences: Any) -> Any:
-    return _require("torch._higher_order_ops.scan:scan", "export recurrent layers")(step, initial, sequences)
-
-
 def expression_of(size: torch.SymInt) -> Any:
     """A traced size as a sympy expression."""
     return _of_size(size, "expr")

@@ -25,7 +25,6 @@ class Patch:
     replacement: Callable[..., Any]
     attribute: str = "forward"
     owners: Callable[[torch.nn.Module], Iterable[object]] = lambda module: [module]
-    allows_repeating: bool = True
 
 
 def _named(name: str) -> Callable[[torch.nn.Module], bool]:
@@ -36,14 +35,13 @@ def _exactly(kind: type) -> Callable[[torch.nn.Module], bool]:
     return lambda module: type(module) is kind
 
 
-def _scan(function: str, replacement: Callable[..., Any]) -> Patch:
+def _recurrence(function: str, replacement: Callable[..., Any]) -> Patch:
     return Patch(
-        "It loops over the tokens in Python, which a trace unrolls for one length.",
+        "It loops or branches on the number of tokens in Python, which a trace would fix.",
         lambda module: hasattr(recurrent.file_of(module), function),
         replacement,
         function,
         lambda module: [recurrent.file_of(module)],
-        allows_repeating=False,
     )
 
 
@@ -70,8 +68,15 @@ PATCHES = (
         layers.patches_in_order,
         "visual_embed",
     ),
-    _scan("mamba_selective_scan", recurrent.selective_scan),
-    _scan("torch_chunk_gated_delta_rule", recurrent.gated_delta_rule),
+    Patch(
+        "Its scan is a Python loop, and starts from zeros when several tokens come on a filled cache.",
+        recurrent.scans_selectively,
+        recurrent.mixer_on_its_state,
+    ),
+    _recurrence("causal_conv1d_forward", recurrent.causal_conv),
+    _recurrence(recurrent.STATE_SPACE_DUAL, recurrent.state_space_dual),
+    _recurrence("torch_chunk_gated_delta_rule", recurrent.delta_rule),
+    _recurrence("chunk_kimi_delta_attention", recurrent.delta_rule),
 )
 
 
@@ -88,8 +93,3 @@ def traceable(root: torch.nn.Module) -> Iterator[None]:
             bound = partial(replacement, owner) if isinstance(owner, torch.nn.Module) else replacement
             stack.enter_context(replaced(owner, attribute, bound))
         yield
-
-
-def allows_repeating(root: torch.nn.Module) -> bool:
-    """Whether traced layers may be copied in the graph. Those that hold a scan may not."""
-    return not any(any(map(patch.fits, root.modules())) for patch in PATCHES if not patch.allows_repeating)

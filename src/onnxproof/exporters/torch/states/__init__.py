@@ -1,0 +1,1 @@
+"""Layers that carry a state from token to token: as operators while they are traced, and then as ONNX nodes."""
