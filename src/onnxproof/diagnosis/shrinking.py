@@ -60,6 +60,8 @@ class Trials:
         return list(self.judge.judge_case(case, self.program.name, self.runs.runtime.name, actual).values())
 
     def _try(self, case: Case) -> bool | None:
+        if self.runs.why_left_out(self.program, case):
+            return None
         self.suite.reference.start([case])
         actual = self.runs.run_one(self.program, case)
         try:

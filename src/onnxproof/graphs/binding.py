@@ -22,6 +22,8 @@ from onnxproof.graphs.program import (
     CaseInput,
     Feed,
     FullMask,
+    Logits,
+    LogitsToKeep,
     OutputOf,
     Port,
     Positions,
@@ -67,7 +69,7 @@ def bind(graph: GraphFile, expected: Expected, name_map: Mapping[str, str]) -> B
     """Bind a graph's ports. Raises OnnxproofError where only the user can say which tensor is which."""
     takes = Wanted([*expected.input_names, *FILLED_IN], names.PAST, expected.synonyms)
     gives = Wanted([*expected.outputs, *expected.optional_outputs], names.PRESENT, expected.synonyms)
-    inputs = match_ports(graph, graph.inputs, takes, name_map)
+    inputs = match_ports(graph, [*graph.inputs, *_defaulted_count(graph)], takes, name_map)
     outputs = match_ports(graph, graph.outputs, gives, name_map)
     _refuse_displaced_input(inputs)
     if not graph.is_ours:
@@ -81,6 +83,12 @@ def bind(graph: GraphFile, expected: Expected, name_map: Mapping[str, str]) -> B
     notes = [f"{graph.path.name}: {note}" for note in _notes(bound, inputs, outputs)]
     findings = list(_faults(graph, inputs, outputs, expected))
     return Binding(bound, findings, notes, [port.name for port in outputs.unbound])
+
+
+def _defaulted_count(graph: GraphFile) -> list[Port]:
+    """The input that says for how many tokens to give logits, if it has a default and so is not listed."""
+    is_defaulted = names.LOGITS_TO_KEEP in graph.types.keys() - {port.name for port in graph.inputs}
+    return [Port(names.LOGITS_TO_KEEP, "int64", ())] if is_defaulted else []
 
 
 def _refuse_displaced_input(inputs: Matching) -> None:
@@ -224,9 +232,11 @@ def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound
         stages.append(_stage(first, "every", feeds))
     else:
         _require_room_to_step(first, later, states)
-        singly = _prompt_length(first) == 1
-        stages.append(replace(_stage(first, "prompt", feeds), one_token_a_call=singly))
-        step = replace(_stage(later, "step", feeds), one_token_a_call=singly or _takes_one_token(later))
+        singly, logits = _prompt_length(first) == 1, _logits_given(first, files["first"])
+        feeds |= {names.LOGITS_TO_KEEP: LogitsToKeep()}
+        stages.append(replace(_stage(first, "prompt", feeds), one_token_a_call=singly, logits=logits))
+        singly = singly or _takes_one_token(later, by_logits=logits == "all")
+        step = replace(_stage(later, "step", feeds), one_token_a_call=singly, logits=logits)
         stages.append(replace(step, one_token_in_batches=has_grouped_attention(files.get("later", files["first"]))))
     return Program(name, tuple(stages), states, signature.decoding.tokens, (_LOGITS,))
 
@@ -297,11 +307,20 @@ def _prompt_length(graph: BoundGraph) -> int | None:
     return length if isinstance(length, int) else None
 
 
-def _takes_one_token(later: BoundGraph) -> bool:
+def _logits_given(graph: BoundGraph, file: GraphFile) -> Logits:
+    """For which tokens of a prompt. A graph that leaves any out must say so, by an input or by its declared shape."""
+    if names.LOGITS_TO_KEEP in graph.inputs:
+        return "asked_real" if graph.is_ours and _defaulted_count(file) else "asked"
+    port = graph.outputs.get(_LOGITS)
+    declares_one = port and port.shape and len(port.shape) == 3 and port.shape[1] == 1
+    return "last" if declares_one and not graph.is_ours and names.USE_CACHE_BRANCH not in graph.inputs else "all"
+
+
+def _takes_one_token(later: BoundGraph, *, by_logits: bool) -> bool:
     """Whether later steps take one token each. Optimum's graphs declare a length of 1, and merging hides that."""
     if names.USE_CACHE_BRANCH in later.inputs and not later.is_ours:
         return True
-    ports = (later.inputs.get(_TOKENS), later.outputs.get(_LOGITS))
+    ports = (later.inputs.get(_TOKENS), later.outputs.get(_LOGITS) if by_logits else None)
     return any(port and port.shape and port.shape[1:2] == (1,) for port in ports)
 
 

@@ -136,6 +136,7 @@ def _narrow_to_fused_attention(candidate: Candidate) -> None:
     if not signature.decoding.has_encoder and any(map(attends_to_left_padding, graphs)):
         why = "GroupQueryAttention without a bias attends to it and gives wrong results, so pad on the right"
         candidate.untested.append(Untested(what="left padding", why=why))
+        candidate.programs = [replace(program, takes_left_padding=False) for program in candidate.programs]
         signature = replace(signature, decoding=replace(signature.decoding, takes_left_padding=False))
     axis = signature.axes[name]
     declared = max((each.size for each in axis.landmarks if each.kind != "window"), default=None)

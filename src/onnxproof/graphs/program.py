@@ -20,9 +20,12 @@ NEUTRAL = {
     "pixel_mask": "ones",
     "token_type_ids": "zeros",
     "position_ids": "the tokens' own positions",
-    "num_logits_to_keep": "the number of tokens",
+    names.LOGITS_TO_KEEP: "1 or the number of tokens",
 }
 FILLED_IN = (*NEUTRAL, "cache_position", names.USE_CACHE_BRANCH)
+# Beside logits that are for one token of each row and not for all: the column of the step that each row's belong to.
+LOGIT_COLUMNS = "columns of the logits"
+Logits = Literal["all", "asked", "asked_real", "last"]
 _DESCRIBED = {"pixel_mask": "pixel_values", "decoder_attention_mask": names.DECODER_TOKENS}
 
 
@@ -51,11 +54,15 @@ class BoundGraph:
 
 @dataclass(frozen=True)
 class Moment:
-    """What one call of a graph can be fed from: the case, the results of earlier stages, and the tokens in turn."""
+    """What one call of a graph can be fed from: the case, the results of earlier stages, and the tokens in turn.
+
+    A client that `generates` wants only the last token's logits.
+    """
 
     inputs: Mapping[str, Array]
     results: Mapping[str, Array] = field(default_factory=dict)
     tokens: slice = field(default_factory=lambda: slice(0, 0))
+    generates: bool = False
 
 
 class Feed(Protocol):
@@ -135,6 +142,14 @@ class AfterPrompt:
 
 
 @dataclass(frozen=True)
+class LogitsToKeep:
+    """For how many of the new tokens a graph is to give logits."""
+
+    def value(self, moment: Moment) -> Array:
+        return np.array(1 if moment.generates else moment.tokens.stop - moment.tokens.start)
+
+
+@dataclass(frozen=True)
 class State:
     """A tensor that one call gives as `output` and the next takes as `input`. It starts as zeros.
 
@@ -163,6 +178,9 @@ class Stage:
 
     `once` runs before all else. `prompt` takes the first tokens, and `step` the later ones, on the state. `every` takes
     the whole input each time. `outputs` maps the graph's outputs to the program's.
+
+    Its `logits` are for all tokens, for as many as it is `asked` for, or for the last column. `asked_real` counts back
+    from each row's last real token.
     """
 
     graph: BoundGraph
@@ -171,6 +189,7 @@ class Stage:
     outputs: Mapping[str, str]
     one_token_a_call: bool = False
     one_token_in_batches: bool = False
+    logits: Logits = "all"
 
     def takes_one_token(self, inputs: Mapping[str, Array]) -> bool:
         """Whether the tokens of a case must come singly. A padded row is part of a batch, even where it is alone."""
@@ -191,6 +210,10 @@ class Program:
     states: tuple[State, ...] = ()
     tokens: str | None = None
     per_token: tuple[str, ...] = ()
+    takes_left_padding: bool = True
+
+    def takes(self, case: Case) -> bool:
+        return self.takes_left_padding or not is_padded_on_the_left(case)
 
     @property
     def graphs(self) -> list[BoundGraph]:
@@ -227,12 +250,23 @@ def main_input(inputs: Mapping[str, Array]) -> Array:
     return inputs.get("input_ids", next(iter(inputs.values())))
 
 
+def is_padded_on_the_left(case: Case) -> bool:
+    """Whether any real token comes after padding."""
+    mask = case.inputs.get("attention_mask")
+    return mask is not None and bool((np.diff((mask != 0).astype(np.int8)) > 0).any())
+
+
+def last_real_columns(mask: Array) -> Array:
+    """The last column of each row that is not padding, or the very last if all are."""
+    return np.asarray(mask.shape[1] - 1 - (mask[:, ::-1] != 0).argmax(axis=1))
+
+
 def filled_in(name: str, ports: Mapping[str, Port], inputs: Mapping[str, Array]) -> Array:
     """A value for the input `name` that suits the others."""
     declared = ports[name].shape
     main = (inputs[_DESCRIBED[name]] if _DESCRIBED.get(name) in inputs else main_input(inputs)).shape
-    if name in ("num_logits_to_keep", names.USE_CACHE_BRANCH):
-        return np.full((1,) * len(declared or ()), main[-1] if name == "num_logits_to_keep" else False)
+    if name in (names.LOGITS_TO_KEEP, names.USE_CACHE_BRANCH):
+        return np.full((1,) * len(declared or ()), main[-1] if name == names.LOGITS_TO_KEEP else False)
     if name == "cache_position":
         return np.arange(main[-1])
     shapes = ((port.shape or (), inputs[each].shape) for each, port in ports.items() if each in inputs)

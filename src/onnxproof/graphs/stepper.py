@@ -9,13 +9,24 @@ from time import perf_counter
 import numpy as np
 
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
+from onnxproof.core.graph_names import LOGITS_TO_KEEP
 from onnxproof.core.values import is_container
-from onnxproof.graphs.program import CaseInput, Moment, Program, Stage, filled_in, main_input
+from onnxproof.graphs.program import (
+    LOGIT_COLUMNS,
+    CaseInput,
+    Moment,
+    Program,
+    Stage,
+    filled_in,
+    last_real_columns,
+    main_input,
+)
 from onnxproof.processes.spool import Misdeclared, Spooled
 from onnxproof.runtimes.session import Opener, Session
 
 _FEWEST_TIMED_RUNS, _MOST_TIMED_RUNS = 3, 15
 _ENOUGH_SECONDS = 1.0
+_Shape = tuple[int | str | None, ...]
 
 
 class Stepper:
@@ -65,7 +76,9 @@ class Stepper:
             stage = program.stage("step" if start else "prompt")
             assert stage
             stop = start + 1 if stage.takes_one_token(case.inputs) else span.stop
-            pieces.append(self._call(stage, Moment(case.inputs, results, slice(start, stop)), state))
+            moment = Moment(case.inputs, results, slice(start, stop), generates=bool(case.steps) and not case.real)
+            outputs = self._call(stage, moment, state)
+            pieces.append(outputs | _logit_columns(stage, moment, outputs))
             start = stop
         if len(pieces) == 1:
             return pieces[0]
@@ -78,16 +91,34 @@ class Stepper:
         values = self._sessions[graph.path].run([port.name for port in graph.outputs.values()], feeds)
         outputs = dict(zip(graph.outputs, values, strict=True))
         placeholders = {each.output for each in self._program.states if each.update == "keep" and each.input in state}
+        is_asked_for_more = LOGITS_TO_KEEP in graph.inputs and not moment.generates
         for name, port in graph.outputs.items():
-            if port.shape and name not in placeholders and _contradicts(outputs[name], port.shape):
-                self.misdeclared.append(Misdeclared(graph.path.name, port.name, port.shape, outputs[name].shape))
+            declared = _with_asked_length(port.shape) if name == "logits" and is_asked_for_more else port.shape
+            if declared and name not in placeholders and _contradicts(outputs[name], declared):
+                self.misdeclared.append(Misdeclared(graph.path.name, port.name, declared, outputs[name].shape))
         for each in self._program.states:
             if each.output in outputs and not (each.update == "keep" and each.input in state):
                 state[each.input] = outputs[each.output]
         return {result: outputs[name] for name, result in stage.outputs.items()}
 
 
-def _contradicts(array: Array, declared: tuple[int | str | None, ...]) -> bool:
+def _logit_columns(stage: Stage, moment: Moment, outputs: Arrays) -> Arrays:
+    """Which tokens the logits are for, if the graph may give fewer than all, and does."""
+    count, logits = moment.tokens.stop - moment.tokens.start, outputs.get("logits")
+    may_give_one = stage.logits == "last" or (stage.logits != "all" and moment.generates)
+    if not may_give_one or count == 1 or logits is None or logits.shape[1:2] != (1,):
+        return {}
+    mask = stage.feeds["attention_mask"].value(moment) if stage.logits == "asked_real" else None
+    columns = np.full(len(logits), count - 1) if mask is None else last_real_columns(mask[:, -count:])
+    return {LOGIT_COLUMNS: columns}
+
+
+def _with_asked_length(declared: _Shape | None) -> _Shape | None:
+    """A declared length of 1 holds for a client that asks for one token's logits."""
+    return (declared[0], None, *declared[2:]) if declared and declared[1:2] == (1,) else declared
+
+
+def _contradicts(array: Array, declared: _Shape) -> bool:
     """By its rank or a fixed size. Names of sizes are loose in sound graphs, and no runtime holds them to anything."""
     sizes = zip(declared, array.shape, strict=False)
     differs = len(declared) != array.ndim or any(isinstance(want, int) and want != size for want, size in sizes)
@@ -105,6 +136,7 @@ def feeds_for(program: Program, stage: Stage, moment: Moment, state: Mapping[str
         else:
             array = given[name] if name in given else filled_in(name, graph.inputs, given)
         array = np.moveaxis(array, 1, -1) if name in graph.channels_last else array
+        array = array.reshape((1,) * len(port.shape or ())) if name == LOGITS_TO_KEEP else array
         feeds[port.name] = array if is_container(array) else np.asarray(array, port.dtype, order="C")
     return feeds
 

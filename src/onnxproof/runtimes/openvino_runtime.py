@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from onnxproof.core.case import Array, Arrays
+from onnxproof.core.graph_names import LOGITS_TO_KEEP
 
 # Left to itself, OpenVINO computes in bfloat16 or float16 where the processor can, and keeps caches in 8 bits.
 _IN_FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
@@ -31,6 +32,8 @@ class OpenVinoSession:
         self._inputs = {name for port in self._model.inputs for name in port.get_names()}
 
     def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
+        if LOGITS_TO_KEEP in feeds and LOGITS_TO_KEEP not in self._inputs:
+            raise NotImplementedError(f"it takes the default of {LOGITS_TO_KEEP} for a constant")
         try:  # OpenVINO drops the inputs that nothing reads
             results = self._request.infer({name: array for name, array in feeds.items() if name in self._inputs})
         except RuntimeError as error:

@@ -49,10 +49,11 @@ HUB = Target(
     complete=complete_for_transformers_js,
     logits="asked",
 )
-TARGETS = {target.name: target for target in (OPTIMUM, HUB)}
+GENAI = Target("genai", always_fuses=True, pads_right=True, logits="last")
+TARGETS = {target.name: target for target in (OPTIMUM, HUB, GENAI)}
 
 
 def target_named(name: str) -> Target:
     if name not in TARGETS:
-        raise OnnxproofError(f"Unknown layout '{name}'. Choose {' or '.join(TARGETS)}.")
+        raise OnnxproofError(f"Unknown layout '{name}'. Choose from: {', '.join(TARGETS)}.")
     return TARGETS[name]

@@ -69,6 +69,10 @@ class CandidateRuns:
             except WorkError as error:
                 yield case, error
 
+    def why_left_out(self, program: Program, case: Case) -> str | None:
+        """Why a case cannot be put to the program on this runtime, if it cannot."""
+        return None if program.takes(case) else f"{program.name} cannot take left padding"
+
     def milliseconds(self, case: Case) -> list[float]:
         """How long the first program takes for a case, in each of a few runs."""
         effort = Effort(self.runtime.slowness * self._candidate.signature.work_of(case), slow=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from onnxproof.core.graph_names import LOGITS_TO_KEEP
 from onnxproof.core.options import Precision, is_judged_by_agreement
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Signature
@@ -91,7 +92,7 @@ class LiveBaseline:
     def bind(self, bundle: Bundle, names: GivenNames) -> Candidate:
         candidate = bind_candidate(bundle, self.signature, names)
         taken = {value.name for graph in bundle.graphs for value in graph.model.graph.input}
-        for name in self.suites.network.description.default_inputs:
+        for name in (name for name in self.suites.network.description.default_inputs if name != LOGITS_TO_KEEP):
             if name in taken:
                 candidate.untested.append(Untested(what=f"{name} other than its default", why="no case gives it"))
             else:

@@ -8,16 +8,45 @@ from onnxproof.comparison.distance import Pair
 from onnxproof.comparison.values import paired
 from onnxproof.core.case import Array, Case
 from onnxproof.core.signature import Output, OutputKind, Signature
+from onnxproof.graphs.program import LOGIT_COLUMNS
 from onnxproof.processes.spool import Spooled
 
 _LOWEST_FLOAT16 = float(np.finfo(np.float16).min)
 
 
 def pair_up(signature: Signature, case: Case, output: Output, actual: Spooled, desired: Spooled) -> list[Pair]:
-    steps = zip(actual.output(output.name), desired.output(output.name), strict=False)
-    return [
-        paired(ours, theirs, _mask(signature, case, output, step, theirs)) for step, (ours, theirs) in enumerate(steps)
-    ]
+    pairs = []
+    for step, (ours, theirs) in enumerate(zip(actual.output(output.name), desired.output(output.name), strict=False)):
+        columns = [_columns(each, step) if output.name == "logits" else None for each in (actual, desired)]
+        on_one_token = _on_one_token(signature, case, step, [ours, theirs], columns)
+        pairs.append(on_one_token or paired(ours, theirs, _mask(signature, case, output, step, theirs)))
+    return pairs
+
+
+def _columns(result: Spooled, step: int) -> Array | None:
+    return next(iter(Spooled(result.steps[step : step + 1]).output(LOGIT_COLUMNS)), None)
+
+
+def _on_one_token(
+    signature: Signature, case: Case, step: int, logits: list[Array], columns: list[Array | None]
+) -> Pair | None:
+    """The logits of one token in each row, where a side gives no more. None if the shapes do not allow for that."""
+    given = [each for each in columns if each is not None]
+    if not (given and signature.decoding):
+        return None
+    span, rows = case.spans(signature.decoding.tokens)[step], np.arange(len(given[0]))
+    count = span.stop - span.start
+    if any(each.shape[:2] not in ((len(rows), 1), (len(rows), count)) for each in logits):
+        return None
+    counts = given[0] == given[-1]
+    for each, own in zip(logits, columns, strict=True):
+        if own is None and each.shape[1] == 1:  # saved from an original that gave one token's too
+            counts &= given[0] == count - 1
+    for spec in signature.inputs:
+        if spec.role == "mask" and signature.is_stepped(spec) and spec.name in case.inputs:
+            counts &= case.inputs[spec.name][:, span][rows, given[0]] != 0
+    ours, theirs = (each if each.shape[1] == 1 else each[rows, given[0], None] for each in logits)
+    return paired(ours, theirs, counts[:, None])
 
 
 def _mask(signature: Signature, case: Case, output: Output, step: int, result: Array) -> Array | None:

@@ -14,7 +14,7 @@ from onnxproof.core.signature import Output
 from onnxproof.core.text import Progress, some_of
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.inspection import active_dropouts, random_nodes
-from onnxproof.graphs.program import Program
+from onnxproof.graphs.program import LOGIT_COLUMNS, Program
 from onnxproof.processes.messages import LimitError, StoppedError, TimeLimitError, WorkError
 from onnxproof.processes.spool import Spooled
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME
@@ -33,6 +33,7 @@ from onnxproof.verifier.verdict import Tally
 _MOST_DEATHS = 3  # each costs a restart of the runtime
 _SAME_RESULT = NOISE_MULTIPLE * FLOAT32_EPSILON  # threads may add in another order from run to run
 _CLOSE = 1e-3
+_MOST_NAMES_SHOWN = 8
 
 
 class Verification:
@@ -111,12 +112,27 @@ class Verification:
         tally.untested += untested
         for index, program in enumerate(self._candidate.programs):
             try:
-                self._run_program(program, cases, index)
+                self._run_program(program, self._expressible(program, cases), index)
             except RefusedError as error:
                 self._note_refusal(program, error.cause)
         troubled = {*self._cut_short, *(finding.runtime for finding in tally.findings())}
         if runtime.name not in troubled and not self._random_output:
             self._passed_on.append(runtime.name)
+
+    def _expressible(self, program: Program, cases: list[Case]) -> list[Case]:
+        """The cases that can be put to the program. The others are listed, and count neither way."""
+        left_out: dict[str, list[str]] = {}
+        for case in cases:
+            if why := self._runs.why_left_out(program, case):
+                left_out.setdefault(why, []).append(case.name)
+        for why, names in left_out.items():
+            what = f"{some_of(names, _MOST_NAMES_SHOWN)} on {self._runs.runtime.label}"
+            self._list_untested(Untested(what=what, why=why))
+        return [case for case in cases if not any(case.name in names for names in left_out.values())]
+
+    def _list_untested(self, untested: Untested) -> None:
+        if untested not in self._tally.untested:
+            self._tally.untested.append(untested)
 
     def _note_refusal(self, program: Program, cause: WorkError) -> None:
         """A graph is invalid only if ONNX Runtime refuses it too, and not for a limit of its own."""
@@ -203,6 +219,9 @@ class Verification:
             tally.add_finding(crash, case)
         else:
             judgements = self._judge.judge_case(case, program.name, runtime, actual)
+            if actual.output(LOGIT_COLUMNS) and (case.real or not case.steps):
+                why = f"{program.name} gives no others on {self._runs.runtime.label}"
+                self._list_untested(Untested(what="the logits of a call's tokens but the last", why=why))
             wrong = [each for each in actual.misdeclared if self._suite.breaks_promise(case, each)]
             if wrong and not any(each.finding and each.finding.kind == "shape" for each in judgements.values()):
                 tally.add_finding(false_declaration(wrong, case, program.name, runtime))
