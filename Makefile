@@ -44,6 +44,10 @@ bench-faults-real: .venv/installed-dev .peers/optimum/installed .peers/genai/ins
 bench: .venv/installed-dev .peers/optimum/installed bytecode
 	$(BIN)/python -m benchmarks.speed
 
+.PHONY: bench-decode
+bench-decode: .venv/installed-dev
+	$(BIN)/python -m benchmarks.decode
+
 .PHONY: coverage
 coverage: .venv/installed
 	$(BIN)/python -m benchmarks.coverage --write

@@ -61,7 +61,7 @@ class DetectKeywords(TypedDict, total=False):
 class _RunKeywords(TypedDict, total=False):
     """What every command that runs graphs takes."""
 
-    runtime: Annotated[Names, _each("onnxruntime (default), reference or openvino.", "NAME", default=())]
+    runtime: Annotated[Names, _each("onnxruntime (default), reference, openvino or genai.", "NAME", default=())]
     provider: Annotated[
         str | None, _check("ONNX Runtime's execution provider.", "NAME", spellings=("--provider", "--providers"))
     ]
@@ -138,7 +138,10 @@ class _WritingKeywords(_CheckKeywords, total=False):
     """What `export` and `compress` share."""
 
     layout: Annotated[
-        str, Keyword("hub puts the graphs under onnx/, for transformers.js.", default="optimum", choices=tuple(TARGETS))
+        str,
+        Keyword(
+            "hub is for transformers.js, and genai for onnxruntime-genai.", default="optimum", choices=tuple(TARGETS)
+        ),
     ]
     overwrite: Annotated[bool, _switch("Replace files in the output folder.")]
     dtype: Annotated[Names, _variants("fp32, fp16 or bf16.", "TYPE")]

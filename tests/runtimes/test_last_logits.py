@@ -51,6 +51,12 @@ def test_a_graph_with_the_last_logits_alone_passes_with_the_rest_listed(llama, t
     assert REST in untested
     assert "several tokens at once on a filled cache" not in untested
     assert replay(tmp_path / "cases").verdict == "pass"
+
+
+@pytest.mark.slow
+def test_such_a_graph_can_be_the_original_of_saved_cases(llama, tmp_path):
+    path = keeping(llama, tmp_path / "model.onnx", LAST)
+
     assert verify(path, path, save_cases=tmp_path / "own").verdict == "pass"
     assert replay(tmp_path / "own").verdict == "pass"
 
@@ -80,6 +86,7 @@ def test_too_few_logits_or_those_of_another_token_fail(llama, tmp_path, text, le
     assert kind in {finding.kind for finding in report.findings}
 
 
+@pytest.mark.slow
 def test_saved_cases_with_left_padding_are_left_out_where_the_graph_attends_to_it(llama, tmp_path):
     onnxproof.export(llama, tmp_path / "plain", budget=0, save_cases=tmp_path / "cases")
     report = replay(tmp_path / "cases", write_fused(llama, tmp_path / "model.onnx"))

@@ -1,5 +1,8 @@
 """File, tensor and metadata names that the exporter writes and the verifier reads. Most are Optimum's."""
 
+from collections.abc import Mapping
+from typing import Any
+
 MODEL_FILE = "model.onnx"
 ENCODER_FILE = "encoder_model.onnx"
 DECODER_FILE = "decoder_model.onnx"
@@ -8,6 +11,7 @@ MERGED_DECODER_FILE = "decoder_model_merged.onnx"
 GRAPH_FILES = (MODEL_FILE, ENCODER_FILE, DECODER_FILE, DECODER_WITH_PAST_FILE, MERGED_DECODER_FILE)
 DATA_SUFFIX = "_data"
 HUB_GRAPH_FOLDER = "onnx"
+GENAI_CONFIG = "genai_config.json"
 
 JOINED = "+"  # between the names of weights that a graph stores as one
 RMS_NORM = "SimplifiedLayerNormalization"  # ONNX Runtime's own, though in the standard domain
@@ -34,6 +38,14 @@ FIRST_LAYERS = "first_layers_output"
 DYNAMIC_AXES_KEY = "onnxproof.dynamic_axes"
 TRACED_BOUNDS_KEY = "onnxproof.traced_bounds"
 TASK_KEY = "onnxproof.task"
+
+
+def graph_for_genai(config: Mapping[str, Any]) -> str | None:
+    """The decoder's file, as a genai_config.json names it."""
+    match config:
+        case {"model": {"decoder": {"filename": str(name)}}}:
+            return name
+    return None
 
 
 def state_name(side: str, kind: str, layer: int | str, index: int | str = 0) -> str:

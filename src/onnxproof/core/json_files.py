@@ -42,6 +42,14 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return value
 
 
+def read_json_object_if_present(path: Path) -> dict[str, Any]:
+    return read_json_object(path) if path.exists() else {}
+
+
+def write_json(path: Path, value: object) -> None:
+    path.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
 def as_plain_utf8(path: Path) -> bytes | None:
     """The same text in UTF-8 without a mark. None if the file is so already, or is not JSON."""
     if path.suffix != ".json":

@@ -194,6 +194,9 @@ class Signature:
             raise OnnxproofError(f"This {self.task or 'kind of'} model generates nothing, so it has no cache. {advice}")
         return replace(self, decoding=replace(self.decoding, asked_cached=True))
 
+    def padded_on_the_right(self) -> "Signature":
+        return replace(self, decoding=self.decoding and replace(self.decoding, takes_left_padding=False))
+
     def with_fixed(self, sizes: Mapping[str, int]) -> "Signature":
         fixed = {name: replace(self.axes[name], size=size, dynamic=False) for name, size in sizes.items()}
         return replace(self, axes={**self.axes, **fixed}, work=self.estimate_work(sizes, calls=0))

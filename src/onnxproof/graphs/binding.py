@@ -17,8 +17,11 @@ from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import Matching, Wanted, is_known, is_state, match_ports, state_update, usual_name
 from onnxproof.graphs.program import (
     FILLED_IN,
+    FILLED_LENGTH,
+    WRITE_START,
     AfterPrompt,
     BoundGraph,
+    CacheLength,
     CaseInput,
     Feed,
     FullMask,
@@ -231,13 +234,14 @@ def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound
     if later is first and not states:
         stages.append(_stage(first, "every", feeds))
     else:
-        _require_room_to_step(first, later, states)
+        is_grouped = has_grouped_attention(files.get("later", files["first"]))
+        _require_room_to_step(first, later, states, knows_length=is_grouped or WRITE_START in later.inputs)
         singly, logits = _prompt_length(first) == 1, _logits_given(first, files["first"])
         feeds |= {names.LOGITS_TO_KEEP: LogitsToKeep()}
         stages.append(replace(_stage(first, "prompt", feeds), one_token_a_call=singly, logits=logits))
         singly = singly or _takes_one_token(later, by_logits=logits == "all")
         step = replace(_stage(later, "step", feeds), one_token_a_call=singly, logits=logits)
-        stages.append(replace(step, one_token_in_batches=has_grouped_attention(files.get("later", files["first"]))))
+        stages.append(replace(step, one_token_in_batches=is_grouped))
     return Program(name, tuple(stages), states, signature.decoding.tokens, (_LOGITS,))
 
 
@@ -265,6 +269,7 @@ def _feeds(signature: Signature) -> dict[str, Feed]:
         if spec.name != tokens:
             part = part if signature.is_stepped(spec) else "whole"
             feeds[spec.name] = CaseInput(spec.name, part, feeds.get(spec.name))
+    feeds |= {WRITE_START: CacheLength(tokens, after=False), FILLED_LENGTH: CacheLength(tokens, after=True)}
     return feeds | {"cache_position": Positions(), names.USE_CACHE_BRANCH: AfterPrompt()}
 
 
@@ -339,13 +344,16 @@ def _require_both_halves(graph: GraphFile, signature: Signature) -> None:
         )
 
 
-def _require_room_to_step(first: BoundGraph, later: BoundGraph, states: Iterable[State]) -> None:
-    """Refuse a fixed prompt or KV cache: a pass must not rest on leaving out the graph for the later tokens."""
+def _require_room_to_step(first: BoundGraph, later: BoundGraph, states: Iterable[State], *, knows_length: bool) -> None:
+    """Refuse a fixed prompt, or a fixed KV cache unless the graph `knows_length` of its content.
+
+    A pass must not rest on leaving out the graph for the later tokens.
+    """
     if later.is_ours:
         return
     growing = (later.inputs[each.input] for each in states if each.update == "append" and each.input in later.inputs)
     shape = next((port.shape for port in growing), None)
-    fixed_cache = shape and all(isinstance(size, int) for size in shape[1:])
+    fixed_cache = shape and not knows_length and all(isinstance(size, int) for size in shape[1:])
     if fixed_cache or (_prompt_length(first) or 1) > 1:
         graph, what = (later, "cache") if fixed_cache else (first, "prompt")
         raise OnnxproofError(

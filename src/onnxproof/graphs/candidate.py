@@ -6,7 +6,7 @@ from itertools import product
 
 from onnxproof.core.graph_names import ENCODER_RESULT
 from onnxproof.core.report import Finding, Untested
-from onnxproof.core.signature import Signature
+from onnxproof.core.signature import Landmark, Signature
 from onnxproof.core.tasks import WITH_PAST
 from onnxproof.core.text import some_of
 from onnxproof.graphs.binding import Expected, bind, state_faults, wire
@@ -15,6 +15,7 @@ from onnxproof.graphs.fused_attention import attends_to_left_padding, has_rotary
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import SENTENCE_OUTPUTS, GivenNames, check_targets, read_name_map
 from onnxproof.graphs.program import NEUTRAL, BoundGraph, Program
+from onnxproof.runtimes.genai_runtime import config_beside
 
 
 @dataclass
@@ -37,6 +38,12 @@ class Candidate:
         names = (spec.name for spec in self.signature.inputs)
         return [name for name in names if not all(each.port_for(name) for each in self.programs)]
 
+    def leave_out_left_padding(self, why: str) -> None:
+        if all(each.takes_left_padding for each in self.programs):
+            self.untested.append(Untested(what="left padding", why=why))
+        self.programs = [replace(program, takes_left_padding=False) for program in self.programs]
+        self.signature = self.signature.padded_on_the_right()
+
 
 def bind_candidate(bundle: Bundle, signature: Signature, given: GivenNames = ()) -> Candidate:
     """Bind a bundle to a signature. Raises OnnxproofError where a part is missing, or the names are unclear."""
@@ -51,6 +58,8 @@ def bind_candidate(bundle: Bundle, signature: Signature, given: GivenNames = ())
         _narrow_decoding(candidate)
         _narrow_to_fused_attention(candidate)
         _narrow_axes(candidate)
+        _narrow_to_fixed_cache(candidate)
+        _narrow_to_even_prompts(candidate)
         candidate.notes += _converted_inputs(candidate)
     candidate.notes = list(dict.fromkeys(candidate.notes))
     candidate.untested = list({(each.what, each.why): each for each in candidate.untested}.values())
@@ -135,9 +144,8 @@ def _narrow_to_fused_attention(candidate: Candidate) -> None:
         candidate.untested.append(Untested(what="several tokens at once on a filled cache, in a batch", why=why))
     if not signature.decoding.has_encoder and any(map(attends_to_left_padding, graphs)):
         why = "GroupQueryAttention without a bias attends to it and gives wrong results, so pad on the right"
-        candidate.untested.append(Untested(what="left padding", why=why))
-        candidate.programs = [replace(program, takes_left_padding=False) for program in candidate.programs]
-        signature = replace(signature, decoding=replace(signature.decoding, takes_left_padding=False))
+        candidate.leave_out_left_padding(why)
+        signature = candidate.signature
     axis = signature.axes[name]
     declared = max((each.size for each in axis.landmarks if each.kind != "window"), default=None)
     if declared and axis.maximum is None and any(map(has_rotary_table, graphs)):
@@ -147,6 +155,39 @@ def _narrow_to_fused_attention(candidate: Candidate) -> None:
     candidate.signature = signature
 
 
+def _narrow_to_fixed_cache(candidate: Candidate) -> None:
+    capacity = min((each.capacity for each in candidate.programs if each.capacity), default=None)
+    if not (capacity and (name := candidate.signature.decoded_axis)):
+        return
+    if not all(each.port_for("attention_mask") for each in candidate.programs):
+        candidate.leave_out_left_padding("the graph takes no mask")
+    signature, axis = candidate.signature, candidate.signature.axes[name]
+    if axis.maximum is None or axis.maximum > capacity:
+        candidate.untested.append(Untested(what=f"{name} above {capacity}", why="the cache has that fixed length"))
+        landmarks = (*(x for x in axis.landmarks if x.size < capacity), Landmark(capacity, "limit", "the cache"))
+        axis = replace(axis, size=min(axis.size, capacity), maximum=capacity, landmarks=landmarks)
+        candidate.signature = replace(signature, axes={**signature.axes, name: axis})
+
+
+def _narrow_to_even_prompts(candidate: Candidate) -> None:
+    """onnxruntime-genai pads a batch's prompts on the right, and each reply follows that padding."""
+    program, name = candidate.programs[0], candidate.signature.decoded_axis
+    if not (name and (prompt := program.stage("prompt")) and config_beside(prompt.graph.path)):
+        return
+    has_window = any(each.kind == "window" for each in candidate.signature.axes[name].landmarks)
+    if any(each.update == "replace" for each in program.states):
+        why = "a convolution or recurrent state takes the padding in"
+    elif has_window and program.takes_left_padding:
+        why = "the attention's window counts the padding"
+    elif prompt.logits == "last":
+        why = "the graph gives the logits of the padding"
+    else:
+        return
+    what = "prompts of unequal length in one batch of onnxruntime-genai"
+    candidate.untested.append(Untested(what=what, why=f"{why}, which gives wrong results, so send them one by one"))
+    candidate.programs[0] = replace(program, resumes_after_padding=False)
+
+
 def _narrow_axes(candidate: Candidate) -> None:
     signature = candidate.signature
     fixed: dict[int | str, int] = {}
@@ -154,7 +195,7 @@ def _narrow_axes(candidate: Candidate) -> None:
     asked |= {name for name, axis in signature.dynamic_axes.items() if axis.asked_dynamic}
     for spec, program in product(signature.inputs, candidate.programs):
         port = program.port_for(spec.name)
-        if port is None or port.shape is None:
+        if port is None or port.shape is None or (spec.role == "mask" and port.shape[-1:] == (program.capacity or 0,)):
             continue
         if not _compatible(spec.shape, port.shape):
             shapes = f"{list(port.shape)}, and the original takes {list(spec.shape)}"

@@ -7,7 +7,7 @@ import onnx
 from onnxproof.core.graph_walk import all_graphs, all_nodes
 from onnxproof.graphs.graph_file import GraphFile
 
-_PAST_INPUTS, _BIAS_INPUT = slice(3, 5), slice(10, 11)
+_PAST_INPUTS, _COSINES_INPUT, _BIAS_INPUT = slice(3, 5), slice(7, 8), slice(10, 11)
 
 
 def has_grouped_attention(graph: GraphFile) -> bool:
@@ -23,7 +23,40 @@ def attends_to_left_padding(graph: GraphFile) -> bool:
 def has_rotary_table(graph: GraphFile) -> bool:
     """Whether an operator looks positions up in a table of angles, which must end somewhere."""
     rotary = (node for node in all_nodes(graph.model.graph) if node.op_type == "RotaryEmbedding")
-    return any(_number(node, "do_rotary") for node in _grouped(graph)) or any(any(node.input[3:]) for node in rotary)
+    tables = [node.input[1 + bool(node.domain)] for node in rotary if any(node.input[3:])]
+    tables += [name for node in _grouped(graph) if _number(node, "do_rotary") for name in node.input[_COSINES_INPUT]]
+    return not _computed_from_positions(graph).issuperset(tables)
+
+
+def _computed_from_positions(graph: GraphFile) -> set[str]:
+    """The cosines and sines that a call works out, and all that is made of them."""
+    varying, angles = {port.name for port in graph.inputs}, set[str]()
+    for node in graph.model.graph.node:
+        if not varying.isdisjoint(node.input):
+            varying.update(node.output)
+            if node.op_type in ("Cos", "Sin") or not angles.isdisjoint(node.input[:1]):
+                angles.update(node.output)
+    return angles
+
+
+def can_share_cache(graph: GraphFile) -> bool:
+    """Whether keys and values may lie in one long buffer: only GroupQueryAttention reads them, or even their length."""
+    return _cache_readers(graph) == {"GroupQueryAttention"}
+
+
+def copies_cache(graph: GraphFile) -> bool:
+    return not _cache_readers(graph).isdisjoint({"Concat", "Attention", "MultiHeadAttention"})
+
+
+def _cache_readers(graph: GraphFile) -> set[str]:
+    """The operators that read keys and values, as they come in or go out."""
+    cache, readers = {name for name in graph.types if name.endswith((".key", ".value"))}, set()
+    for node in (node for node in all_nodes(graph.model.graph) if not cache.isdisjoint(node.input)):
+        if node.op_type == "Identity":
+            cache.update(node.output)
+        else:
+            readers.add(node.op_type)
+    return readers
 
 
 def fused_windows(graphs: Iterable[GraphFile]) -> set[int]:

@@ -40,6 +40,7 @@ _STATE = re.compile(
     rf"(?:(?:in|out)put\.)?(?:past|present|cache)(?:_(?P<before>{_KIND})|_key_values|_states)?(?:\.layers)?"
     rf"\.(?P<layer>\d+)(?(before)|\.(?P<after>{_KIND})(?:_states?)?)(?:\.(?P<index>\d+))?"
 )
+_FIXED_CACHE = re.compile(r"(?:updated_)?(?P<entry>key|value)_cache\.(?P<layer>\d+)")  # as mobius spells it
 _CACHE_WORDS = {"past", "present", "cache", "layers", "self", "cross", "attention", "encoder", "decoder"}
 GivenNames = Mapping[str, str] | Sequence[str]
 
@@ -66,6 +67,8 @@ def cache_name(name: str, prefix: str) -> str | None:
     """Our name for a cache entry such as `output.cache.layers.0.keys`, `past_key_0` or `past.0.conv`."""
     if state := _STATE.fullmatch(name):
         return names.state_name(prefix, state["before"] or state["after"], state["layer"], state["index"] or 0)
+    if fixed := _FIXED_CACHE.fullmatch(name):
+        return f"{prefix}.{fixed['layer']}.{fixed['entry']}"
     words = re.split(r"[._]", re.sub(r"^(input|output)\.|_key_values|:0$", "", name))
     layers = [word for word in words if word.isdecimal()]
     rest = [word.removesuffix("s") for word in words if word not in _CACHE_WORDS and word not in layers]

@@ -22,7 +22,9 @@ NEUTRAL = {
     "position_ids": "the tokens' own positions",
     names.LOGITS_TO_KEEP: "1 or the number of tokens",
 }
-FILLED_IN = (*NEUTRAL, "cache_position", names.USE_CACHE_BRANCH)
+# Where the new tokens go in a cache of fixed length, and how much of it is then filled, as mobius names them.
+WRITE_START, FILLED_LENGTH = "write_indices", "nonpad_kv_seqlen"
+FILLED_IN = (*NEUTRAL, "cache_position", names.USE_CACHE_BRANCH, WRITE_START, FILLED_LENGTH)
 # Beside logits that are for one token of each row and not for all: the column of the step that each row's belong to.
 LOGIT_COLUMNS = "columns of the logits"
 Logits = Literal["all", "asked", "asked_real", "last"]
@@ -122,6 +124,17 @@ class Positions:
 
 
 @dataclass(frozen=True)
+class CacheLength:
+    """The length of the cache before or `after` the new tokens, for each row of the case's input `rows_of`."""
+
+    rows_of: str
+    after: bool
+
+    def value(self, moment: Moment) -> Array:
+        return np.full(len(moment.inputs[self.rows_of]), moment.tokens.stop if self.after else moment.tokens.start)
+
+
+@dataclass(frozen=True)
 class PositionsAfterPadding:
     """Positions as RoBERTa counts them: the id `padding` has that position too, and other tokens follow it."""
 
@@ -162,12 +175,21 @@ class State:
     update: Literal["append", "replace", "keep"]
     first_row_shape: tuple[int, ...]
 
+    @property
+    def capacity(self) -> int | None:
+        is_fixed = self.update == "append" and len(self.first_row_shape) > 1 and all(self.first_row_shape)
+        return self.first_row_shape[-2] if is_fixed else None
+
     def lengthened(self, cache: Array, case: Case) -> Array:
         """A KV cache with the case's made-up rows added, along the axis that starts empty. Any other state as it is."""
         if self.update != "append" or not cache.size:
             return cache
-        axis = 1 + self.first_row_shape.index(0)
         rows, factors = case.made_up_rows(of_values=self.input.endswith(".value"))
+        if self.capacity:
+            cache, end = cache.copy(), case.steps[0]
+            cache[..., end : end + case.made_up, :] = cache[..., end + rows, :] * factors[:, None]
+            return cache
+        axis = 1 + self.first_row_shape.index(0)
         added = np.take(cache, rows, axis) * np.expand_dims(factors, tuple(range(1, cache.ndim - axis)))
         return np.concatenate([cache, added.astype(cache.dtype, copy=False)], axis)
 
@@ -211,9 +233,15 @@ class Program:
     tokens: str | None = None
     per_token: tuple[str, ...] = ()
     takes_left_padding: bool = True
+    resumes_after_padding: bool = True  # whether a row can go on after padding on its right
 
     def takes(self, case: Case) -> bool:
         return self.takes_left_padding or not is_padded_on_the_left(case)
+
+    @property
+    def capacity(self) -> int | None:
+        """The length of the KV cache, if that is fixed."""
+        return min((each.capacity for each in self.states if each.capacity), default=None)
 
     @property
     def graphs(self) -> list[BoundGraph]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
+from typing import Protocol
 
 import numpy as np
 
@@ -27,6 +28,16 @@ from onnxproof.runtimes.session import Opener, Session
 _FEWEST_TIMED_RUNS, _MOST_TIMED_RUNS = 3, 15
 _ENOUGH_SECONDS = 1.0
 _Shape = tuple[int | str | None, ...]
+
+
+class Runner(Protocol):
+    """What runs cases in a runtime's process."""
+
+    misdeclared: list[Misdeclared]
+
+    def open(self, program: Program) -> "Runner": ...
+
+    def run(self, case: Case) -> Iterator[Arrays]: ...
 
 
 class Stepper:
@@ -137,19 +148,21 @@ def feeds_for(program: Program, stage: Stage, moment: Moment, state: Mapping[str
             array = given[name] if name in given else filled_in(name, graph.inputs, given)
         array = np.moveaxis(array, 1, -1) if name in graph.channels_last else array
         array = array.reshape((1,) * len(port.shape or ())) if name == LOGITS_TO_KEEP else array
+        if name == "attention_mask" and program.capacity and (port.shape or ())[-1:] == (program.capacity,):
+            array = np.pad(array, ((0, 0), (0, program.capacity - array.shape[1])))
         feeds[port.name] = array if is_container(array) else np.asarray(array, port.dtype, order="C")
     return feeds
 
 
-def open_program(stepper: Stepper, program: Program) -> None:
+def open_program(stepper: Runner, program: Program) -> None:
     stepper.open(program)
 
 
-def run_case(stepper: Stepper, case: Case, spool: Path) -> Spooled:
+def run_case(stepper: Runner, case: Case, spool: Path) -> Spooled:
     return replace(Spooled.write(stepper.run(case), spool), misdeclared=tuple(stepper.misdeclared))
 
 
-def time_runs(stepper: Stepper, program: Program, case: Case) -> list[float]:
+def time_runs(stepper: Runner, program: Program, case: Case) -> list[float]:
     """The milliseconds of a few runs, after one that warms up. The case must be fresh, or no encoder would run."""
     list(stepper.open(program).run(case))
     seconds: list[float] = []

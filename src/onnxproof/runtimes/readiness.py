@@ -65,7 +65,7 @@ def _try_loading(runtime: Runtime) -> None:
 def require_type_runs(precision: Precision, options: RunOptions) -> None:
     if precision not in _TYPES:
         return
-    for runtime in choose_runtimes(options):
+    for runtime in dict.fromkeys(DEFAULT_RUNTIME if each.generates else each for each in choose_runtimes(options)):
         if (runtime, precision) == (DEFAULT_RUNTIME, "fp16"):  # it falls back on float32 kernels
             continue
         try:

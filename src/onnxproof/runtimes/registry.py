@@ -1,4 +1,4 @@
-"""The runtimes that can be named: our three, and those that other packages add through an entry point."""
+"""The runtimes that can be named: our own, and those that other packages add through an entry point."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -35,6 +35,7 @@ class Runtime:
     package: str
     provider: Provider | None = None
     slowness: float = 1.0  # how many times its work counts in the budget
+    generates: bool = False  # it takes a folder and tokens, and runs the loop itself
 
     @property
     def label(self) -> str:
@@ -63,12 +64,15 @@ class Runtime:
 
 
 DEFAULT_RUNTIME = Runtime("onnxruntime", f"{__package__}.onnx_runtime:OnnxRuntimeSession", "onnxruntime", CPU)
+GENAI_RUNTIME = Runtime("genai", f"{__package__}.genai_runtime:GenaiModel", "onnxruntime-genai", generates=True)
+_EXTRAS = {"openvino": "openvino", "genai": "onnxruntime_genai"}  # each with its module
 _BUILT_IN = {
     runtime.name: runtime
     for runtime in (
         DEFAULT_RUNTIME,
         Runtime("reference", f"{__package__}.reference_evaluator:ReferenceSession", "onnx", slowness=25),
         Runtime("openvino", f"{__package__}.openvino_runtime:OpenVinoSession", "openvino"),
+        GENAI_RUNTIME,
     )
 }
 
@@ -77,8 +81,8 @@ def choose_runtimes(options: RunOptions) -> tuple[Runtime, ...]:
     """The runtimes that were asked for. Raises if one is unknown or not installed. It loads none of them."""
     names = dict.fromkeys(name.strip().lower() for name in options.runtimes or [DEFAULT_RUNTIME.name])
     runtimes = [_BUILT_IN.get(name) or _added(name) for name in names]
-    if "openvino" in names and find_spec("openvino") is None:
-        raise MissingExtraError.of("openvino", "--runtime openvino")
+    for name in (name for name in names if name in _EXTRAS and find_spec(_EXTRAS[name]) is None):
+        raise MissingExtraError.of(name, f"--runtime {name}")
     provider = choose_provider(options.provider, options.device)
     if provider != CPU and DEFAULT_RUNTIME not in runtimes:
         raise OnnxproofError("--provider and --device apply to ONNX Runtime alone. Add --runtime onnxruntime.")

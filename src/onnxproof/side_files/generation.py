@@ -8,7 +8,6 @@ from typing import Any
 from onnxproof.core.text import some_of
 from onnxproof.side_files.comparison import Comparison, Failure, Subject, attempt, setting_differences
 from onnxproof.side_files.folder import CONFIG, SideFolder
-from onnxproof.targets.side_files import GENAI_CONFIG
 
 _OWN_FILE = "generation_config.json"
 _START, _FIRST, _STOP = "decoder_start_token_id", "bos_token_id", "eos_token_id"
@@ -101,12 +100,13 @@ def _remark_on_preferences(comparison: Comparison) -> None:
         comparison.remark(_OWN_FILE, f"has other defaults: {some_of(differences)}")
 
 
-def _compare_genai(comparison: Comparison) -> str:
+def require_same_tokens(comparison: Comparison, file: str, settings: Mapping[str, Any]) -> None:
+    """For the start and stop tokens in another runtime's own config."""
     expected = comparison.expected(lambda folder: _in_use(folder) if _OWN_FILE in folder else _or_stated(folder))
-    if isinstance(actual := attempt(lambda: _tokens(comparison.copy.json(GENAI_CONFIG)["model"])), Failure):
-        comparison.fault(GENAI_CONFIG, f"cannot be used: {actual.cause}", "Build the folder again.")
-        return ""
-    # Its builder takes each from either config, and may stop on the tokenizer's last token too.
+    if isinstance(actual := attempt(_tokens, settings), Failure):
+        comparison.fault(file, f"cannot be used: {actual.cause}", "Build the folder again.")
+        return
+    # genai's builder takes each from either config, and may stop on the tokenizer's last token too.
     configured = comparison.expected(_in_config)
     wanted = {key: expected[key] for key in (_FIRST, _START) if key in expected and key in actual}
     wanted = {key: value for key, value in wanted.items() if actual[key] != configured.get(key)}
@@ -115,25 +115,17 @@ def _compare_genai(comparison: Comparison) -> str:
         last = attempt(lambda: comparison.original.loaded("tokenizer").eos_token_id)
         if not needed <= stops <= {*needed, *configured.get(_STOP, ()), last}:
             wanted[_STOP] = needed
-    comparison.require_settings(GENAI_CONFIG, wanted, actual)
-    return "start and stop tokens"
+    comparison.require_settings(file, wanted, actual)
 
 
-def _is_held(folder: SideFolder) -> bool:
+def has_generation_settings(folder: SideFolder) -> bool:
     return _OWN_FILE in folder or "model_type" in folder.json(CONFIG)
 
 
 GENERATION = Subject(
     "the generation settings",
     re.compile(r"(generation_)?config\.json"),
-    _is_held,
+    has_generation_settings,
     _compare,
     lambda signature: signature.decoding is not None,
-)
-GENAI = Subject(
-    GENAI_CONFIG,
-    re.compile(r"genai_config\.json"),
-    lambda folder: GENAI_CONFIG in folder,
-    _compare_genai,
-    derives_from=_is_held,
 )

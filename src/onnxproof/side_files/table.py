@@ -10,7 +10,8 @@ from onnxproof.detection.listing import subfolders
 from onnxproof.side_files.chat import CHAT_TEMPLATE
 from onnxproof.side_files.comparison import Comparison, NotComparableError, Subject, UnusableError
 from onnxproof.side_files.diffusion import NETWORK_SETTINGS, PIPELINE_SETTINGS, SCHEDULER
-from onnxproof.side_files.generation import GENAI, GENERATION
+from onnxproof.side_files.genai import GENAI
+from onnxproof.side_files.generation import GENERATION
 from onnxproof.side_files.labels import LABELS
 from onnxproof.side_files.media import PROCESSOR, TIMM_PREPROCESSING
 from onnxproof.side_files.stages import STAGES

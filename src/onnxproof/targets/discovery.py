@@ -13,11 +13,11 @@ from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import GraphError, OnnxproofError
 from onnxproof.core.text import Progress, some_of
 from onnxproof.detection.detect import list_hub_graphs
-from onnxproof.detection.listing import Listing, entry_names, suggest_path
+from onnxproof.detection.listing import Listing, entry_names, suggest_path, walk
 from onnxproof.detection.pipelines import INDEX_FILE
 from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.graphs.graph_file import external_locations
-from onnxproof.targets.side_files import download_side_files
+from onnxproof.targets.side_files import download_side_files, graph_named_for_genai
 
 _MOST_NAMED = 12
 # As transformers.exporters names the graphs for the prompt and for the steps.
@@ -38,7 +38,11 @@ def find_bundle(path: Path, *, with_companions: bool = False) -> Bundle:
         advice = suggest_path(path) or "Give an ONNX file or its folder, or hf://owner/name/file for one on the Hub."
         raise OnnxproofError(f"{path} does not exist. {advice}")
     inner = [f"{names.HUB_GRAPH_FOLDER}/{name}" for name in entry_names(path / names.HUB_GRAPH_FOLDER)]
-    return bundle_among(path, [file for file in (*entry_names(path), *inner) if not (path / file).is_dir()], str(path))
+    files = [file for file in (*entry_names(path), *inner) if not (path / file).is_dir()]
+    named = graph_named_for_genai(path)
+    if named and named != names.MODEL_FILE and named in walk(path, depth=1):
+        return Bundle(path, (GraphSet.of(path / named),), (f"Took {named}, which {names.GENAI_CONFIG} names.",))
+    return bundle_among(path, files, str(path))
 
 
 def folder_of_networks(onnx: str | os.PathLike[str]) -> Path | None:

@@ -1,11 +1,9 @@
 """Completes the configs of a folder in the Hub's layout, so that transformers.js can load it."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 from onnxproof.core import graph_names as names
-from onnxproof.core.json_files import read_json_object
+from onnxproof.core.json_files import read_json_object_if_present, write_json
 
 _JS_CONFIG, _JS_EXTERNAL_DATA = "transformers.js_config", "use_external_data_format"
 _DEFAULT_TOKENS = {
@@ -26,37 +24,29 @@ def complete_for_transformers_js(folder: Path) -> None:
 def _declare_data_files(folder: Path) -> None:
     """List the data files in config.json: transformers.js fetches only those, and fails if one is missing."""
     data_files = sorted((folder / names.HUB_GRAPH_FOLDER).glob(f"*.onnx{names.DATA_SUFFIX}"))
-    config = _read_if_present(folder / "config.json")
+    config = read_json_object_if_present(folder / "config.json")
     if data_files or _JS_EXTERNAL_DATA in config.get(_JS_CONFIG, {}):
         chunks = {file.name.removesuffix(names.DATA_SUFFIX): 1 for file in data_files}
         config[_JS_CONFIG] = config.get(_JS_CONFIG, {}) | {_JS_EXTERNAL_DATA: chunks}
-        _write(folder / "config.json", config)
+        write_json(folder / "config.json", config)
 
 
 def _declare_decoder_depth(folder: Path) -> None:
     """Add the decoder's depth to an older T5 config. Without it, transformers.js feeds no KV cache."""
-    config = _read_if_present(folder / "config.json")
+    config = read_json_object_if_present(folder / "config.json")
     is_t5 = config.get("model_type") in ("t5", "mt5", "longt5")
     if is_t5 and "num_layers" in config and config.get("num_decoder_layers") is None:
-        _write(folder / "config.json", config | {"num_decoder_layers": config["num_layers"]})
+        write_json(folder / "config.json", config | {"num_decoder_layers": config["num_layers"]})
 
 
 def _declare_special_tokens(folder: Path) -> None:
     """Add the special tokens that older checkpoints leave to other files or to Python, so transformers.js can pad."""
-    config = _read_if_present(folder / "tokenizer_config.json")
-    added = _read_if_present(folder / "tokenizer.json").get("added_tokens", ())
+    config = read_json_object_if_present(folder / "tokenizer_config.json")
+    added = read_json_object_if_present(folder / "tokenizer.json").get("added_tokens", ())
     special = {token["content"] for token in added if token.get("special")}
     tokens = {role: token for role, spellings in _DEFAULT_TOKENS.items() for token in spellings if token in special}
-    for role, token in _read_if_present(folder / "special_tokens_map.json").items():
+    for role, token in read_json_object_if_present(folder / "special_tokens_map.json").items():
         if role.endswith("_token"):
             tokens[role] = token["content"] if isinstance(token, dict) else token
     if tokens.keys() - config.keys():
-        _write(folder / "tokenizer_config.json", tokens | config)
-
-
-def _read_if_present(path: Path) -> dict[str, Any]:
-    return read_json_object(path) if path.exists() else {}
-
-
-def _write(path: Path, config: dict[str, Any]) -> None:
-    path.write_text(json.dumps(config, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        write_json(folder / "tokenizer_config.json", tokens | config)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
+from onnxproof.core.graph_names import GENAI_CONFIG, HUB_GRAPH_FOLDER, graph_for_genai
+from onnxproof.core.json_files import read_json_object
 from onnxproof.detection.files import is_side_file, side_file_names
 from onnxproof.detection.listing import Listing, files_under, joined, names_in, walk
 from onnxproof.detection.pipelines import INDEX_FILE
 from onnxproof.graphs.bundle import Bundle
 
-GENAI_CONFIG = "genai_config.json"
 # sentence-transformers numbers its stages' folders. The first is the network, whose weights are in the graph.
 _OF_LATER_STAGE = re.compile(r"[1-9]\d*_\w+/(config\.json|model\.safetensors|pytorch_model\.bin)")
 
@@ -56,3 +56,14 @@ def download_side_files(listing: Listing, bundle: Bundle, *, with_code: bool) ->
         place = "/".join(folder.relative_to(bundle.root).parts)
         for name in client_file_names(listing, place, with_code=with_code):
             listing.path_of(name)
+        if (named := graph_named_for_genai(folder)) and joined(place, named) in listing.files:
+            listing.path_of(joined(place, named))
+
+
+def graph_named_for_genai(folder: Path) -> str | None:
+    """The graph that onnxruntime-genai would load from the folder, if that is the whole model."""
+    with suppress(OnnxproofError):  # a damaged config gets its finding among the side files
+        config = read_json_object(folder / GENAI_CONFIG)
+        if (name := graph_for_genai(config)) and not {"encoder", "embedding"} & config["model"].keys():
+            return name
+    return None

@@ -7,6 +7,7 @@ from typing import Literal
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
+from onnxproof.targets.genai import complete_for_genai
 from onnxproof.targets.hub import complete_for_transformers_js
 
 
@@ -49,7 +50,7 @@ HUB = Target(
     complete=complete_for_transformers_js,
     logits="asked",
 )
-GENAI = Target("genai", always_fuses=True, pads_right=True, logits="last")
+GENAI = Target("genai", complete=complete_for_genai, always_fuses=True, pads_right=True, logits="last")
 TARGETS = {target.name: target for target in (OPTIMUM, HUB, GENAI)}
 
 

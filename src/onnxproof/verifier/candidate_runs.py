@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Self
@@ -11,8 +12,9 @@ from typing import Self
 from onnxproof.core.case import Case
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.graphs.candidate import Candidate
+from onnxproof.graphs.generation_loop import GenerationLoop, why_not_in_genai
 from onnxproof.graphs.program import Program
-from onnxproof.graphs.stepper import Stepper, open_program, run_case, time_runs
+from onnxproof.graphs.stepper import Runner, Stepper, open_program, run_case, time_runs
 from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitError, StoppedError, WorkError
@@ -37,7 +39,7 @@ class CandidateRuns:
 
     def __init__(self, runtime: Runtime, candidate: Candidate, spool: Path) -> None:
         self.runtime, self._candidate, self.spool = runtime, candidate, spool
-        self._started: Child[Stepper] | None = None
+        self._started: Child[Runner] | None = None
         self._opening: tuple[Program, Future[None]] | None = None
 
     def __enter__(self) -> Self:
@@ -71,6 +73,8 @@ class CandidateRuns:
 
     def why_left_out(self, program: Program, case: Case) -> str | None:
         """Why a case cannot be put to the program on this runtime, if it cannot."""
+        if self.runtime.generates:
+            return why_not_in_genai(program, case)
         return None if program.takes(case) else f"{program.name} cannot take left padding"
 
     def milliseconds(self, case: Case) -> list[float]:
@@ -117,7 +121,8 @@ class CandidateRuns:
             raise RefusedError(error) from error
 
     @property
-    def _child(self) -> Child[Stepper]:
+    def _child(self) -> Child[Runner]:
         if self._started is None:
-            self._started = Child(Stepper, self.runtime.open, effort=Effort(weight_bytes=self._candidate.bundle.bytes))
+            runner = GenerationLoop if self.runtime.generates else partial(Stepper, self.runtime.open)
+            self._started = Child(runner, effort=Effort(weight_bytes=self._candidate.bundle.bytes))
         return self._started

@@ -13,6 +13,7 @@ from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate, bind_candidate
+from onnxproof.graphs.generation_loop import require_genai_folder
 from onnxproof.graphs.matching import GivenNames
 from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.registry import RunOptions, choose_runtimes
@@ -55,8 +56,12 @@ def check_bundle(bundle: Bundle, baseline: Baseline, options: RunOptions, spool:
     candidate = baseline.bind(bundle, options.names)
     if not candidate.runnable:
         return Checked(failed_before_running(candidate.findings, candidate.notes), bundle)
+    runtimes = choose_runtimes(options)
+    if any(each.generates for each in runtimes):
+        require_genai_folder(candidate.programs[0])
+        candidate.leave_out_left_padding("onnxruntime-genai pads on the right")
     with ExitStack() as stack:
-        runs = [stack.enter_context(CandidateRuns(each, candidate, spool)) for each in choose_runtimes(options)]
+        runs = [stack.enter_context(CandidateRuns(each, candidate, spool)) for each in runtimes]
         runs[0].preload(candidate.programs[0])
         suite = baseline.suite(candidate.signature)
         rule = baseline.rule(suite)

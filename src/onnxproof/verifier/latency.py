@@ -10,6 +10,7 @@ from onnxproof.core.case import Case
 from onnxproof.core.report import Check, Finding, Timing
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
+from onnxproof.graphs.program import Program
 from onnxproof.processes.messages import LimitError, WorkError
 from onnxproof.runtimes.registry import RunOptions, choose_runtimes
 from onnxproof.verifier.candidate_runs import CandidateRuns
@@ -37,7 +38,7 @@ class Stopwatch:
         self._progress("Timing")
         runtime, signature = choose_runtimes(self._options)[0], checked.ran.suite.signature
         with suppress(LimitError), CandidateRuns(runtime, checked.ran.candidate, self._spool) as runs:
-            case = self._case = self._case or _timed_case(checked.ran.suite)
+            case = self._case = self._case or _timed_case(checked.ran.suite, runs, checked.ran.candidate.programs[0])
             try:
                 lower, median, upper = quantiles(runs.milliseconds(case), method="inclusive")
             except LimitError:  # the verdict does not rest on the time or memory that timing takes
@@ -86,11 +87,11 @@ def realistic_probe(signature: Signature) -> Probe | None:
     return Probe("realistic_size", sizes, steps=(1,) * steps)
 
 
-def _timed_case(suite: Suite) -> Case:
-    """The usual shape stands in where the realistic one costs too much, or the original refuses it."""
+def _timed_case(suite: Suite, runs: CandidateRuns, program: Program) -> Case:
+    """The usual shape stands in where the realistic one costs too much, or either side refuses it."""
     signature, cases = suite.signature, list(suite.essential)
     probe = realistic_probe(signature)
     is_affordable = probe and signature.estimate_work(probe.sizes, calls=0) <= default_budget(signature)
     if probe and is_affordable and isinstance(suite, GeneratedSuite):
         cases.insert(0, suite.case_of(probe))
-    return next(filter(suite.expected.accepts, cases))
+    return next(case for case in cases if not runs.why_left_out(program, case) and suite.expected.accepts(case))

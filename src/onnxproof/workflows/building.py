@@ -62,8 +62,11 @@ class Builder:
         options = self._options
         asked = Recipe(self._signature(), options.opset, options.monolith, self._full_trace, self._graph_cache, target)
         asked = replace(asked, fuse=(options.fuse or target.always_fuses) and not self._given)
-        if options.fuse:
-            _require_cached_decoder(asked.signature, self._network.source)
+        if options.fuse or target.always_fuses:
+            flag = f"--layout {target.name}" if target.always_fuses else "--fuse"
+            _require_cached_decoder(asked.signature, self._network.source, flag)
+        if target.pads_right:
+            asked = replace(asked, signature=asked.signature.padded_on_the_right())
         recipe, checked = self._best(asked)
         float32 = checked.bundle
         if options.variants and checked.check.verdict not in ("pass", "unverified"):
@@ -154,15 +157,15 @@ class Builder:
         )
 
 
-def _require_cached_decoder(signature: Signature, source: str) -> None:
+def _require_cached_decoder(signature: Signature, source: str, flag: str) -> None:
     decoding = signature.decoding
     if decoding is None or decoding.has_encoder:
         raise OnnxproofError(
-            f"--fuse is for decoders, and {source} is none. Use --optimize O2, which fuses its attention."
+            f"{flag} is for decoders, and {source} is none. In its place use --optimize O2, which fuses its attention."
         )
     if not decoding.cached:
         raise OnnxproofError(
-            f"--fuse needs the cache, and these flags export {source} without one. "
+            f"{flag} needs the cache, and these flags export {source} without one. "
             f"Use --task {signature.task}{WITH_PAST}, with dynamic axes and no --monolith."
         )
 

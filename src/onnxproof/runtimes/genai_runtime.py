@@ -1,0 +1,64 @@
+"""A folder in onnxruntime-genai, on the CPU. That runtime takes tokens, and makes every other input itself."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from onnxproof.core.case import Array
+from onnxproof.core.graph_names import GENAI_CONFIG
+from onnxproof.core.json_files import read_json_object
+
+_SPARE_POSITIONS = 16  # so that a shared buffer is longer than its content, as it is in use
+_GREEDY = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "min_length": 0, "repetition_penalty": 1.0}
+
+
+def config_beside(graph: Path) -> Path | None:
+    """The config that a graph would be loaded by. mobius may put the graph one folder further down."""
+    return next((path for folder in graph.absolute().parents[:2] if (path := folder / GENAI_CONFIG).is_file()), None)
+
+
+class GenaiModel:
+    def __init__(self, graph: Path) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        self._genai, path = import_module("onnxruntime_genai"), config_beside(graph)
+        assert path
+        config = self._genai.Config(str(path.parent))
+        config.clear_providers()
+        filename = graph.absolute().relative_to(path.parent).as_posix()
+        config.overlay(json.dumps({"model": {"decoder": {"filename": filename}}}))
+        self._model, settings = self._genai.Model(config), read_json_object(path)["model"]
+        self._logits = settings["decoder"].get("outputs", {}).get("logits", "logits")
+        self.context_length: int = settings["context_length"]
+        self.pad: int = settings.get("pad_token_id", 0)
+        self.stops: Array = np.ravel(settings.get("eos_token_id", self.pad))
+
+    def appending(self, pieces: Sequence[Array]) -> Iterator[Array]:
+        """The logits after each piece of one row, as a chat adds its turns."""
+        generator = self._generator(1, sum(map(len, pieces)))
+        for piece in pieces:
+            generator.append_tokens(piece.astype(np.int32))
+            yield np.array(generator.get_output(self._logits), np.float32)[0]
+
+    def generating(self, prompts: Array, replies: Array) -> Iterator[Array]:
+        """The logits of padded prompts, and then of each token of the replies, which the search is made to choose."""
+        rows = len(prompts)
+        generator = self._generator(rows, prompts.shape[1] + replies.shape[1])
+        generator.append_tokens(np.ascontiguousarray(prompts, np.int32))
+        yield np.array(generator.get_output(self._logits), np.float32)
+        for tokens in replies.T:
+            scores = np.zeros_like(generator.get_logits())
+            scores[np.arange(rows), 0, tokens] = 1
+            generator.set_logits(scores)
+            generator.generate_next_token()
+            yield np.array(generator.get_logits(), np.float32)
+
+    def _generator(self, rows: int, length: int) -> Any:
+        options = self._genai.GeneratorParams(self._model)
+        longest = min(length + _SPARE_POSITIONS, self.context_length)
+        options.set_search_options(batch_size=rows, max_length=longest, no_repeat_ngram_size=0, **_GREEDY)
+        return self._genai.Generator(self._model, options)
