@@ -91,23 +91,33 @@ $(BIN)/pip:
 	touch $@
 
 CONSUMED := build/consumers
-CONSUMED_EXPORTS := $(foreach task,classification generation translation speech,$(CONSUMED)/$(task)/onnxproof.json)
+CONSUMED_EXPORTS := $(foreach task,classification generation hybrid translation speech,$(CONSUMED)/$(task)/onnxproof.json)
+GENAI_EXPORTS := $(foreach task,generation hybrid,$(CONSUMED)/genai/$(task)/onnxproof.json)
+CONSUMED_MODEL = $$($(PYTHON) -c 'import json; print(json.load(open("$<"))["model"])')
 CONSUMED_SOURCES := $(shell find src -name '*.py')
 OFFLINE := HF_HUB_OFFLINE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 TRANSFORMERS_VERBOSITY=error \
 	HF_HUB_DISABLE_TELEMETRY=1 ORT_DISABLE_TELEMETRY=1
 
 .PHONY: consumers
-consumers: $(CONSUMED_EXPORTS) $(CONSUMED)/pytorch.json .peers/optimum/installed consumers/node_modules/installed
+consumers: $(CONSUMED_EXPORTS) $(GENAI_EXPORTS) $(CONSUMED)/pytorch.json .peers/optimum/installed consumers/node_modules/installed
 	$(OFFLINE) .peers/optimum/bin/python consumers/ask_optimum.py $(CONSUMED) $(CONSUMED)/optimum.json
 	$(OFFLINE) node consumers/ask_transformers_js.js $(CONSUMED) $(CONSUMED)/transformers.js.json
-	$(BIN)/python consumers/judge.py $(CONSUMED)/pytorch.json $(CONSUMED)/optimum.json $(CONSUMED)/transformers.js.json
+	$(OFFLINE) $(BIN)/python consumers/ask_genai.py $(CONSUMED)/genai $(CONSUMED)/genai.json
+	$(BIN)/python consumers/judge.py $(foreach side,pytorch optimum transformers.js genai,$(CONSUMED)/$(side).json)
 
 # The hardest case for external data: four graphs, one of which reads its weights inside an If.
 $(CONSUMED)/translation/onnxproof.json: export FORCE_ONNX_EXTERNAL_DATA = 1
 
 $(CONSUMED)/%/onnxproof.json: consumers/tasks/%.json $(CONSUMED_SOURCES) | .venv/installed
-	$(BIN)/onnxproof export $$($(PYTHON) -c 'import json; print(json.load(open("$<"))["model"])') $(@D) \
-		--layout hub --overwrite
+	$(BIN)/onnxproof export $(CONSUMED_MODEL) $(@D) --layout hub --overwrite
+
+$(CONSUMED)/genai/%/onnxproof.json: consumers/tasks/%.json $(CONSUMED_SOURCES) | .venv/installed-dev
+	$(BIN)/onnxproof export $(CONSUMED_MODEL) $(@D) --layout genai --runtime onnxruntime --runtime genai --overwrite
+
+$(CONSUMED)/hybrid/onnxproof.json $(CONSUMED)/genai/hybrid/onnxproof.json: $(CONSUMED)/random-hybrid/config.json
+
+$(CONSUMED)/random-hybrid/config.json: consumers/make_hybrid.py | .venv/installed
+	$(BIN)/python $<
 
 $(CONSUMED)/pytorch.json: consumers/ask_pytorch.py consumers/questions.py $(CONSUMED_EXPORTS)
 	$(OFFLINE) $(BIN)/python $< $@

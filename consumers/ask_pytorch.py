@@ -1,4 +1,4 @@
-"""Writes the answers of the original models. Usage: ask_pytorch.py ANSWERS.json"""
+"""Writes the answers of the original models. Usage: ask_pytorch.py ANSWERS.json [TASK...]"""
 
 import json
 import sys
@@ -11,18 +11,19 @@ from questions import ask, read_task
 _CLASSES = {
     "classification": transformers.AutoModelForSequenceClassification,
     "generation": transformers.AutoModelForCausalLM,
+    "hybrid": transformers.AutoModelForCausalLM,
     "translation": transformers.AutoModelForSeq2SeqLM,
     "speech": transformers.AutoModelForSpeechSeq2Seq,
 }
 
 
-def main(target: Path) -> None:
+def main(target: Path, *tasks: str) -> None:
     answers = {}
-    for task, model_class in _CLASSES.items():
-        source = read_task(task)["model"]
+    for task in tasks or _CLASSES:
+        source, model_class = read_task(task)["model"], _CLASSES[task]
         answers[task] = ask(task, model_class.from_pretrained(source, dtype=torch.float32), source)
     target.write_text(json.dumps(answers), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *sys.argv[2:])

@@ -1,4 +1,4 @@
-// Writes the answers of our exports in transformers.js. Usage: node ask_transformers_js.js EXPORTS ANSWERS.json
+// Writes the answers of our exports in transformers.js. Usage: node ask_transformers_js.js EXPORTS ANSWERS.json [TASK...]
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
@@ -7,6 +7,7 @@ import * as hf from "@huggingface/transformers";
 const CLASSES = {
   classification: hf.AutoModelForSequenceClassification,
   generation: hf.AutoModelForCausalLM,
+  hybrid: hf.AutoModelForCausalLM,
   translation: hf.AutoModelForSeq2SeqLM,
   speech: hf.AutoModelForSpeechSeq2Seq,
 };
@@ -32,7 +33,8 @@ async function ask(name) {
   const task = JSON.parse(readTaskFile(`${name}.json`));
   const model = await CLASSES[name].from_pretrained(name, { dtype: "fp32" });
   const tokenizer = await hf.AutoTokenizer.from_pretrained(name);
-  tokenizer.padding_side = name === "generation" ? "left" : "right";
+  const isDecoder = CLASSES[name] === hf.AutoModelForCausalLM;
+  tokenizer.padding_side = isDecoder ? "left" : "right";
   const rows = [];
   const batches = name === "speech" ? task.inputs.map((file) => [file]) : [task.inputs];
   for (const batch of [task.inputs.slice(0, 1), ...batches]) {
@@ -42,7 +44,7 @@ async function ask(name) {
       rows.push(...logits.tolist().map((scores) => model.config.id2label[scores.indexOf(Math.max(...scores))]));
     } else {
       const sequences = await model.generate({ ...inputs, do_sample: false, max_new_tokens: task.new_tokens });
-      const promptLength = name === "generation" ? inputs.input_ids.dims[1] : 1;
+      const promptLength = isDecoder ? inputs.input_ids.dims[1] : 1;
       rows.push(...sequences.tolist().map((row) => upToEnd(row.map(Number), promptLength, tokenizer.eos_token_id)));
     }
   }
@@ -50,10 +52,10 @@ async function ask(name) {
   return { task: name, rows };
 }
 
-const [exports, target] = process.argv.slice(2);
+const [exports, target, ...tasks] = process.argv.slice(2);
 Object.assign(hf.env, { allowRemoteModels: false, localModelPath: resolve(exports), useFSCache: false });
 const answers = {};
-for (const name of Object.keys(CLASSES)) {
+for (const name of tasks.length ? tasks : Object.keys(CLASSES)) {
   answers[`transformers.js, ${name}`] = await ask(name);
 }
 writeFileSync(target, JSON.stringify(answers));

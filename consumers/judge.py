@@ -6,6 +6,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+_BEYOND = {"optimum": {"hybrid"}, "genai": {"classification", "translation", "speech"}}  # what a client cannot run
+
 
 def _read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text(encoding="utf-8"))
@@ -33,7 +35,7 @@ def main(reference: Path, *clients: Path) -> int:
     for client in clients:
         answers = _read(client)
         results += [_agrees(label, answer, originals[answer["task"]]) for label, answer in answers.items()]
-        for task in originals.keys() - {answer["task"] for answer in answers.values()}:
+        for task in originals.keys() - _BEYOND.get(client.stem, set()) - {answer["task"] for answer in answers.values()}:
             print(f"MISSING {client.stem}: {task}")
             results.append(False)
     return 0 if all(results) else 1

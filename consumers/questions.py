@@ -11,6 +11,8 @@ from transformers import AutoFeatureExtractor, AutoTokenizer
 
 _TASKS = Path(__file__).parent / "tasks"
 
+DECODERS = ("generation", "hybrid")
+
 Answer = dict[str, Any]
 
 
@@ -21,7 +23,7 @@ def read_task(name: str) -> dict[str, Any]:
 def ask(name: str, model: Any, source: str | Path) -> Answer:
     """The first input alone, then all as one batch. `source` gives the tokenizer, so side files are tested too."""
     task = read_task(name)
-    tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left" if name == "generation" else "right")
+    tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left" if name in DECODERS else "right")
     rows = []
     for batch in (task["inputs"][:1], task["inputs"]):
         inputs = _heard(batch, source) if name == "speech" else tokenizer(batch, padding=True, return_tensors="pt")
