@@ -35,7 +35,8 @@ def main(reference: Path, *clients: Path) -> int:
     for client in clients:
         answers = _read(client)
         results += [_agrees(label, answer, originals[answer["task"]]) for label, answer in answers.items()]
-        for task in originals.keys() - _BEYOND.get(client.stem, set()) - {answer["task"] for answer in answers.values()}:
+        asked = originals.keys() - _BEYOND.get(client.stem, set())
+        for task in asked - {answer["task"] for answer in answers.values()}:
             print(f"MISSING {client.stem}: {task}")
             results.append(False)
     return 0 if all(results) else 1
