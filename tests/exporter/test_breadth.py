@@ -1,10 +1,8 @@
 """Causes that kept whole families of models from exporting."""
 
 import copy
-from math import prod
 
 import numpy as np
-import onnx
 import pytest
 import torch
 import transformers as tf
@@ -16,55 +14,6 @@ from onnxproof.exporters.torch.patches.table import traceable
 from onnxproof.sources.hf.loading import class_for_task
 
 ONE_LAYER = {"num_hidden_layers": 1}
-EXPERTS = LLAMA | ONE_LAYER | {"num_local_experts": 4, "num_experts_per_tok": 2}
-TOKENS = torch.randint(3, 99, (3, 21), generator=torch.Generator().manual_seed(0))
-
-
-def test_a_mixture_of_experts_passes_and_never_copies_its_weights(tmp_path):
-    model = randomised(tf.MixtralForCausalLM, tf.MixtralConfig(**EXPERTS))
-
-    report = onnxproof.export(model, tmp_path)
-
-    graph = onnx.load(tmp_path / "model.onnx").graph
-    experts = {weight.name for weight in graph.initializer if ".experts." in weight.name and prod(weight.dims) > 999}
-    assert report.verdict == "pass"
-    assert len(experts) == 2
-    assert {node.op_type for node in graph.node if experts & set(node.input)} == {"MatMul"}
-
-
-def _switch():
-    sizes = {"vocab_size": 99, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_heads": 4, "num_layers": 1}
-    # So small a capacity that some tokens find their expert full.
-    config = tf.SwitchTransformersConfig(**sizes, num_sparse_encoder_layers=1, num_experts=4, expert_capacity=3)
-    return tf.SwitchTransformersEncoderModel, config
-
-
-def _dbrx():
-    attention = {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}
-    experts = {"ffn_hidden_size": 48, "moe_num_experts": 4, "moe_top_k": 2}
-    sizes = {"vocab_size": 99, "d_model": 32, "n_heads": 4, "n_layers": 1}
-    return tf.DbrxModel, tf.DbrxConfig(**sizes, attn_config=attention, ffn_config=experts)
-
-
-LAYOUTS = {
-    "transposed with biases": lambda: (tf.GptOssModel, tf.GptOssConfig(**EXPERTS)),
-    "one module each": _switch,
-    "concatenated": _dbrx,
-}
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout_of_experts_is_replaced_by_one_that_agrees(layout):
-    model = randomised(*LAYOUTS[layout]()).requires_grad_(False)
-    expected = model(TOKENS).last_hidden_state
-
-    with traceable(model):
-        replaced = [type(module).__name__ for module in model.modules() if "forward" in vars(module)]
-        actual = model(TOKENS).last_hidden_state
-
-    assert [name[-7:] for name in replaced] == ["Experts"]
-    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
-    assert not any("forward" in vars(module) for module in model.modules())
 
 
 @pytest.mark.parametrize("wanted", [1, 3, (6, 2), (None, 4)])

@@ -57,3 +57,9 @@ def present_name(past: str) -> str:
     """The output that gives the next value of an input of the cache."""
     prefix, _, rest = past.partition(".")
     return f"{CACHE_PREFIXES[PRESENT][CACHE_PREFIXES[PAST].index(prefix)]}.{rest}"
+
+
+def as_part(name: str) -> tuple[str, int] | None:
+    """The weight and the index, if the name is as that of one expert's matrix: `experts.down_proj.3`."""
+    whole, _, index = name.rpartition(".")
+    return (whole, int(index)) if whole and index.isdecimal() else None

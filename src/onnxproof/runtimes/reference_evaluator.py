@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import op_dynamic_quantize_linear
 
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.values import boxed
@@ -21,12 +23,20 @@ class Erf(OpRun):
         return (np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape).astype(x.dtype),)
 
 
+class DynamicQuantizeLinear(op_dynamic_quantize_linear.DynamicQuantizeLinear):
+    """Also of no values, as an expert gets that no token chose. The evaluator's own needs a largest one."""
+
+    def _run(self, x: Array) -> Any:
+        own: Any = super()._run
+        return own(x) if x.size else (x.astype(np.uint8), np.ones((), x.dtype), np.zeros((), np.uint8))
+
+
 class ReferenceSession:
     def __init__(self, path: Path) -> None:
         model, real_path = load_linked(path)
         onnx.load_external_data_for_model(model, str(real_path.parent))
         self._declared = {output.name: output.type.tensor_type.elem_type for output in model.graph.output}
-        self._evaluator = ReferenceEvaluator(model, new_ops=[Erf])
+        self._evaluator = ReferenceEvaluator(model, new_ops=[Erf, DynamicQuantizeLinear])
 
     def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
         with np.errstate(all="ignore"):

@@ -93,6 +93,7 @@ class TorchExporter(Exporter):
             parts = [ThisProcess(each).call(_files_of, part) for each, part in zip(traced, recipe.parts, strict=True)]
             pieces = (piece for files in parts for file in files.values() for piece in file)
             weights = {name for each in pieces if isinstance(each, Gap) for name in each.weight.split(names.JOINED)}
+            weights |= {place[0] for place in map(names.as_part, weights) if place}
             if random := sorted(weights.intersection(self._network.description.unloaded)):
                 raise random_weights_error(self._network.source, recipe.signature.task, random)
             writers = zip(self._hosts, parts, strict=False)

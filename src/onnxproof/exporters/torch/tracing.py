@@ -23,6 +23,7 @@ from onnxproof.exporters.torch.decoder_forms import decoder_forms
 from onnxproof.exporters.torch.editing import lay_out_weights, merge_tied
 from onnxproof.exporters.torch.fusion.logits import keep_asked_logits
 from onnxproof.exporters.torch.fusion.projections import pack_projections
+from onnxproof.exporters.torch.grouped_products import spell_out_grouped_products
 from onnxproof.exporters.torch.patches.table import traceable
 from onnxproof.exporters.torch.stacks import Stack, find_stacks, repeat_stack, shortened
 from onnxproof.exporters.torch.states.nodes import write_recurrences
@@ -63,6 +64,7 @@ def _trace(original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: li
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     write_recurrences(model, fused=recipe.fuse)
     merge_tied(model.graph, root)
+    spell_out_grouped_products(model.graph)
     if fusion and recipe.target.logits != "all":
         keep_asked_logits(model.graph, by_default=recipe.target.logits == "last")
     lay_out_weights(model.graph)

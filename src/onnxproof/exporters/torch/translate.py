@@ -16,6 +16,7 @@ from onnxproof.core.graph_names import RMS_NORM
 from onnxproof.core.options import DEFAULT_OPSET
 from onnxproof.exporters.torch.capture import ROOT, Captured
 from onnxproof.exporters.torch.editing import computed, constant, make_placeholder, prune, turn_into
+from onnxproof.exporters.torch.grouped_products import GROUPED_PRODUCT
 from onnxproof.exporters.torch.operators import skip_second_trace_if_possible, translations
 from onnxproof.exporters.torch.recurrences import recurrences_of_any_length, require_recurrences
 from onnxproof.exporters.torch.weights import find_weight
@@ -40,7 +41,7 @@ def translate(
             input_names=list(captured.inputs),
             output_names=list(captured.outputs),
             opset_version=max(opset, DEFAULT_OPSET),
-            custom_translation_table=translations(captured.program, opset),
+            custom_translation_table=translations(captured.program, opset) | GROUPED_PRODUCT,
             optimize=False,
             verbose=False,
         )

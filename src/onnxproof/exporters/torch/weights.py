@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.core.graph_names import JOINED
+from onnxproof.core.graph_names import JOINED, as_part
 from onnxproof.exporters.recipe import Gap, Piece
 
 
@@ -26,6 +26,9 @@ def bound_weight(root: torch.nn.Module, name: str, transposed: bool, shape: tupl
     if weight is None and JOINED in name:
         parts = [find_weight(root, part) for part in name.split(JOINED)]
         weight = torch.cat([part for part in parts if part is not None])
+    elif weight is None and (place := as_part(name)) and (whole := find_weight(root, place[0])) is not None:
+        rows = shape[transposed]
+        weight = whole[place[1]] if whole.ndim == 3 else whole[place[1] * rows : (place[1] + 1) * rows]
     if weight is None or (weight.shape[::-1] if transposed else weight.shape) != shape:
         raise LookupError(f"the graph wants a weight {name} of the shape {list(shape)}, which the model lacks")
     return weight.detach().t() if transposed else weight.detach()

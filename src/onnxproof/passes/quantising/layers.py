@@ -31,6 +31,14 @@ class Reader:
         """As exporters put it in the node's name."""
         return ".".join(filter(None, (self.node.name or "").split("/")[:-1]))
 
+    @property
+    def shared_rows(self) -> ir.Value | None:
+        """For an expert's product: the rows of all experts, of which it gets a share."""
+        maker = rows.producer() if self.use == "product" and (rows := self.node.inputs[0]) else None
+        is_share = maker and maker.op_type == "Split" and not maker.attributes.get_int("axis", 0)
+        sizes = maker.inputs[1] if maker and is_share and len(maker.inputs) > 1 else None
+        return maker.inputs[0] if maker and sizes and not sizes.is_initializer() else None
+
 
 @dataclass
 class Layer:

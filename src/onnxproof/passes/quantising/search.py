@@ -1,10 +1,11 @@
 """Chooses each layer's storage: the plain recipe, and then as few changes as bring the error within the limits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
-from operator import methodcaller
+from itertools import accumulate, chain, groupby
+from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -166,16 +167,18 @@ class Search:
 
     def _harm(self, plan: Mapping[str, Storage]) -> dict[str, float]:
         """The share of the limits that each layer uses up alone. Where that costs too much, neighbours go together."""
-        layers, cases = [each for each in self._layers if each.key in plan], self._trial_cases
-        most = min(len(self._layers), max(int(_SENSITIVITY_BUDGET / max(self._work_of(cases[:1]), 1)), _FEWEST_GROUPS))
+        planned = (each for each in self._layers if each.key in plan)
+        units, cases = [list(unit) for _, unit in groupby(planned, attrgetter("unit"))], self._trial_cases
+        affordable = max(int(_SENSITIVITY_BUDGET / max(self._work_of(cases[:1]), 1)), _FEWEST_GROUPS)
+        most = min(len({each.unit for each in self._layers}), affordable)
         totals = accumulate(most * self._work_of([case]) for case in cases[:_MOST_CASES_IN_A_TRIAL])
-        cases, count = cases[: max(sum(total <= _SENSITIVITY_BUDGET for total in totals), 1)], min(most, len(layers))
-        if layers:
+        cases, count = cases[: max(sum(total <= _SENSITIVITY_BUDGET for total in totals), 1)], min(most, len(units))
+        if units:
             self._call("prepare_switches", plan)
         found: dict[str, float] = {}
         for done in range(count):
             self._progress("Measuring each layer's harm", done, count)
-            group = layers[done * len(layers) // count : (done + 1) * len(layers) // count]
+            group = list(chain(*units[done * len(units) // count : (done + 1) * len(units) // count]))
             damage = self._call("damage_of_layers", {each.key for each in group}, cases, cases=cases)
             share, size = self._share(damage, smooth=True), sum(each.size for each in group)
             found |= {each.key: share * each.size / size for each in group}
@@ -186,8 +189,12 @@ class Search:
         """The changes that fit in the size, those first that take away the most harm for their cost."""
         harm, ladders = self._sensitivity, {each.key: each.ladder(self._recipe) for each in self._layers}
         # 8 bits in blocks still round a layer's activations, and with outliers that may be what does the harm.
-        worst = sorted((key for key in harm if ladders[key][1] == "q8"), key=harm.__getitem__)[-_FEWEST_GROUPS:]
-        remaining = self._harm(dict.fromkeys(worst, "q8"))
+        in_blocks = [each for each in self._layers if each.key in harm and ladders[each.key][1] == "q8"]
+        by_unit: dict[str, float] = defaultdict(float)
+        for layer in in_blocks:
+            by_unit[layer.unit] += harm[layer.key]
+        worst = sorted(by_unit, key=by_unit.__getitem__)[-_FEWEST_GROUPS:]
+        remaining = self._harm({each.key: "q8" for each in in_blocks if each.unit in worst})
         ranked = []
         for layer in (each for each in self._layers if each.key in harm):
             left, worth = harm[layer.key], np.inf

@@ -26,13 +26,17 @@ _PRODUCT_GRIDS: dict[Storage, Grid] = {
 
 @dataclass(frozen=True)
 class LayerFacts:
-    """A layer as the search sees it. The graphs of a bundle hold `copies` of it, and its readers lie in `modules`."""
+    """A layer as the search sees it. The graphs of a bundle hold `copies` of it, and its readers lie in `modules`.
+
+    Layers of one `unit` are measured together: the experts of a mixture, of which a few cases reach only some.
+    """
 
     key: str
     name: str
     modules: tuple[str, ...]
     uses: frozenset["Use"]
     size: int
+    unit: str
     copies: int = 1
 
     def matches(self, pattern: str) -> bool:

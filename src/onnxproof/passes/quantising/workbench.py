@@ -51,10 +51,12 @@ class Workbench:
     def facts(self) -> list[LayerFacts]:
         found = [layer for layers in self._layers.values() for layer in layers.values()]
         copies, facts = Counter(layer.key for layer in found), dict[str, LayerFacts]()
+        mixtures = {key: f"{path}:{rows}" for path in self._layers for key, rows in self._mixtures(path).items()}
         for layer in found:
             modules, uses = tuple(filter(None, (each.module for each in layer.readers))), frozenset(layer.uses)
+            unit = mixtures.get(layer.key, layer.key)
             known = facts.get(
-                layer.key, LayerFacts(layer.key, layer.name, (), uses, layer.values.size, copies[layer.key])
+                layer.key, LayerFacts(layer.key, layer.name, (), uses, layer.values.size, unit, copies[layer.key])
             )
             facts[layer.key] = replace(known, modules=(*known.modules, *modules), uses=known.uses | uses)
         return list(facts.values())
@@ -63,7 +65,8 @@ class Workbench:
         return with_own_replies(cases, self._program, self._signature)
 
     def measure_ranges(self, cases: Sequence[Case]) -> None:
-        wanted = {path: self._inputs(path, ("product", "convolution")) for path in self._layers}
+        # An expert gets few rows or none, so it takes the range of what all of them get.
+        wanted = {path: self._inputs(path, ("product", "convolution")) | self._mixtures(path) for path in self._layers}
         for path, layers in self._layers.items():
             graphs = {
                 reader.node.graph
@@ -83,6 +86,11 @@ class Workbench:
     def _inputs(self, path: Path, uses: Collection[str]) -> dict[str, str]:
         readers = ((key, reader) for key, layer in self._layers[path].items() for reader in layer.readers[::-1])
         return {key: str(value.name) for key, each in readers if each.use in uses and (value := each.node.inputs[0])}
+
+    def _mixtures(self, path: Path) -> dict[str, str]:
+        """For each expert's matrix, the name of the rows that it gets a share of."""
+        shared = ((key, layer.readers[0].shared_rows) for key, layer in self._layers[path].items())
+        return {key: str(rows.name) for key, rows in shared if rows}
 
     def round_calibrated(self, key: str, storage: Storage) -> None:
         layer = next(layers[key] for layers in self._layers.values() if key in layers)

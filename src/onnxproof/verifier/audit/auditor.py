@@ -8,7 +8,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from math import inf, isfinite
 
@@ -121,9 +121,13 @@ class Auditor:
     def _suspects(self) -> list[_Suspect]:
         """Those that deviate in the fewest places come first: no transformation does that."""
         suspects: dict[tuple[str, bool], _Suspect] = {}
+        shares: dict[tuple[str, bool], dict[int | None, float]] = {}
         for weight, entry in self._entries:
             for each in entry.deviations:
-                suspects.setdefault((each.key, not weight.scaling), _Suspect(each)).weights.append(weight)
+                suspects.setdefault(key := (each.key, not weight.scaling), _Suspect(each)).weights.append(weight)
+                shares.setdefault(key, {}).setdefault(each.matrix, each.share * each.portion)
+        for key, suspect in suspects.items():  # one wrong expert is a small part of its weight, even in every layer
+            suspect.deviation = replace(suspect.deviation, share=sum(shares[key].values()))
         return sorted(suspects.values(), key=lambda each: each.deviation.share)
 
     def _out_of_line(self, suspects: Sequence[_Suspect]) -> list[_Suspect]:

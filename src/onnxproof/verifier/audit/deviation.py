@@ -29,6 +29,7 @@ class Deviation:
 
     `slope` is the factor from the checkpoint's values there to the graph's, and `rest` what that leaves unexplained.
     The factor `is_uniform` unless it changes from row to row, or from column to column.
+    In a stack, such as of experts, all this is about the `matrix` of that index, which is a `portion` of the weight.
     """
 
     key: str
@@ -37,6 +38,8 @@ class Deviation:
     slope: float
     rest: float
     is_uniform: bool
+    matrix: int | None = None
+    portion: float = 1.0
 
     @property
     def is_widespread(self) -> bool:
@@ -72,9 +75,9 @@ def deviation(matrix: Matrix, piece: Piece) -> Deviation | None:
         share = bad[axis].mean() if is_calibrated else far.lines[0].sum() / piece.values.size
         if is_quantised and bad[0].mean() > 0.9 and bad[1].mean() > 0.9:
             share = 1.0  # small values stay within a step, whatever the scale
-        return Deviation(
-            piece.of.key, _where(piece, axis, bad[axis]), float(share), *fit.over(axis, bad[axis]), fit.is_uniform()
-        )
+        where, line = _where(piece, axis, bad[axis]), fit.over(axis, bad[axis])
+        portion = 1.0 if piece.index is None else piece.values.size / piece.of.values.size
+        return Deviation(piece.of.key, where, float(share), *line, fit.is_uniform(), piece.index, portion)
 
 
 def _floats_apart(values: Array, own: Array, epsilon: float) -> Array:

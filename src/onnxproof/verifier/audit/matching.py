@@ -10,6 +10,7 @@ from math import inf, prod
 import numpy as np
 
 from onnxproof.core.case import Array
+from onnxproof.core.graph_names import as_part
 from onnxproof.graphs.weights import Block, GraphWeight
 from onnxproof.sources.weights import Weight
 
@@ -91,6 +92,11 @@ class Piece:
     start: tuple[int, int] = (0, 0)
     at: tuple[int, int] = (0, 0)
 
+    @property
+    def origin(self) -> tuple[str, int | None]:
+        """Which of the checkpoint's matrices this is from."""
+        return self.of.key, self.index
+
     def cut(self, axis: int, start: int, length: int) -> "Piece":
         part = slice(start, start + length)
         values = self.values[:, part] if axis else self.values[part]
@@ -122,6 +128,16 @@ def _pieces_of(weight: Weight, only: int | None = None) -> Iterator[Piece]:
         yield piece
         if shape[1] > 1:
             yield replace(piece, values=piece.values.T, transposed=True)
+
+
+def _one_expert(weight: Weight, index: int, size: int) -> list[Piece]:
+    """Its matrix of `size` values, both ways, whether the experts lie along a first axis or one under another."""
+    values = weight.values
+    if values.ndim == 2 and not (values.size % size or size % values.shape[1]):
+        values = values.reshape(values.size // size, -1, values.shape[1])
+    if values.ndim != 3 or index >= len(values):
+        return []
+    return [Piece(weight, index, values[index]), Piece(weight, index, values[index].T, transposed=True)]
 
 
 def _patch_of(shape: tuple[int, ...]) -> tuple[Array, Array]:
@@ -190,7 +206,7 @@ class WeightIndex:
         axes = (0, 1) if matrix.shape[1] > 1 else (0,)
         pieces = max((self._joined(matrix, axis) for axis in axes), key=lambda each: sum(x.values.size for x in each))
         # Two weights that have changed places each match by content, so a name that a person chose comes first.
-        if named and (not pieces or (is_own_name and pieces[0].of.key != named[1].of.key)):
+        if named and (not pieces or (is_own_name and pieces[0].origin != named[1].origin)):
             return [named[1]]
         return pieces
 
@@ -198,13 +214,17 @@ class WeightIndex:
         names = matrix.weight.names
         for name in names:
             bare = _TOOL_SUFFIX.sub("", name)
-            found = (self._by_key.get(name), self._by_ending.get(bare), *map(self._by_key.get, _endings(bare)))
-            weight = next(filter(None, found), None)
+            weight, pieces = self._by_key.get(name) or self._called(bare), []
             if weight and weight.values.size == matrix.weight.size:
-                pieces = _pieces_of(weight, only=matrix.index)
-                if fitting := [each for each in pieces if each.values.shape == matrix.shape]:
-                    return _Candidates(fitting).nearest(matrix, (0, 0)), name == names[0] and "." in weight.key
+                pieces = list(_pieces_of(weight, only=matrix.index))
+            elif (place := as_part(bare)) and (weight := self._called(place[0])):
+                pieces = _one_expert(weight, place[1], matrix.weight.size)
+            if fitting := [each for each in pieces if each.values.shape == matrix.shape]:
+                return _Candidates(fitting).nearest(matrix, (0, 0)), name == names[0] and "." in fitting[0].of.key
         return None, False
+
+    def _called(self, name: str) -> Weight | None:
+        return next(filter(None, (self._by_ending.get(name), *map(self._by_key.get, _endings(name)))), None)
 
     def _joined(self, matrix: Matrix, axis: int) -> list[Piece]:
         """Pieces that follow each other along an axis, as far as any is found."""

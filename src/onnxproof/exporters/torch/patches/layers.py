@@ -1,8 +1,4 @@
-"""Layers that a trace would fix for one size or one input, written for any.
-
-In the mixtures of experts, every expert sees every token, and the router weighs the results. Gathering each token's
-experts instead would copy their weights once per token. Here a weight is only ever read, as it is stored.
-"""
+"""Layers that a trace would fix for one size or one input, written for any."""
 
 import inspect
 from collections.abc import Sequence
@@ -71,60 +67,3 @@ def patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object
     first = (module.cls_token + module.position_embeddings[:, :1]).expand(patches.shape[0], -1, -1)
     tokens = torch.cat([first, patches.flatten(2).transpose(1, 2)], dim=1)
     return tokens, torch.ones(tokens.shape[:2], dtype=torch.long), None
-
-
-def are_stacked_experts(module: torch.nn.Module) -> bool:
-    return all(hasattr(module, name) for name in ("has_gate", "has_bias", "is_transposed", "down_proj"))
-
-
-def stacked_experts(
-    experts: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
-) -> torch.Tensor:
-    """Experts in transformers' common form: each projection is one tensor, with the expert as its first axis."""
-    count = experts.down_proj.shape[0]
-    inner = _project(experts, "gate_up_proj" if experts.has_gate else "up_proj", hidden_states)
-    results = _project(experts, "down_proj", experts._apply_gate(inner) if experts.has_gate else experts.act_fn(inner))
-    if getattr(experts, "has_post_expert_norm", False):
-        owners = torch.arange(count)[:, None].expand(results.shape[:2])
-        results = experts._apply_post_expert_norm(results.flatten(0, 1), owners.flatten()).reshape(results.shape)
-    return _weighted(results, _shares(top_k_index, top_k_weights, count))
-
-
-def _project(experts: Any, name: str, rows: torch.Tensor) -> torch.Tensor:
-    weight = getattr(experts, name)
-    product = rows @ weight if experts.is_transposed else _times_transposed(rows, weight)
-    return product + getattr(experts, f"{name}_bias")[:, None] if experts.has_bias else product
-
-
-def _times_transposed(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """`rows @ weight.T` by transposing the rows, since a runtime would keep a transposed copy of the weight."""
-    return (weight @ rows.transpose(-1, -2)).transpose(-1, -2)
-
-
-def _shares(chosen: torch.Tensor, weights: torch.Tensor, count: int) -> torch.Tensor:
-    """For each token, every expert's weight: zero for those that it did not choose."""
-    return ((chosen[..., None] == torch.arange(count)).to(weights.dtype) * weights[..., None]).sum(1)
-
-
-def _weighted(results: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
-    return (results * shares.t()[..., None]).sum(0)
-
-
-def separate_experts(
-    experts: Any, hidden_states: torch.Tensor, selected_experts: torch.Tensor, routing_weights: torch.Tensor
-) -> torch.Tensor:
-    """Experts that are modules. The choice comes one-hot, and is all zero for a token that found its expert full."""
-    shares = (selected_experts.to(routing_weights.dtype) * routing_weights[..., None]).sum(1)
-    return _weighted(torch.stack([expert(hidden_states) for expert in experts.children()]), shares)
-
-
-def concatenated_experts(
-    experts: Any, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
-) -> torch.Tensor:
-    """Experts whose projections are one matrix each, with one expert's rows after another's."""
-    mlp, rows = experts.mlp, hidden_states.reshape(-1, experts.hidden_size)
-    inner = mlp.activation_fn(torch.nn.functional.linear(rows, mlp.w1)) * torch.nn.functional.linear(rows, mlp.v1)
-    shares = _shares(top_k_index, top_k_weights, experts.num_experts)
-    weighted = inner.reshape(-1, experts.num_experts, experts.ffn_hidden_size) * shares[..., None]
-    result: torch.Tensor = weighted.flatten(1) @ mlp.w2
-    return result.reshape(hidden_states.shape)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.exporters.torch.patches import layers, recurrent
+from onnxproof.exporters.torch.patches import experts, layers, recurrent
 from onnxproof.sources.pytorch.memory import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
@@ -50,9 +50,10 @@ _FIXES_WINDOWS = "The translator works out its windows for the traced size."
 # Of two rows for one attribute, the first wins.
 PATCHES = (
     Patch("It branches on the largest position, and stores that.", layers.depends_on_length, layers.stateless_rotary),
-    Patch(_LOOPS_OVER_EXPERTS, layers.are_stacked_experts, layers.stacked_experts),
-    Patch(_LOOPS_OVER_EXPERTS, _named("SwitchTransformersExperts"), layers.separate_experts),
-    Patch(_LOOPS_OVER_EXPERTS, _named("DbrxExperts"), layers.concatenated_experts),
+    Patch(_LOOPS_OVER_EXPERTS, experts.are_stacked_experts, experts.stacked_experts),
+    Patch(_LOOPS_OVER_EXPERTS, _named("SwitchTransformersExperts"), experts.separate_experts),
+    Patch(_LOOPS_OVER_EXPERTS, _named("DbrxExperts"), experts.concatenated_experts),
+    Patch("It runs every expert on every token.", _named("Llama4TextMoe"), experts.experts_of_weighed_tokens),
     Patch(
         "It casts its layers on every call, to the type that they have. A traced weight cannot be swapped.",
         lambda module: type(module).__name__.endswith("Router") and getattr(module, "dtype", None) is torch.float32,
