@@ -311,6 +311,11 @@ class DecoderOriginal(TransformersOriginal):
         return self.model(**step, **{cache_keyword(self.model): cache}, use_cache=True, return_dict=True)
 
 
+def _without_cache_flag(encoder: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """As `generate` calls an encoder. Some models hand `use_cache` on to theirs, which refuses it."""
+    return args, {name: value for name, value in kwargs.items() if name != "use_cache"}
+
+
 class EncoderDecoderOriginal(TransformersOriginal):
     decoding = Decoding(DECODER_TOKENS, cached=True, has_encoder=True)
     _keeps_cache = False
@@ -339,7 +344,11 @@ class EncoderDecoderOriginal(TransformersOriginal):
         def encode() -> object:
             nonlocal result
             seen: list[object] = []
-            with self.model.get_encoder().register_forward_hook(lambda module, args, output: seen.append(output)):
+            encoder = self.model.get_encoder()
+            with (
+                encoder.register_forward_pre_hook(_without_cache_flag, with_kwargs=True),
+                encoder.register_forward_hook(lambda module, args, output: seen.append(output)),
+            ):
                 result = call(prompt, None, **source)
             return seen[0]
 
