@@ -18,7 +18,7 @@ from torch import Tensor
 
 from onnxproof.exporters.torch.editing import computed, constant, make_placeholder, placeholders, turn_into
 
-_DOMAIN, _OPERATOR = "onnxproof", "GroupedMatMul"
+_DOMAIN, _OPERATOR = "onnxproof_experts", "GroupedMatMul"
 
 
 @torch.library.custom_op(f"{_DOMAIN}::grouped_product", mutates_args=())
@@ -57,7 +57,7 @@ def _as_one_node(rows: TTensor, counts: INT64, weights: Sequence[TTensor], trans
     return Op(Opset(_DOMAIN, 1), _OPERATOR, schema)(rows, counts, *weights, sizes=sizes, transposed=int(transposed))
 
 
-GROUPED_PRODUCT = {torch.ops.onnxproof.grouped_product.default: _as_one_node}
+GROUPED_PRODUCT = {torch.ops.onnxproof_experts.grouped_product.default: _as_one_node}
 
 
 def spell_out_grouped_products(graph: ir.Graph) -> None:
