@@ -108,7 +108,7 @@ class TorchExporter(Exporter):
             route=route, repeated=repeated, opset=recipe.opset, dynamic_axes=axes, fusion=traced[0].fusion
         )
         loops = {axis: place for each in traced for axis, place in each.loops.items()}
-        notes = (*(each.note for each in traced), record.fusion and record.fusion.summary)
+        notes = (*(each.note for each in traced), record.fusion.summary if record.fusion else None)
         return Build(record, tuple(filter(None, notes)), loops, from_cache)
 
 

@@ -86,11 +86,12 @@ def _as_stack(container: torch.nn.Module, path: str, config: Any) -> Stack | Non
 def _kinds(layers: list[torch.nn.Module], config: Any) -> list[object]:
     """For each layer, its classes, shapes, settings and entries in the config's lists: equal if they compute alike."""
     facts = [dict(_facts(layer)) for layer in layers]
-    for key in set.intersection(*map(set, facts)) if facts else ():
-        values = [each[key] for each in facts]
-        if type(values[0]) is int and values == [values[0] + index for index in range(len(layers))] and _is_index(key):
-            for each in facts:
-                del each[key]
+    for key in filter(_is_index, set(chain(*facts))):
+        values = {index: each[key] for index, each in enumerate(facts) if key in each}  # a hybrid's layers lack some
+        offsets = {value - index if type(value) is int else None for index, value in values.items()}
+        if len(offsets) == 1 and None not in offsets:
+            for index in values:
+                del facts[index][key]
     settings = vars(config).values() if config is not None else ()
     per_layer = [value for value in settings if isinstance(value, list | tuple) and len(value) == len(layers)]
     return [(each, [values[index] for values in per_layer]) for index, each in enumerate(facts)]
@@ -216,7 +217,7 @@ class _Repeater:
             elif any(value in given or 0 <= colours[value] < stack.head for value in node.inputs):
                 # Only the start of the next layer, up to its first weight, may lack a twin.
                 raise NotRepeatableError(f"{node.name} computes differently from one layer to the next")
-        earlier = (value for value in twins if 0 <= colours[value] < stack.head)
+        earlier = (value for value in twins if colours[value] < stack.head)
         handed_on = {value: twins[value] for value in earlier if twins[value] is not value}
         read_from_outside = {value for node in after if node not in paired for value in node.inputs}
         read_from_outside |= {value for value in self._graph.outputs if self._layer_of(value) == _SHARED}
@@ -230,8 +231,9 @@ class _Repeater:
             return each.op_identifier(), len(each.inputs), len(each.outputs), attributes
 
         def corresponds(value: _Operand, twin: _Operand) -> bool:
-            if value in twins or self._colours[value] == _SHARED:
+            if value in twins or value is None:
                 return twins.get(value, value) is twin
+            # What is handed on may depend on no layer: a fused norm takes the embeddings as its first residual.
             return self._colours[value] < self._stack.head and (twin is value or self._colours[twin] in self._template)
 
         return form(node) == form(other) and all(map(corresponds, node.inputs, other.inputs))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -269,9 +270,11 @@ class DecoderOriginal(TransformersOriginal):
         if not has_recurrent_layers(self.model.config):
             return False
         inputs = {"input_ids": torch.zeros(1, 4, dtype=torch.long)}
-        with torch.no_grad():
+        # A model that cannot run on its own cache can still be exported without one.
+        with torch.no_grad(), suppress(RuntimeError, ValueError, IndexError):
             cache = cache_of(self._step(inputs, slice(0, 2), None))
             return spoil_recurrent_states(cache) and not self._step(inputs, slice(2, 4), cache).logits.isnan().any()
+        return False
 
     def _calls(self, span: slice) -> list[slice]:
         if span.start and self._forgets_state:

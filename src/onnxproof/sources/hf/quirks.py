@@ -9,6 +9,7 @@ class Quirk:
     without: tuple[str, ...] = ()
     image_batch_axis: str = "batch_size"
     wraps_decoder: bool = False
+    without_on_cache: tuple[str, ...] = ()
 
 
 _QUIRKS = {
@@ -16,6 +17,10 @@ _QUIRKS = {
     **dict.fromkeys(
         ("encoder-decoder", "vision-encoder-decoder", "speech-encoder-decoder"),
         Quirk("Optimum gives a decoder-only text model inside these no cross-attention cache", wraps_decoder=True),
+    ),
+    **dict.fromkeys(
+        ("qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"),
+        Quirk("transformers.js would feed three rows of positions, and others one", without_on_cache=("position_ids",)),
     ),
 }
 
