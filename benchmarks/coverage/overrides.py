@@ -110,6 +110,11 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     "wavlm": _WAVE | {"tdnn_dim": [16] * 5, "xvector_output_dim": 16},
     "whisper": {"num_mel_bins": 8, "begin_suppress_tokens": None},
     "yolos": {"image_size": [64, 96]},
-    "zamba": {"attention_hidden_size": 128, "num_hidden_layers": 3, "layers_block_type": ["mamba", "hybrid", "hybrid"], "mamba_dt_rank": 4},
+    "zamba": {
+        "attention_hidden_size": 128,
+        "num_hidden_layers": 3,
+        "layers_block_type": ["mamba", "hybrid", "hybrid"],
+        "mamba_dt_rank": 4,
+    },
     "zamba2": {"num_hidden_layers": 2, "layers_block_type": ["mamba", "hybrid"], "mamba_d_state": 8, "chunk_size": 16},
 }

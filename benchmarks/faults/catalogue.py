@@ -9,7 +9,7 @@ from .subjects import Export, Subject
 
 _MODELS_BY_EXPORTER = {
     "onnxproof": list(MODELS),
-    "optimum": list(MODELS),
+    "optimum": [name for name, model in MODELS.items() if model.optimum_task],
     "torchscript": ["bert", "distilbert", "vit", "resnet", "wav2vec2"],
     "dynamo": ["bert", "resnet", "gpt2"],
     "transformers": ["distilbert", "vit"],

@@ -13,11 +13,14 @@ Family = Literal["text", "vision", "audio", "decoder", "encoder-decoder"]
 
 @dataclass(frozen=True)
 class Model:
-    """Random weights for the config with these `settings`, or else the checkpoint `hub_id`."""
+    """Random weights for the config with these `settings`, or else the checkpoint `hub_id`.
+
+    There is no `optimum_task` for an architecture that Optimum does not know.
+    """
 
     family: Family
     architecture: str
-    optimum_task: str
+    optimum_task: str | None
     settings: dict[str, Any] | None = None
     hub_id: str | None = None
 
@@ -32,6 +35,15 @@ _WAV2VEC2 = {
     "conv_stride": (5, 8, 8),
     "num_conv_pos_embeddings": 8,
     "num_conv_pos_embedding_groups": 2,
+}
+_HYBRID = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "num_local_experts": 0,
+    "shared_intermediate_size": 48,
+    "mamba_n_heads": 4,
+    "mamba_d_state": 8,
+    "mamba_chunk_size": 16,
 }
 _T5 = {"vocab_size": 1000, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
 _WHISPER = {
@@ -81,6 +93,7 @@ MODELS = {
         "text-generation-with-past",
         _LAYERS | _TEXT | _TOKENS | {"num_key_value_heads": 2, "head_dim": 8, "sliding_window": 48},
     ),
+    "granite": Model("decoder", "GraniteMoeHybridForCausalLM", None, _LAYERS | _TEXT | _TOKENS | _HYBRID),
     "t5": Model(
         "encoder-decoder",
         "T5ForConditionalGeneration",

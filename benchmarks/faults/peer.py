@@ -30,6 +30,7 @@ class Optimum:
 
     def validate(self, subjects: Sequence[Subject], seeds: Sequence[int]) -> dict[str, PeerErrors]:
         """Files count only if their correct form gets as far as a comparison of results."""
+        subjects = [subject for subject in subjects if MODELS[subject.model].optimum_task]
         needed = {each.name: each for subject in subjects for each in (subject, _correct_form(subject))}
         jobs = [self._job(subject) | {"seed": seed} for subject in needed.values() for seed in seeds]
         raised = (result and result["error"] for result in self._run("validate", jobs))

@@ -106,15 +106,16 @@ def _spans(total: int, steps: tuple[int, ...]) -> list[tuple[int, int]]:
 
 
 def _cache_in(results: Arrays) -> Arrays:
-    return {name.replace("present", "past_key_values"): value for name, value in results.items() if "present" in name}
+    present = {name: value for name, value in results.items() if "present" in name}
+    return {name.replace("present_", "past_").replace("present", "past_key_values"): present[name] for name in present}
 
 
 def _decode(session: onnxruntime.InferenceSession, inputs: Arrays, steps: tuple[int, ...]) -> Arrays:
     rows, total = inputs["input_ids"].shape
     cache = {
-        port.name: np.zeros((rows, port.shape[1], 0, port.shape[3]), np.float32)
+        port.name: np.zeros((rows, *(size if isinstance(size, int) else 0 for size in port.shape[1:])), np.float32)
         for port in session.get_inputs()
-        if port.name.startswith("past_key_values")
+        if port.name.startswith("past_")
     }
     if not cache:
         return run_graph(session, inputs)

@@ -3,13 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
 import pytest
 
 from onnxproof.core.report import ExportRecord, Finding
-from onnxproof.core.signature import Axis, Signature
+from onnxproof.core.signature import Axis, Decoding, Signature
 from onnxproof.exporters.exporter import Build, TraceError
 from onnxproof.exporters.recipe import Recipe
-from onnxproof.graphs.bundle import Bundle
+from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.verdict import decide
 from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_unrolled
@@ -48,6 +49,20 @@ def test_a_tracing_error_is_retried_at_the_native_image_size():
     recipe = next_recipe(Attempt(ASKED, ASKED, error=TraceError("It branches.")))
     assert recipe.signature.axes["height"].size == 32
     assert recipe.notes[0].endswith("It branches.")
+
+
+@pytest.mark.parametrize(("state", "is_dropped"), [("past_ssm.0", True), ("past_key_values.0.key", False)])
+def test_a_failed_graph_loses_its_cache_only_if_that_has_states(state, is_dropped, tmp_path):
+    port = onnx.helper.make_tensor_value_info(state, onnx.TensorProto.FLOAT, ["batch_size", 2, 2, 2])
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "graph", [port], [port])), tmp_path / "model.onnx")
+    asked = Recipe(Signature(None, (), (), decoding=Decoding("input_ids", cached=True, has_encoder=False)))
+    failed = attempt(Finding(kind="tolerance", message="It differs."))
+    checked = replace(failed.checked, bundle=Bundle(tmp_path, (GraphSet.of(tmp_path / "model.onnx"),)))
+
+    recipe = next_recipe(Attempt(asked, asked, failed.build, checked))
+
+    assert (recipe and recipe.signature.decoding.cached) is (False if is_dropped else None)
+    assert next_recipe(Attempt(replace(asked, fuse=True), asked, failed.build, checked)) is None
 
 
 def test_only_the_axis_of_a_loop_turns_a_failure_into_a_refusal():
