@@ -1,5 +1,6 @@
 """State-space and hybrid decoders, with their convolution and recurrent states."""
 
+import json
 from collections import Counter
 
 import numpy as np
@@ -14,6 +15,8 @@ from support.tiny_models import LLAMA, randomised
 
 import onnxproof
 from onnxproof.core.text import silent
+from onnxproof.exporters.torch.stacks import Stack, find_stacks
+from onnxproof.targets.hub import complete_for_transformers_js
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.replay import replay_cases
 
@@ -21,9 +24,13 @@ B, LIMIT, TINY = "batch_size", 3000, 1e-6
 ALTERNATING = ["linear_attention", "full_attention"]
 
 
-def granite():
+def granite(depth=2):
     mamba = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_n_groups": 2, "mamba_d_state": 8, "mamba_chunk_size": 16}
-    layers = {"num_hidden_layers": 7, "layer_types": (ALTERNATING * 4)[:7], "max_position_embeddings": LIMIT}
+    layers = {
+        "num_hidden_layers": depth,
+        "layer_types": (ALTERNATING * depth)[:depth],
+        "max_position_embeddings": LIMIT,
+    }
     dense = {"num_local_experts": 0, "shared_intermediate_size": 48, "position_embedding_type": "rope"}
     return randomised(tf.GraniteMoeHybridForCausalLM, tf.GraniteMoeHybridConfig(**LLAMA | layers, **mamba, **dense))
 
@@ -57,21 +64,45 @@ def fused_mamba(tmp_path_factory):
 def test_states_have_the_names_of_transformers_js_and_only_their_batch_is_symbolic(hybrid):
     inputs, outputs = interface(hybrid[0] / "model.onnx")
 
-    shapes = {"conv": [B, 96, 3], "ssm": [B, 4, 8, 16]}
-    states = {f"{kind}.{layer}": shape for layer in (0, 2, 4, 6) for kind, shape in shapes.items()}
-    keys = [f"{layer}.{kind}" for layer in (1, 3, 5) for kind in ("key", "value")]
+    states = {"conv.0": [B, 96, 3], "ssm.0": [B, 4, 8, 16]}
     assert {name: inputs[f"past_{name}"] for name in states} == states
     assert {name: outputs[f"present_{name}"] for name in states} == states
-    assert set(outputs) == {"logits", *(f"present_{name}" for name in states), *(f"present.{name}" for name in keys)}
+    assert set(outputs) == {"logits", "present_conv.0", "present_ssm.0", "present.1.key", "present.1.value"}
 
 
-def test_a_hybrids_layers_are_repeated_and_its_limit_is_crossed_on_a_made_up_cache(hybrid):
-    folder, report = hybrid
+def test_a_hybrid_is_decoded_with_padding_and_crosses_its_limit_on_a_made_up_cache(hybrid):
+    agreed = {case.name for case in hybrid[1].cases if case.status == "agreed"}
+    assert {"decode_padded_left", f"made_up_cache_across_{LIMIT}"} <= agreed
+
+
+def test_alternating_layers_form_a_period():
+    assert list(find_stacks(granite(depth=7))) == [Stack("model.layers", length=7, head=1, period=2, traced=5)]
+
+
+@pytest.mark.slow
+def test_a_hybrids_layers_are_repeated(tmp_path):
+    report = onnxproof.export(granite(depth=7), tmp_path, budget=0)
 
     assert report.export.repeated == ("model.layers: 5 of 7 layers traced",)
-    assert operators(folder / "model.onnx")["Scan"] == 4
-    agreed = {case.name for case in report.cases if case.status == "agreed"}
-    assert {"decode_padded_left", f"made_up_cache_across_{LIMIT}"} <= agreed
+    assert operators(tmp_path / "model.onnx")["Scan"] == 4
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "granitemoehybrid", "layer_types": ALTERNATING},
+        {"model_type": "nemotron_h", "layers_block_type": ALTERNATING},
+        {"model_type": "nemotron_h", "hybrid_override_pattern": "M*"},
+    ],
+)
+def test_the_hub_layout_spells_layer_types_as_transformers_js_does(config, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+
+    complete_for_transformers_js(tmp_path)
+
+    written = json.loads((tmp_path / "config.json").read_text())
+    assert written.get("layer_types", written.get("layers_block_type")) == ["mamba", "attention"]
+    assert tf.AutoConfig.for_model(**written, num_hidden_layers=2).layer_types == ALTERNATING
 
 
 def test_a_fault_in_the_state_fails_in_a_later_step_and_again_in_a_replay(hybrid, tmp_path):
@@ -123,6 +154,7 @@ def test_a_client_may_keep_past_and_present_states_in_one_buffer(export, model, 
     np.testing.assert_allclose(results["logits"], whole[:, 8:], atol=2e-4)
 
 
+@pytest.mark.slow
 def test_the_delta_rule_is_fused_beside_attention_and_takes_no_positions(tmp_path):
     report = onnxproof.export(qwen(), tmp_path, fuse=True, budget=0)
 

@@ -6,6 +6,8 @@ from onnxproof.core import graph_names as names
 from onnxproof.core.json_files import read_json_object_if_present, write_json
 
 _JS_CONFIG, _JS_EXTERNAL_DATA = "transformers.js_config", "use_external_data_format"
+_OLDER_LAYER_TYPES = {"linear_attention": "mamba", "full_attention": "attention"}
+_LAYER_TYPE_BY_LETTER = {"M": "mamba", "*": "attention", "E": "moe", "-": "mlp"}
 _DEFAULT_TOKENS = {
     "pad_token": ("[PAD]", "<pad>"),
     "mask_token": ("[MASK]", "<mask>"),
@@ -18,6 +20,7 @@ def complete_for_transformers_js(folder: Path) -> None:
     """Spells out what Python clients find by themselves and transformers.js reads only from the configs."""
     _declare_data_files(folder)
     _declare_decoder_depth(folder)
+    _declare_layer_types(folder)
     _declare_special_tokens(folder)
 
 
@@ -37,6 +40,17 @@ def _declare_decoder_depth(folder: Path) -> None:
     is_t5 = config.get("model_type") in ("t5", "mt5", "longt5")
     if is_t5 and "num_layers" in config and config.get("num_decoder_layers") is None:
         write_json(folder / "config.json", config | {"num_decoder_layers": config["num_layers"]})
+
+
+def _declare_layer_types(folder: Path) -> None:
+    """For these hybrids transformers.js carries a cache only under the older names, which transformers reads too."""
+    config = read_json_object_if_present(folder / "config.json")
+    if config.get("model_type") not in ("granitemoehybrid", "nemotron_h"):
+        return
+    key = "layer_types" if config.get("layer_types") else "layers_block_type"
+    kinds = config.get(key) or [_LAYER_TYPE_BY_LETTER[each] for each in config.get("hybrid_override_pattern", "")]
+    if (older := [_OLDER_LAYER_TYPES.get(kind, kind) for kind in kinds]) and older != config.get(key):
+        write_json(folder / "config.json", config | {key: older})
 
 
 def _declare_special_tokens(folder: Path) -> None:
