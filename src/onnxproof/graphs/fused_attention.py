@@ -8,6 +8,7 @@ from onnxproof.core.graph_walk import all_graphs, all_nodes
 from onnxproof.graphs.graph_file import GraphFile
 
 _PAST_INPUTS, _COSINES_INPUT, _BIAS_INPUT = slice(3, 5), slice(7, 8), slice(10, 11)
+_LENGTH_AXIS = 2
 
 
 def has_grouped_attention(graph: GraphFile) -> bool:
@@ -49,12 +50,12 @@ def copies_cache(graph: GraphFile) -> bool:
 
 
 def _cache_readers(graph: GraphFile) -> set[str]:
-    """The operators that read keys and values, as they come in or go out."""
+    """The operators that read keys and values or their length, as they come in or go out."""
     cache, readers = {name for name in graph.types if name.endswith((".key", ".value"))}, set()
     for node in (node for node in all_nodes(graph.model.graph) if not cache.isdisjoint(node.input)):
         if node.op_type == "Identity":
             cache.update(node.output)
-        else:
+        elif not (node.op_type == "Shape" and 0 < _number(node, "end") <= _LENGTH_AXIS):
             readers.add(node.op_type)
     return readers
 
