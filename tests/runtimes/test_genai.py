@@ -13,7 +13,7 @@ from support.tiny_models import LLAMA, randomised, tiny_model
 
 import onnxproof
 from onnxproof import OnnxproofError
-from onnxproof.core.signature import Decoding, Signature
+from onnxproof.core.signature import Axis, Decoding, Input, Signature
 from onnxproof.runtimes import registry
 from onnxproof.runtimes.genai_runtime import GenaiModel
 from onnxproof.side_files.comparison import Comparison
@@ -57,7 +57,8 @@ def changed(folder, copy, place, value):
 
 def side_findings(original, copy):
     folders = (SideFolder(client_files(each), copy.parent) for each in (original, copy))
-    decoder = Signature("text-generation", (), (), decoding=Decoding("input_ids", cached=True, has_encoder=False))
+    tokens, decoding = Input("input_ids", "int64", "tokens", (1, "length")), Decoding("input_ids", True, False)
+    decoder = Signature("text-generation", (tokens,), (), {"length": Axis("length", 16, maximum=128)}, decoding)
     comparison = Comparison(next(folders).without("genai_config.json"), next(folders), decoder)
     compare_folder(comparison, [GENAI])
     return comparison.outcome.findings
@@ -97,6 +98,7 @@ def test_a_reply_after_padding_has_the_logits_of_the_row_alone(llama, exported):
         ("model/eos_token_id", 2, "eos_token_id"),
         ("model/vocab_size", 98, "vocab_size 98 where the graph has 99"),
         ("model/context_length", 64, "no room for its max_length"),
+        ("model/context_length", 256, "the original takes 128"),
         ("model/decoder/filename", "model_q4.onnx", "not in the folder"),
         ("model/decoder/head_size", 8, "head_size 8"),
         ("model/decoder/num_hidden_layers", 1, "num_hidden_layers 1"),
@@ -175,3 +177,20 @@ def test_what_genai_cannot_run_is_refused(llama, exported, tmp_path, monkeypatch
     with pytest.raises(OnnxproofError, match=r"pip install 'onnxproof\[genai\]'"):
         verify(llama, exported[0], runtime="genai")
     assert not (tmp_path / "out").exists()
+
+
+def lfm2():
+    return tf.Lfm2ForCausalLM, tf.Lfm2Config(**SIZES, layer_types=["conv", "full_attention"], block_multiple_of=8)
+
+
+def falcon_h1():
+    mixer = {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 4, "mamba_chunk_size": 8}
+    return tf.FalconH1ForCausalLM, tf.FalconH1Config(**SIZES, **mixer)
+
+
+@pytest.mark.parametrize("hybrid", [lfm2, pytest.param(falcon_h1, marks=pytest.mark.slow)])
+def test_a_hybrid_passes_in_genai_with_its_limit_on_batches_stated(tmp_path, hybrid):
+    report = onnxproof.export(randomised(*hybrid()), tmp_path / "out", layout="genai", runtime="genai", budget=0)
+
+    assert report.verdict == "pass", report.reason
+    assert UNEVEN in {each.what for each in report.untested}

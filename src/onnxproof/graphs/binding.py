@@ -12,7 +12,7 @@ from onnxproof.core.signature import Input, Signature
 from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.core.text import some_of
 from onnxproof.graphs.bundle import Part
-from onnxproof.graphs.fused_attention import has_grouped_attention, head_sizes
+from onnxproof.graphs.fused_attention import has_grouped_attention, head_sizes, rolling_windows
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import Matching, Wanted, is_known, is_state, match_ports, state_update, usual_name
 from onnxproof.graphs.program import (
@@ -228,7 +228,7 @@ def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound
         _require_both_halves(files["first"], signature)
     first = bound(files["first"], expected)
     later = bound(files["later"], expected) if signature.decoding and "later" in files else first
-    states = _states([first, later])
+    states = _with_windows(_states([first, later]), first, rolling_windows(files["first"]))
     if signature.decoding is None:
         return Program(name, (*stages, _stage(first, "every", feeds)), states)
     if later is first and not states:
@@ -303,6 +303,16 @@ def _states(graphs: Iterable[BoundGraph]) -> tuple[State, ...]:
         state = State(name, names.present_name(name), state_update(name), shape)
         found[name] = found.pop(name, state)
     return tuple(found.values())
+
+
+def _with_windows(states: Iterable[State], graph: BoundGraph, windows: Mapping[str, int]) -> tuple[State, ...]:
+    def rolling(state: State) -> State:
+        port, shape = graph.inputs.get(state.input), state.first_row_shape
+        if not (port and port.name in windows and len(shape) == 3):
+            return state
+        return replace(state, update="roll", first_row_shape=(shape[0], shape[1] or windows[port.name], shape[2]))
+
+    return tuple(map(rolling, states))
 
 
 def _prompt_length(graph: BoundGraph) -> int | None:

@@ -12,6 +12,7 @@ from onnxproof.core.text import some_of
 from onnxproof.graphs.binding import Expected, bind, state_faults, wire
 from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.graphs.fused_attention import attends_to_left_padding, has_rotary_table
+from onnxproof.graphs.generation_loop import PADS_RIGHT
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import SENTENCE_OUTPUTS, GivenNames, check_targets, read_name_map
 from onnxproof.graphs.program import NEUTRAL, BoundGraph, Program
@@ -59,7 +60,7 @@ def bind_candidate(bundle: Bundle, signature: Signature, given: GivenNames = ())
         _narrow_to_fused_attention(candidate)
         _narrow_axes(candidate)
         _narrow_to_fixed_cache(candidate)
-        _narrow_to_even_prompts(candidate)
+        _narrow_to_genai(candidate)
         candidate.notes += _converted_inputs(candidate)
     candidate.notes = list(dict.fromkeys(candidate.notes))
     candidate.untested = list({(each.what, each.why): each for each in candidate.untested}.values())
@@ -169,11 +170,13 @@ def _narrow_to_fixed_cache(candidate: Candidate) -> None:
         candidate.signature = replace(signature, axes={**signature.axes, name: axis})
 
 
-def _narrow_to_even_prompts(candidate: Candidate) -> None:
+def _narrow_to_genai(candidate: Candidate) -> None:
     """onnxruntime-genai pads a batch's prompts on the right, and each reply follows that padding."""
     program, name = candidate.programs[0], candidate.signature.decoded_axis
     if not (name and (prompt := program.stage("prompt")) and config_beside(prompt.graph.path)):
         return
+    if candidate.signature == candidate.signature.padded_on_the_right():
+        candidate.leave_out_left_padding(PADS_RIGHT)
     has_window = any(each.kind == "window" for each in candidate.signature.axes[name].landmarks)
     if any(each.update == "replace" for each in program.states):
         why = "a convolution or recurrent state takes the padding in"
@@ -185,7 +188,7 @@ def _narrow_to_even_prompts(candidate: Candidate) -> None:
         return
     what = "prompts of unequal length in one batch of onnxruntime-genai"
     candidate.untested.append(Untested(what=what, why=f"{why}, which gives wrong results, so send them one by one"))
-    candidate.programs[0] = replace(program, resumes_after_padding=False)
+    candidate.programs[0] = replace(candidate.programs[0], resumes_after_padding=False)
 
 
 def _narrow_axes(candidate: Candidate) -> None:

@@ -65,6 +65,12 @@ def fused_windows(graphs: Iterable[GraphFile]) -> set[int]:
     return {size for size in sizes if size > 1}
 
 
+def rolling_windows(graph: GraphFile) -> dict[str, int]:
+    """The length of each cache input that holds only a window, from which the operator drops the oldest rows."""
+    rolling = (node for node in _grouped(graph) if _number(node, "sliding_window_cache"))
+    return {name: max(_number(node, "local_window_size"), 0) for node in rolling for name in node.input[_PAST_INPUTS]}
+
+
 def head_sizes(graph: GraphFile) -> dict[str, int]:
     """The last axis of each cache input that GroupQueryAttention reads, as far as the width of its result is known."""
     if not has_grouped_attention(graph):

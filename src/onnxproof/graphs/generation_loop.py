@@ -14,6 +14,7 @@ from onnxproof.graphs.program import LOGIT_COLUMNS, Program, is_padded_on_the_le
 from onnxproof.processes.spool import Misdeclared
 from onnxproof.runtimes.genai_runtime import GenaiModel, config_beside
 
+PADS_RIGHT = "onnxruntime-genai pads on the right"
 _Row = dict[int, Array]  # the logits that are known, by their column
 
 
@@ -34,7 +35,7 @@ def why_not_in_genai(program: Program, case: Case) -> str | None:
     if case.made_up:
         return "it takes no cache from outside"
     if is_padded_on_the_left(case) or not mask[:, 0].all():
-        return "it pads on the right"
+        return PADS_RIGHT
     if ((positions != np.arange(length)) & mask).any():
         return "it counts the positions itself"
     limit = _context_length(program.graphs[0].path)

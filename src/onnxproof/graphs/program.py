@@ -167,12 +167,12 @@ class State:
     """A tensor that one call gives as `output` and the next takes as `input`. It starts as zeros.
 
     Each call `append`s to a KV cache, and may `replace` any other state. A cross-attention cache is `keep`: the first
-    call computes it, and later ones give only placeholders.
+    call computes it, and later ones give only placeholders. A KV cache that is to `roll` holds only a window.
     """
 
     input: str
     output: str
-    update: Literal["append", "replace", "keep"]
+    update: Literal["append", "roll", "replace", "keep"]
     first_row_shape: tuple[int, ...]
 
     @property
@@ -182,13 +182,14 @@ class State:
 
     def lengthened(self, cache: Array, case: Case) -> Array:
         """A KV cache with the case's made-up rows added, along the axis that starts empty. Any other state as it is."""
-        if self.update != "append" or not cache.size:
+        if self.update not in ("append", "roll") or not cache.size:
             return cache
         rows, factors = case.made_up_rows(of_values=self.input.endswith(".value"))
-        if self.capacity:
-            cache, end = cache.copy(), case.steps[0]
-            cache[..., end : end + case.made_up, :] = cache[..., end + rows, :] * factors[:, None]
-            return cache
+        if self.capacity or self.update == "roll":
+            held, result = cache[..., : case.steps[0], :], np.zeros_like(cache)
+            kept = np.concatenate([held, held[..., rows, :] * factors[:, None]], -2)[..., -cache.shape[-2] :, :]
+            result[..., : kept.shape[-2], :] = kept
+            return result
         axis = 1 + self.first_row_shape.index(0)
         added = np.take(cache, rows, axis) * np.expand_dims(factors, tuple(range(1, cache.ndim - axis)))
         return np.concatenate([cache, added.astype(cache.dtype, copy=False)], axis)

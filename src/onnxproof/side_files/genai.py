@@ -52,6 +52,9 @@ def _compare_with_graph(comparison: Comparison, config: Mapping[str, Any]) -> No
     stated = comparison.original.json(CONFIG)
     depth = (stated.get("text_config") or stated).get("num_hidden_layers")
     faults = [*_wrong_names(model["decoder"], graph), *_wrong_sizes(model, graph, depth), *_wrong_search(config, graph)]
+    axis = comparison.signature.axes.get(comparison.signature.decoded_axis or "")
+    if axis and axis.maximum and model["context_length"] > axis.maximum:
+        faults.append(f"a context_length of {model['context_length']}, where the original takes {axis.maximum} tokens")
     if faults:
         comparison.fault(GENAI_CONFIG, f"has {some_of(dict.fromkeys(faults))}", _ADVICE)
 

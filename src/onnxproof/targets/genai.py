@@ -28,13 +28,14 @@ _STATE = re.compile(r"(?:past_key_values|present|[a-z]+_(?P<state>[a-z]+))\.(?P<
 def complete_for_genai(folder: Path) -> None:
     """Before there is a graph, the config holds only what the checkpoint says."""
     path, own = folder / names.GENAI_CONFIG, read_json_object_if_present(folder / "config.json")
-    graph = find_bundle(folder).graphs[0] if any(is_graph_file(each.name) for each in folder.glob("*")) else None
+    bundle = find_bundle(folder) if any(is_graph_file(each.name) for each in folder.glob("*")) else None
+    graph = bundle.graphs[0] if bundle and not bundle.fault else None
     if names.graph_for_genai(read_json_object_if_present(path)) and not (graph and graph.is_ours):
         return  # it came with another exporter's graph
     sections = (own.get("text_config") or {}, own)
     stated = {key: value for section in sections for key, value in section.items() if value is not None}
     generation = read_json_object_if_present(folder / "generation_config.json") or stated
-    length = next((stated[key] for key in _LENGTH_KEYS if stated.get(key, 0) > 0), _USUAL_LENGTH)
+    length = next((x for x in map(stated.get, _LENGTH_KEYS) if isinstance(x, int) and x > 0), _USUAL_LENGTH)
     model: dict[str, Any] = {"type": "decoder", "context_length": length}
     search = {"max_length": length, "top_k": _TOP_K}
     search |= {key: generation[key] for key in _SEARCH_KEYS if generation.get(key) is not None}

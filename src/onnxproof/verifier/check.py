@@ -13,7 +13,7 @@ from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate, bind_candidate
-from onnxproof.graphs.generation_loop import require_genai_folder
+from onnxproof.graphs.generation_loop import PADS_RIGHT, require_genai_folder
 from onnxproof.graphs.matching import GivenNames
 from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.registry import RunOptions, choose_runtimes
@@ -59,7 +59,7 @@ def check_bundle(bundle: Bundle, baseline: Baseline, options: RunOptions, spool:
     runtimes = choose_runtimes(options)
     if any(each.generates for each in runtimes):
         require_genai_folder(candidate.programs[0])
-        candidate.leave_out_left_padding("onnxruntime-genai pads on the right")
+        candidate.leave_out_left_padding(PADS_RIGHT)
     with ExitStack() as stack:
         runs = [stack.enter_context(CandidateRuns(each, candidate, spool)) for each in runtimes]
         runs[0].preload(candidate.programs[0])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import real_path
+from onnxproof.core.graph_names import GENAI_CONFIG
 from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.report import Report
 from onnxproof.core.text import Progress
@@ -46,6 +47,9 @@ def compress_graphs(
                     "Give another OUTPUT, or add --layout hub."
                 )
         place = root if source.has_several_networks else side_file_places(bundles[""])[0]
-        return Origin(source, bundles, client_files(place, with_code=load.hub.trust_remote_code))
+        side_files = client_files(place, with_code=load.hub.trust_remote_code)
+        if target_named(options.layout).graph_folder:
+            side_files.pop(GENAI_CONFIG, None)  # it names a graph that is no longer there
+        return Origin(source, bundles, side_files)
 
     return build_and_publish(origin, output, options, check, progress)

@@ -13,7 +13,7 @@ from onnxproof.core.report import Fusion
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.torch.capture import Unit
 from onnxproof.exporters.torch.fusion.attention import AttentionCalls
-from onnxproof.exporters.torch.fusion.nodes import fuse_norms, remove_round_trips
+from onnxproof.exporters.torch.fusion.nodes import count_rows_in_tokens, fuse_norms, remove_round_trips
 from onnxproof.exporters.torch.fusion.rotary import RotaryCalls
 from onnxproof.sources.pytorch.original import Tensors
 
@@ -45,6 +45,7 @@ class DecoderFusion:
     def rewrite(self, model: ir.Model) -> None:
         """For the translated graph, while its values have shapes."""
         remove_round_trips(model.graph)
+        count_rows_in_tokens(model.graph)
         fuse_norms(model, is_standard=self._standard_opset is not None)
 
     def record(self, graph: ir.Graph) -> Fusion:

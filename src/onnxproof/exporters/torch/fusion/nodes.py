@@ -3,7 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from onnxproof.core.graph_names import RMS_NORM
+from onnxproof.core.graph_names import PAST, RMS_NORM
 from onnxproof.exporters.torch.editing import turn_into
 from onnxproof.passes.fusing.editing import maker
 from onnxproof.passes.fusing.sizes import Sizes
@@ -27,6 +27,15 @@ def _same_as(node: ir.Node) -> ir.Value | None:
             return source
         step = maker(source, "Reshape")
     return None
+
+
+def count_rows_in_tokens(graph: ir.Graph) -> None:
+    """The tracer may take the batch size from the cache, which a conversion to float16 would then cast whole."""
+    tokens = next(value for value in graph.inputs if value.name == "input_ids")
+    for value in (value for value in graph.inputs if str(value.name).startswith(PAST)):
+        for node in value.consumers():
+            if node.op_type == "Shape" and node.attributes.get_int("end") == 1:
+                node.replace_input_with(0, tokens)
 
 
 def fuse_norms(model: ir.Model, *, is_standard: bool) -> None:
