@@ -10,6 +10,7 @@ from support.graphs import interface, run_graph
 from support.tiny_models import LLAMA, SEQ2SEQ, VIT, randomised, tiny_model, whisper_config
 
 import onnxproof
+from onnxproof.sources.hf.inputs import text_axis
 
 B = "batch_size"
 
@@ -139,6 +140,14 @@ def test_rotary_scaling_that_depends_on_the_length_is_in_the_graph(rope, tmp_pat
     report = onnxproof.export(randomised(tf.LlamaForCausalLM, config), tmp_path)
 
     assert "decode_across_128" in [case.name for case in report.cases if case.status == "agreed"]
+
+
+def test_a_cache_is_sized_by_the_largest_head_where_layers_differ():
+    kinds = {"layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 24}
+
+    axis = text_axis(torch.nn.Identity(), tf.Gemma4TextConfig(**LLAMA, **kinds), 16)
+
+    assert axis.cache_bytes == 2 * 4 * LLAMA["num_key_value_heads"] * 24 * LLAMA["num_hidden_layers"]
 
 
 def test_a_named_task_has_no_cache(tmp_path):

@@ -202,8 +202,10 @@ def _is_size(value: object) -> bool:
 
 
 def _first_size(config: Any, name: str, default: int) -> int:
-    value = getattr(config, name, None)
-    return value if isinstance(value, int) and value > 0 else default
+    """The largest, if it differs between layers: transformers then refuses to give it for the whole model."""
+    configs = config.per_layer_config if name in (getattr(config, "per_layer_attributes", None) or ()) else [config]
+    values = (getattr(each, name, None) for each in configs)
+    return max((value for value in values if isinstance(value, int) and value > 0), default=default)
 
 
 class InputMaker:
