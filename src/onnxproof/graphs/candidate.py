@@ -147,6 +147,9 @@ def _narrow_to_fused_attention(candidate: Candidate) -> None:
         why = "GroupQueryAttention without a bias attends to it and gives wrong results, so pad on the right"
         candidate.leave_out_left_padding(why)
         signature = candidate.signature
+    if any(program.refuses_padding for program in candidate.programs):
+        why = "GroupQueryAttention refuses it where the cache holds only a window, so it was fed as tokens"
+        candidate.untested.append(Untested(what="padding on the right", why=why))
     axis = signature.axes[name]
     declared = max((each.size for each in axis.landmarks if each.kind != "window"), default=None)
     if declared and axis.maximum is None and any(map(has_rotary_table, graphs)):
@@ -179,15 +182,17 @@ def _narrow_to_genai(candidate: Candidate) -> None:
         candidate.leave_out_left_padding(PADS_RIGHT)
     has_window = any(each.kind == "window" for each in candidate.signature.axes[name].landmarks)
     if any(each.update == "replace" for each in program.states):
-        why = "a convolution or recurrent state takes the padding in"
+        why = "a convolution or recurrent state takes the padding in and goes wrong"
     elif has_window and program.takes_left_padding:
-        why = "the attention's window counts the padding"
+        why = "the attention's window counts the padding and goes wrong"
+    elif program.refuses_padding:
+        why = "a cache that holds only a window refuses the padding"
     elif prompt.logits == "last":
         why = "the graph gives the logits of the padding"
     else:
         return
     what = "prompts of unequal length in one batch of onnxruntime-genai"
-    candidate.untested.append(Untested(what=what, why=f"{why}, which gives wrong results, so send them one by one"))
+    candidate.untested.append(Untested(what=what, why=f"{why}, so send them one by one"))
     candidate.programs[0] = replace(candidate.programs[0], resumes_after_padding=False)
 
 

@@ -245,6 +245,11 @@ class Program:
         return min((each.capacity for each in self.states if each.capacity), default=None)
 
     @property
+    def refuses_padding(self) -> bool:
+        """On a cache that rolls, GroupQueryAttention takes no prompt that is shorter than its batch."""
+        return not self.takes_left_padding and any(each.update == "roll" for each in self.states)
+
+    @property
     def graphs(self) -> list[BoundGraph]:
         return list({stage.graph.path: stage.graph for stage in self.stages}.values())
 

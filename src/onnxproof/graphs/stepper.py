@@ -148,6 +148,8 @@ def feeds_for(program: Program, stage: Stage, moment: Moment, state: Mapping[str
             array = given[name] if name in given else filled_in(name, graph.inputs, given)
         array = np.moveaxis(array, 1, -1) if name in graph.channels_last else array
         array = array.reshape((1,) * len(port.shape or ())) if name == LOGITS_TO_KEEP else array
+        if name == "attention_mask" and program.refuses_padding:
+            array = np.ones_like(array)  # no real token comes after the padding, so none sees it
         if name == "attention_mask" and program.capacity and (port.shape or ())[-1:] == (program.capacity,):
             array = np.pad(array, ((0, 0), (0, program.capacity - array.shape[1])))
         feeds[port.name] = array if is_container(array) else np.asarray(array, port.dtype, order="C")
