@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from onnxproof.core.case import Array, Case
 from onnxproof.core.signature import Signature
@@ -46,23 +48,32 @@ class Activations:
         self._folder = folder
         self._files: dict[str, tuple[Path, int]] = {}
 
-    def collect_rows(self, program: Program, cases: Sequence[Case], wanted: Mapping[Path, Mapping[str, str]]) -> None:
-        """`wanted` has, for each graph, the name of each layer's input by the layer's key."""
-        files: dict[tuple[Path, str], Path] = {}
+    def collect_rows(
+        self,
+        program: Program,
+        cases: Sequence[Case],
+        wanted: Mapping[Path, Mapping[str, str]],
+        kernels: Mapping[str, tuple[int, ...]],
+    ) -> None:
+        """`wanted` has, for each graph, the name of each layer's input by the layer's key.
+
+        The rows of a convolution, whose key is in `kernels` with its kernel's size, are patches of its input.
+        """
+        files: dict[tuple[Path, str, tuple[int, ...]], Path] = {}
         counts: dict[Path, int] = defaultdict(int)
         for _, call in Recorder(program, self._folder).each_call(cases, lambda graph: _names(wanted)):
             done = set()  # several layers may read one value
             for key, name in wanted[call.path].items():
                 if (values := call.feeds.get(name, call.value(name))) is not None:
-                    file = files.setdefault((call.path, name), self._folder / f"rows_{len(files)}")
-                    self._files.setdefault(key, (file, values.shape[-1]))
-                    if name not in done and counts[file] < _MOST_ROWS:
-                        rows = values.reshape(-1, values.shape[-1])
-                        rows = rows[:: -(-len(rows) // _MOST_ROWS_OF_A_CASE) or 1]
+                    kernel = kernels.get(key, ())
+                    file = files.setdefault((call.path, name, kernel), self._folder / f"rows_{len(files)}")
+                    self._files.setdefault(key, (file, values.shape[1] * prod(kernel) if kernel else values.shape[-1]))
+                    if file not in done and counts[file] < _MOST_ROWS:
+                        rows = _patches(values, kernel, -(-_MOST_ROWS // len(cases))) if kernel else _rows(values)
                         counts[file] += len(rows)
                         with file.open("ab") as opened:
                             rows.tofile(opened)
-                    done.add(name)
+                    done.add(file)
             call.values.discard()
 
     def rows(self, key: str) -> Array | None:
@@ -80,6 +91,20 @@ class Activations:
                     samples[key].append(_sample(values.ravel()))
             call.values.discard()
         return {key: _best_range(*map(np.concatenate, zip(*each, strict=True))) for key, each in samples.items()}
+
+
+def _rows(values: Array) -> Array:
+    rows = values.reshape(-1, values.shape[-1])
+    return rows[:: -(-len(rows) // _MOST_ROWS_OF_A_CASE) or 1]
+
+
+def _patches(maps: Array, kernel: tuple[int, ...], most: int) -> Array:
+    """What a kernel covers at some places of [rows, channels, ...], in the order of its own values."""
+    padded = np.pad(maps, [(0, 0), (0, 0), *((size // 2, (size - 1) // 2) for size in kernel)])
+    windows = np.moveaxis(sliding_window_view(padded, kernel, tuple(range(2, maps.ndim))), 1, maps.ndim - 1)
+    places = windows.shape[: maps.ndim - 1]
+    chosen = np.random.default_rng(0).choice(prod(places), min(most, prod(places)), replace=False)
+    return windows[np.unravel_index(chosen, places)].reshape(len(chosen), -1)
 
 
 def _names(wanted: Mapping[Path, Mapping[str, str]]) -> Collection[str]:

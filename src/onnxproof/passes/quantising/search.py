@@ -149,10 +149,10 @@ class Search:
         """Those that the rounding has not seen come first, and suffice if they give enough rows. This calibrates it."""
         held_out = self._cases[1::_HELD_OUT] or self._cases
         seen = [case for index, case in enumerate(self._cases) if index % _HELD_OUT != 1]
-        coarse = [x for x in self._layers if x.uses == {"product"} and self._plain[x.key] not in ("w8", "float32")]
+        coarse = [x for x in self._layers if len(x.uses) == 1 and self._plain[x.key] not in ("w8", "float32")]
         if coarse:
             self._progress("Calibrating")
-            self._call("collect_inputs", seen, cases=seen)
+            self._call("collect_inputs", {each.key for each in coarse}, seen, cases=seen)
         for done, layer in enumerate(coarse):
             self._progress("Rounding", done, len(coarse))
             self._call("round_calibrated", layer.key, self._plain[layer.key])

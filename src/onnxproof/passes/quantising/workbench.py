@@ -78,10 +78,14 @@ class Workbench:
             wanted[path] |= {name: name for node in makers if (name := activated(node).name)}
         self._ranges = self._activations.ranges(self._program, cases, wanted)
 
-    def collect_inputs(self, cases: Sequence[Case]) -> None:
-        self._activations.collect_rows(
-            self._program, cases, {path: self._inputs(path, ("product",)) for path in self._layers}
-        )
+    def collect_inputs(self, keys: Collection[str], cases: Sequence[Case]) -> None:
+        """Keep what those layers are given. A convolution in groups, or with gaps, is rounded without."""
+        layers = {key: layer for each in self._layers.values() for key, layer in each.items() if key in keys}
+        layers = {key: layer for key, layer in layers.items() if all(map(_reads_whole_patches, layer.readers))}
+        inputs = {path: self._inputs(path, ("product", "convolution")) for path in self._layers}
+        wanted = {path: {key: each[key] for key in each if key in layers} for path, each in inputs.items()}
+        kernels = {key: layer.values.shape[2:] for key, layer in layers.items()}
+        self._activations.collect_rows(self._program, cases, wanted, kernels)
 
     def _inputs(self, path: Path, uses: Collection[str]) -> dict[str, str]:
         readers = ((key, reader) for key, layer in self._layers[path].items() for reader in layer.readers[::-1])
@@ -209,6 +213,11 @@ class _Switched:
 
     def run(self, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
         return self._session.run(outputs, feeds | {_SWITCHES: self._switches})
+
+
+def _reads_whole_patches(reader: Reader) -> bool:
+    settings = reader.node.attributes
+    return settings.get_int("group", 1) == 1 and set(settings.get_ints("dilations", (1,))) == {1}
 
 
 def _save(model: ir.Model, path: Path, *, external: bool) -> None:
