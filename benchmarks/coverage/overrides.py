@@ -19,7 +19,57 @@ _ALTERNATING = {"num_hidden_layers": 2}
 _HYBRID = _ALTERNATING | {"layer_types": ["linear_attention", "full_attention"]}
 _MAMBA2 = {"mamba_n_heads": 8, "mamba_n_groups": 2, "mamba_d_state": 8, "mamba_chunk_size": 16}
 
-OVERRIDES: dict[str, dict[str, Any]] = {
+_SIGLIP = {"image_size": 32, "patch_size": 8}
+_CLIP = {"vision_config": _SIGLIP | {"num_hidden_layers": 2}}
+_THREE_ROWS = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 3, 3]}}
+_GRID = {"patch_size": 4, "num_position_embeddings": 16}
+_DEEPSTACK = {
+    "text_config": _THREE_ROWS | _ALTERNATING,
+    "vision_config": _GRID | {"depth": 2, "deepstack_visual_indexes": [0]},
+}
+_MEL = {"num_mel_bins": 16, "intermediate_size": 256}
+
+_MULTIMODAL: dict[str, dict[str, Any]] = {
+    "audioflamingo3": {"audio_config": _MEL},
+    "aya_vision": {"vision_config": _SIGLIP},
+    "cohere2_vision": {"vision_config": _SIGLIP},
+    "deepseek_vl": {"vision_config": _SIGLIP},
+    "gemma3": {"vision_config": _SIGLIP, "mm_tokens_per_image": 4},
+    "gemma4": {
+        "text_config": {"global_head_dim": 32, "use_bidirectional_attention": "vision"},
+        "vision_config": {"model_type": "gemma4_vision", "patch_size": 2, "position_embedding_size": 64},
+    },
+    "glm4v": {
+        "text_config": {"rope_parameters": _THREE_ROWS["rope_parameters"] | {"partial_rotary_factor": 1.0}},
+        "vision_config": {"patch_size": 4, "image_size": 16},
+    },
+    "glmasr": {"audio_config": _MEL},
+    "idefics2": {"vision_config": _SIGLIP, "perceiver_config": {"resampler_n_latents": 3, "resampler_n_heads": 4}},
+    "idefics3": {"vision_config": _SIGLIP},
+    "internvl": {"vision_config": _SIGLIP},
+    "lfm2_vl": {
+        "text_config": _ALTERNATING | {"layer_types": ["conv", "full_attention"]},
+        "vision_config": {"patch_size": 4, "num_patches": 16},
+    },
+    "llava": _CLIP,
+    "llava_next": _CLIP | {"image_grid_pinpoints": [[32, 64], [64, 32], [64, 64], [96, 32], [32, 96]]},
+    "mistral3": {"vision_config": {"patch_size": 4}},
+    "paligemma": {"vision_config": _SIGLIP},
+    "qwen2_5_vl": {
+        "text_config": _THREE_ROWS,
+        "vision_config": {"patch_size": 4, "depth": 2, "fullatt_block_indexes": [1], "window_size": 16},
+    },
+    "qwen2_audio": {"audio_config": {"num_mel_bins": 16}},
+    "qwen2_vl": {"text_config": _THREE_ROWS, "vision_config": {"patch_size": 4}},
+    "qwen3_5": {"text_config": _HYBRID | _THREE_ROWS | {"partial_rotary_factor": 1.0}, "vision_config": _GRID},
+    "qwen3_vl": _DEEPSTACK,
+    "qwen3_vl_moe": _DEEPSTACK,
+    "smolvlm": {"vision_config": _SIGLIP},
+    "vipllava": _CLIP | {"vision_feature_layers": [-2, -1]},
+    "voxtral": {"audio_config": _MEL, "audio_token_id": 88},
+}
+
+OVERRIDES: dict[str, dict[str, Any]] = _MULTIMODAL | {
     "audio-spectrogram-transformer": {"max_length": 40, "num_mel_bins": 32},
     "bamba": _ALTERNATING | _MAMBA2 | {"attn_layer_indices": [1], "mamba_d_head": 16},
     "convnext": _CONVNEXT,

@@ -8,6 +8,7 @@ from typing import Any
 import transformers
 
 _VOCABULARY = 99
+_PLACEHOLDERS = {"image": 90, "video": 89, "audio": 88}
 _SIZES = {
     r"(\w+_)?vocab_size(_per_layer_input)?": _VOCABULARY,
     r"(\w+_)?head_dim|d_kv|d_head|hidden_size_per_layer_input|\w+_lora_rank": 16,
@@ -16,7 +17,7 @@ _SIZES = {
     r"|word_embed_proj_dim|output_channels|(en|de)coder_hidden_dim|true_hidden_size|intra_bottleneck_size": 64,
     r"(\w+_)?(intermediate_size(_mlp)?|ffn_dim)|d_ff|d_inner|n_inner|hidden_dim|mlp_dim": 48,
     r"(\w+_)?(attention_heads|key_value_heads)|n_heads?|num_heads|kv_n_heads|linear_num_\w+_heads": 4,
-    r"(\w+_)?num_hidden_layers|n_layers?|num_(\w+coder_)?layers|(en|de)coder_layers": 1,
+    r"(\w+_)?num_hidden_layers|depth|n_layers?|num_(\w+coder_)?layers|(en|de)coder_layers": 1,
     r"num_(local_)?experts|n_routed_experts|moe_num_experts": 4,
     r"num_experts_per_tok|moe_top_k|top_k_experts|n_group": 2,
     r"topk_group|num_sparse_\w+_layers": 1,
@@ -59,6 +60,8 @@ def _shrunk(default: Any, kind: Any, overrides: dict[str, Any]) -> Any:
 
 def _small(name: str, value: Any) -> Any:
     if type(value) is int:
+        if placeholder := re.fullmatch(r"(image|video|audio)_token_(id|index)", name):
+            return _PLACEHOLDERS[placeholder[1]]
         if name.endswith(("token_id", "token_index")):
             return value if value < _VOCABULARY else _VOCABULARY - 1 - value % 7
         return next((min(size, value) for names, size in _SIZES.items() if re.fullmatch(names, name)), None)

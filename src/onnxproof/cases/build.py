@@ -145,11 +145,12 @@ def _tokens(spec: Input, probe: Probe, mask: Array, generator: np.random.Generat
     vocabulary = spec.vocabulary
     assert vocabulary
     ordinary = np.ones(vocabulary.size, bool)
-    ordinary[[*vocabulary.special, *vocabulary.prefix, *vocabulary.suffix]] = False
+    ordinary[[*vocabulary.special, *vocabulary.prefix, *vocabulary.suffix, *vocabulary.reserved]] = False
     pool = np.flatnonzero(ordinary) if ordinary.any() else np.arange(vocabulary.size)
     rows = mask.reshape(-1, mask.shape[-1])
     # Some heads insist on the same number of end tokens in every row.
     wanted = [i for i in probe.token_ids if i < vocabulary.size and (len(rows) == 1 or i not in vocabulary.suffix)]
+    wanted = [each for each in wanted if each not in vocabulary.reserved]
     tokens = np.full(rows.shape, vocabulary.pad)
     for row, attended in zip(tokens, rows, strict=True):
         body = generator.choice(pool, int(attended.sum()))

@@ -34,6 +34,9 @@ def fit_sample(signature: Signature, name: str, arrays: Arrays, seed: int) -> Ca
             inputs[spec.name] = _resized(signature, spec, arrays[spec.name], shape_of(spec, sizes)).astype(spec.dtype)
         elif spec.role == "segments":
             inputs[spec.name] = np.zeros_like(inputs[spec.name])
+    if signature.media:  # the original gets all that its processor made
+        types = {spec.name: spec.dtype for spec in signature.media.inputs}
+        inputs |= {key: np.asarray(each, types.get(key)) for key, each in arrays.items() if key not in inputs}
     if signature.decoding and not signature.decoding.takes_left_padding and "attention_mask" in inputs:
         inputs = _padded_on_the_right(inputs)
     for spec in signature.inputs:
@@ -58,7 +61,8 @@ def _with_left_padding_cut_first(arrays: Arrays, wanted: Arrays) -> Arrays:
 def _padded_on_the_right(inputs: Arrays) -> Arrays:
     mask = inputs["attention_mask"]
     columns = (mask.argmax(axis=1)[:, None] + np.arange(mask.shape[1])) % mask.shape[1]
-    return {name: np.take_along_axis(x, columns, 1) if x.shape == mask.shape else x for name, x in inputs.items()}
+    by_token = (name for name, array in inputs.items() if array.shape[-2:] == mask.shape)
+    return inputs | {name: inputs[name][..., np.arange(len(mask))[:, None], columns] for name in by_token}
 
 
 def _resized(signature: Signature, spec: Input, array: Array, shape: tuple[int, ...]) -> Array:
@@ -80,12 +84,17 @@ def decode_steps(signature: Signature, inputs: Mapping[str, Array]) -> tuple[int
     length = room = inputs[signature.decoding.tokens].shape[-1]
     if not signature.decoding.has_encoder and "attention_mask" in inputs:
         room -= int(inputs["attention_mask"].argmax(axis=-1).max())
+    if signature.media and signature.media.is_in(inputs):  # clients give all images with the prompt
+        places = np.nonzero(inputs[signature.decoding.tokens] == signature.media.placeholder)[-1]
+        room = min(room, length - int(places.max(initial=0)))
     steps = DECODE_STEPS if room > sum(DECODE_STEPS) else (1,) * min(room - 1, 8)
     return (length - sum(steps), *steps)
 
 
 def sample_case(signature: Signature, name: str, arrays: Arrays, seed: int) -> Case:
     """The case of the user's own arrays. They are completed, and never cut, padded or rounded."""
+    media = _media_arrays(signature, name, arrays)
+    arrays = {key: array for key, array in arrays.items() if key not in media}
     require_known(signature, name, arrays)
     arrays = {
         key: (_strings if signature.input(key).words else numbers)(f"{key} in {name}", array)
@@ -98,7 +107,17 @@ def sample_case(signature: Signature, name: str, arrays: Arrays, seed: int) -> C
     for key, array in arrays.items():
         _check_values(name, signature.input(key), array)
     # With its own sizes fixed, fitting only adds what is missing.
-    return fit_sample(signature.with_fixed(sizes), name, arrays, seed)
+    return fit_sample(signature.with_fixed(sizes), name, arrays | media, seed)
+
+
+def _media_arrays(signature: Signature, name: str, arrays: Arrays) -> Arrays:
+    """What a multimodal model's processor gives beside the text."""
+    if not (signature.media and signature.media.is_in(arrays)):
+        return {}
+    if missing := [spec.name for spec in signature.media.inputs if spec.name not in arrays]:
+        raise OnnxproofError(f"{name} lacks {missing[0]}, which the model needs for {signature.media.noun}. Add it.")
+    text = {spec.name for spec in signature.inputs}
+    return {key: numbers(f"{key} in {name}", array) for key, array in arrays.items() if key not in text}
 
 
 def by_input_name(signature: Signature, sample: ArraySample) -> Arrays:

@@ -25,7 +25,7 @@ _WHOLE_RUN_BUDGETS_AT_NEED = 16  # where the first layers cannot stand in
 _CACHE_BYTES = 2 << 30  # the original holds it once, and a graph twice
 _THOROUGH_CACHE_BYTES = 8 << 30
 _TOO_LARGE = "it would need over 4 GiB at once"
-_ADVICE = "over the work budget; --thorough runs it"
+OVER_BUDGET = "over the work budget; --thorough runs it"
 
 
 def default_budget(signature: Signature) -> float:
@@ -72,7 +72,7 @@ class Plan:
             if self.thorough or sum(map(self._work, candidates)) <= _SWEEP_SHARE * min(self.budget, _DEFAULT_BUDGET):
                 chosen += self._new(candidates)
             else:
-                self.untested.append(Untested(what=what, why=_ADVICE))
+                self.untested.append(Untested(what=what, why=OVER_BUDGET))
         return chosen
 
     def long_prompts(self) -> list[Probe]:
@@ -92,7 +92,7 @@ class Plan:
                 candidates += probes.covering_tokens(signature, "token_ids_that_the_graph_singles_out", ids)
         ordered = sorted(numbers)
         if len(ordered) > _MOST_SUSPECTS and not self.thorough:
-            self.untested.append(Untested(what=f"sizes around {ordered[_MOST_SUSPECTS:]}", why=_ADVICE))
+            self.untested.append(Untested(what=f"sizes around {ordered[_MOST_SUSPECTS:]}", why=OVER_BUDGET))
             ordered = ordered[:_MOST_SUSPECTS]
         for offset in (0, 1, 2):  # an index above n first occurs at size n + 2
             candidates += [probe for number in ordered for probe in probes.at_suspect_size(signature, number + offset)]
@@ -204,7 +204,7 @@ class Plan:
             elif not self._can_be_crossed(probe.near):
                 (too_large if is_too_large else too_costly).append(probe.name)
         if too_costly:
-            self.untested.append(Untested(what=", ".join(too_costly), why=_ADVICE))
+            self.untested.append(Untested(what=", ".join(too_costly), why=OVER_BUDGET))
         if too_large:
             self.untested.append(Untested(what=", ".join(too_large), why=_TOO_LARGE))
         self._chosen += chosen

@@ -9,14 +9,15 @@ from itertools import cycle, groupby, islice
 
 import numpy as np
 
+from onnxproof.cases.chats import DESCRIPTIONS, chat_about
 from onnxproof.cases.recordings import DATA, photographs, speech
-from onnxproof.core.case import Array, Audio, AudioSample, ImageSample, RawBatch, RawSample, TextSample
+from onnxproof.core.case import Array, Audio, AudioSample, ChatSample, ImageSample, RawBatch, RawSample, TextSample
 from onnxproof.core.graph_names import DECODER_TOKENS
-from onnxproof.core.signature import Signature
+from onnxproof.core.signature import Media, Signature
 
-KINDS = {TextSample: "text", ImageSample: "images", AudioSample: "audio"}
+KINDS = {TextSample: "text", ImageSample: "images", AudioSample: "audio", ChatSample: "chats"}
 # Padding audio with silence would change what the model hears.
-_MOST_ROWS = {"text": 8, "images": 4, "audio": 1}
+_MOST_ROWS = {"text": 8, "images": 4, "audio": 1, "chats": 1}
 _MOST_PADDED_CHARACTERS = 4000
 _RATE = 16_000
 _KIND_OF_ROLE = {"tokens": "text", "pixels": "images", "waveform": "audio", "values": "audio"}
@@ -93,6 +94,9 @@ def groups(signature: Signature, samples: Sequence[RawSample]) -> Iterator[list[
 
 def batch_of(signature: Signature, group: Sequence[RawSample]) -> RawBatch:
     """One batch of a group. A model of text and images gets built-in samples for the kind that the group lacks."""
+    first = group[0]
+    if isinstance(first, ChatSample) or (signature.media and not isinstance(first, TextSample)):
+        return RawBatch(first.source, chat=first if isinstance(first, ChatSample) else chat_about(first))
     texts = [each for each in group if isinstance(each, TextSample)]
     batch = RawBatch(
         _name(group),
@@ -101,7 +105,7 @@ def batch_of(signature: Signature, group: Sequence[RawSample]) -> RawBatch:
         tuple(each.image for each in group if isinstance(each, ImageSample)),
         tuple(each.audio for each in group if isinstance(each, AudioSample)),
     )
-    if len(kinds_taken(signature)) == 1:
+    if signature.media or len(kinds_taken(signature)) == 1:
         return batch
     spare = built_in_batches()[0]
     return replace(
@@ -120,6 +124,8 @@ def _likeness(sample: RawSample) -> object:
 
 
 def _fits(signature: Signature, group: Sequence[RawSample]) -> bool:
+    if signature.media and not isinstance(group[0], TextSample):  # one image may be many tiles
+        return False
     rows = len(group)
     longest = max((len(each.text) + len(each.pair or "") for each in group if isinstance(each, TextSample)), default=0)
     has_room = all(axis.nearest(rows) >= rows for axis in signature.axes.values() if axis.kind == "batch")
@@ -140,7 +146,8 @@ def _name(group: Sequence[RawSample]) -> str:
 def kinds_taken(signature: Signature) -> set[str]:
     """Which of text, images and audio a model takes."""
     roles = {spec.role for spec in signature.inputs if spec.name != DECODER_TOKENS}
-    return {kind for role, kind in _KIND_OF_ROLE.items() if role in roles}
+    media = {signature.media.noun} if signature.media else set()
+    return {kind for role, kind in _KIND_OF_ROLE.items() if role in roles} | media
 
 
 def built_in_batches() -> tuple[RawBatch, ...]:
@@ -154,6 +161,13 @@ def built_in_batches() -> tuple[RawBatch, ...]:
     contexts = ("The river rises in the hills and ends in a salt marsh by the sea.", "The streets are dry.")
     mixed = RawBatch("real_sample", texts, images=(landscape(),), audio=(vowels(),))
     return mixed, RawBatch("real_text_pairs", questions, text_pairs=contexts)
+
+
+def built_in_chats(media: Media) -> tuple[RawBatch, ...]:
+    """The same for a multimodal model. A narrow picture is cut into tiles as any other is, and into few."""
+    if media.kind == "audio":
+        return (RawBatch("real_chat", chat=chat_about(AudioSample("real_chat", vowels()))),)
+    return (RawBatch("real_chat", chat=chat_about(ImageSample("real_chat", landscape(90, 380)))),)
 
 
 def landscape(height: int = 240, width: int = 272) -> Array:
@@ -188,19 +202,23 @@ def vowels(seconds: float = 1.5) -> Audio:
 
 def sample_set(signature: Signature) -> list[RawSample]:
     """The samples that judge a quantised graph when the user gives none, of the model's main kind of input."""
+    texts: list[RawSample] = [TextSample(f"{_SOURCE}_texts", line, text) for line, text in enumerate(_TEXTS, 1)]
+    if signature.media:
+        return [*_chats(signature.media, dict.fromkeys(_JUDGING_VIEWS, 1), _JUDGING_CLIPS), *texts[:16]]
     if recorded := _recorded(signature, _JUDGING_VIEWS, _JUDGING_CLIPS):
         return recorded
     if signature.task == "question-answering":
         return [TextSample(f"{_SOURCE}_questions", line, *text.split("|")) for line, text in enumerate(_QUESTIONS, 1)]
-    return [TextSample(f"{_SOURCE}_texts", line, text) for line, text in enumerate(_TEXTS, 1)]
+    return texts
 
 
 def calibration_set(signature: Signature) -> list[RawSample]:
     """The samples that a quantiser may learn from. They share no photograph, clip or text with `sample_set`."""
-    if recorded := _recorded(signature, _CALIBRATION_VIEWS, _CALIBRATION_CLIPS):
+    if not signature.media and (recorded := _recorded(signature, _CALIBRATION_VIEWS, _CALIBRATION_CLIPS)):
         return recorded
     passages = dict(enumerate((DATA / "passages.txt").read_text("utf-8").strip().split("\n%\n"), 1))
     pairs: list[RawSample] = []
+    chats = _chats(signature.media, dict.fromkeys(_CALIBRATION_VIEWS, 1), _CALIBRATION_CLIPS) if signature.media else []
     # A classifier may be a reranker, which its signature does not tell, so it gets both forms.
     if signature.task in ("question-answering", "text-classification"):
         for line in (DATA / "questions.txt").read_text("utf-8").splitlines():
@@ -208,7 +226,15 @@ def calibration_set(signature: Signature) -> list[RawSample]:
             pairs.append(TextSample(f"{_SOURCE}_pairs", int(number), question, passages.pop(int(number))))
     if signature.task == "question-answering":
         return pairs
-    return [*(TextSample(f"{_SOURCE}_passages", number, text) for number, text in passages.items()), *pairs]
+    return [*chats, *(TextSample(f"{_SOURCE}_passages", number, text) for number, text in passages.items()), *pairs]
+
+
+def _chats(media: Media, views: Mapping[str, int], clips: Sequence[str]) -> list[ChatSample]:
+    if media.kind == "audio":
+        pairs = zip(speech(clips, in_pieces=False), clips, strict=True)
+        return [chat_about(clip, DESCRIPTIONS[name]) for clip, name in pairs]
+    named = zip(photographs(views), views, strict=True)
+    return [replace(chat_about(photograph, DESCRIPTIONS[name]), untiled=True) for photograph, name in named]
 
 
 def _recorded(signature: Signature, views: Mapping[str, int], clips: Sequence[str]) -> list[RawSample]:

@@ -77,6 +77,31 @@ class Audio:
 
 
 @dataclass(frozen=True)
+class Message:
+    """One turn of a chat. Each part is a text, an image or audio."""
+
+    role: str
+    parts: tuple[str | Array | Audio, ...]
+
+
+@dataclass(frozen=True)
+class ChatSample:
+    """`untiled` asks a processor not to cut an image into tiles, each of which costs as much as the whole."""
+
+    source: str
+    messages: tuple[Message, ...]
+    untiled: bool = False
+
+    @property
+    def images(self) -> list[Array]:
+        return [part for message in self.messages for part in message.parts if isinstance(part, np.ndarray)]
+
+    @property
+    def audio(self) -> list[Audio]:
+        return [part for message in self.messages for part in message.parts if isinstance(part, Audio)]
+
+
+@dataclass(frozen=True)
 class RawBatch:
     """The rows of one case. A model takes the kinds that it has a use for."""
 
@@ -85,6 +110,7 @@ class RawBatch:
     text_pairs: tuple[str, ...] = ()  # the second text of each row, if the rows are pairs
     images: tuple[Array, ...] = ()  # height x width x RGB, uint8
     audio: tuple[Audio, ...] = ()
+    chat: ChatSample | None = None
 
 
 @dataclass(frozen=True)
@@ -116,5 +142,5 @@ class ArraySample:
     positional: bool = False
 
 
-RawSample = TextSample | ImageSample | AudioSample
+RawSample = TextSample | ImageSample | AudioSample | ChatSample
 Sample = RawSample | ArraySample

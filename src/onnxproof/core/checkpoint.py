@@ -57,6 +57,7 @@ class Checkpoint:
     commit: str | None = None
     location: HubLocation | None = field(default=None, repr=False)
     base: "Checkpoint | None" = field(default=None, repr=False)  # of a PEFT adapter, once that is fetched
+    has_given_task: bool = field(default=False, repr=False, compare=False)
 
     @property
     def is_adapter(self) -> bool:

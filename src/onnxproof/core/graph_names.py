@@ -8,7 +8,10 @@ ENCODER_FILE = "encoder_model.onnx"
 DECODER_FILE = "decoder_model.onnx"
 DECODER_WITH_PAST_FILE = "decoder_with_past_model.onnx"
 MERGED_DECODER_FILE = "decoder_model_merged.onnx"
-GRAPH_FILES = (MODEL_FILE, ENCODER_FILE, DECODER_FILE, DECODER_WITH_PAST_FILE, MERGED_DECODER_FILE)
+EMBEDDING_FILE = "embed_tokens.onnx"
+MEDIA_FILES = {"image": "vision_encoder.onnx", "audio": "audio_encoder.onnx"}
+DECODER_FILES = (DECODER_FILE, DECODER_WITH_PAST_FILE, MERGED_DECODER_FILE)
+GRAPH_FILES = (MODEL_FILE, ENCODER_FILE, *DECODER_FILES, EMBEDDING_FILE, *MEDIA_FILES.values())
 DATA_SUFFIX = "_data"
 HUB_GRAPH_FOLDER = "onnx"
 GENAI_CONFIG = "genai_config.json"
@@ -32,6 +35,16 @@ ENCODER_RESULT = "encoder_last_hidden_state"
 ENCODER_STATES = "encoder_hidden_states"
 ENCODER_MASK = "encoder_attention_mask"
 DECODER_LENGTH = "decoder_sequence_length"
+EMBEDDINGS = "inputs_embeds"
+LAYER_EMBEDDINGS = "per_layer_inputs"
+TOKEN_TYPES = "token_type_ids"
+GRID_POSITIONS = "grid_position_ids"  # in a case: [parts, rows, tokens], in the place of its plain `position_ids`
+# What transformers.js calls some inputs of an image or audio encoder.
+CLIENT_NAMES = {
+    "image_grid_thw": "grid_thw",
+    "image_position_ids": "pixel_position_ids",
+    "input_features": "audio_values",
+}
 FIRST_LAYERS = "first_layers_output"
 
 # A graph's own record, as JSON, of what was asked of it, so that a later `verify` holds it to the same.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Literal
 
-from onnxproof.core.case import Case
+from onnxproof.core.case import Array, Case
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.tasks import asks_for_cache
+from onnxproof.core.tasks import MediaKind, asks_for_cache
 
 Role = Literal["tokens", "mask", "segments", "positions", "boxes", "pixels", "waveform", "values"]
 OutputKind = Literal["scores", "pixel_scores", "embeddings", "boxes", "values"]
@@ -68,6 +68,7 @@ class Vocabulary:
     special: tuple[int, ...] = ()
     pads_left: bool = False
     padding_position: int | None = None  # if padding has a position of its own, after which those of tokens start
+    reserved: tuple[int, ...] = ()  # ids that stand for an image or the like, and never come without one
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,39 @@ class Decoding:
 
 
 @dataclass(frozen=True)
+class Media:
+    """The images or audio of a language model. Their features, `width` wide, replace its `placeholder` tokens.
+
+    A case may lack these `inputs`, whose named axes follow from the images. `work` is for each value of the first.
+    With `position_rows`, a token's position has that many parts, such as a patch's row and column. Attention is
+    `two_way` within each image, or within the whole prompt. Images are padded to one size, and `cropped_by` an input.
+    """
+
+    kind: MediaKind
+    inputs: tuple[Input, ...]
+    placeholder: int
+    width: int
+    work: float = 0.0
+    position_rows: int = 0
+    two_way: Literal["media", "prompt"] | None = None
+    cropped_by: str | None = None
+
+    @property
+    def features(self) -> str:
+        return f"{self.kind}_features"
+
+    @property
+    def noun(self) -> str:
+        return "images" if self.kind == "image" else "audio"
+
+    def is_in(self, inputs: Collection[str]) -> bool:
+        return self.inputs[0].name in inputs
+
+    def work_of(self, inputs: Mapping[str, Array]) -> float:
+        return self.work * inputs[self.inputs[0].name].size if self.is_in(inputs) else 0.0
+
+
+@dataclass(frozen=True)
 class Signature:
     """`work` estimates the operations of one run at the usual sizes; `call_work` is what any call costs."""
 
@@ -117,9 +151,18 @@ class Signature:
     decoding: Decoding | None = None
     work: float = 0.0
     call_work: float = 0.0
+    media: Media | None = None
 
     def input(self, name: str) -> Input:
         return next(spec for spec in self.inputs if spec.name == name)
+
+    def has_media(self, case: Case) -> bool:
+        return self.media is not None and self.media.is_in(case.inputs)
+
+    def outputs_of(self, inputs: Collection[str]) -> tuple[Output, ...]:
+        """Those that a case with these inputs has: without an image, there are no features of one."""
+        absent = self.media.features if self.media and not self.media.is_in(inputs) else None
+        return tuple(output for output in self.outputs if output.name != absent)
 
     @property
     def usual_sizes(self) -> dict[str, int]:
@@ -141,7 +184,7 @@ class Signature:
     def kind_of(self, output: Output) -> OutputKind:
         if "logits" in output.name:
             return "pixel_scores" if "segmentation" in str(self.task) else "scores"
-        if "embed" in output.name or output.name == "last_hidden_state":
+        if "embed" in output.name or output.name in ("last_hidden_state", self.media and self.media.features):
             return "embeddings"
         return "boxes" if output.name == "pred_boxes" else "values"
 
@@ -168,7 +211,8 @@ class Signature:
     def work_of(self, case: Case, *, with_calls: bool = True) -> float:
         """The estimated operations of a case, with or without the fixed cost of each of its calls."""
         calls = max(len(case.steps), 1) if with_calls else 0
-        return self.estimate_work(self.sizes_of(case.shapes), calls, case.made_up)
+        of_media = self.media.work_of(case.inputs) if self.media else 0
+        return self.estimate_work(self.sizes_of(case.shapes), calls, case.made_up) + of_media
 
     def estimate_cache_bytes(self, sizes: Mapping[str, int]) -> int:
         full, name = self.usual_sizes | dict(sizes), self.decoded_axis

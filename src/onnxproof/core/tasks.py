@@ -7,6 +7,8 @@ from typing import Literal
 from onnxproof.core.errors import OnnxproofError
 
 WITH_PAST = "-with-past"
+LANGUAGE_MODEL_ALONE = "--task text-generation-with-past gives its language model alone."
+MediaKind = Literal["image", "audio"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class TaskSpec:
     inputs: Literal["usual", "towers", "queries", "question", "points", "choices"] = "usual"
     # What generates its text. With "optional", a model that is no encoder-decoder is one graph.
     generator: Literal["decoder", "encoder-decoder", "optional"] | None = None
+    media: MediaKind | None = None  # what a decoder gets in the place of some of its tokens
     pools_last_token: bool = False  # whether its head on a decoder finds each row's end by the padding
 
     @property
@@ -74,10 +77,12 @@ COMMON_TASKS = {
 }
 _FURTHER_TASKS = {
     "audio-frame-classification": TaskSpec("AudioFrameClassification"),
+    "audio-text-to-text": TaskSpec("MultimodalLM Seq2SeqLM", per_token=True, generator="decoder", media="audio"),
     "audio-xvector": TaskSpec("AudioXVector", "logits embeddings", other_heads="XVector"),
     "document-question-answering": TaskSpec(
         "DocumentQuestionAnswering", "start_logits end_logits", per_token=True, inputs="question"
     ),
+    "image-text-to-text": TaskSpec("ImageTextToText MultimodalLM", per_token=True, generator="decoder", media="image"),
     "image-to-image": TaskSpec("ImageToImage", "reconstruction", other_heads="ImageSuperResolution"),
     "image-to-text": TaskSpec("ImageTextToText", other_heads="Vision2Seq VisionText2Text", generator="encoder-decoder"),
     "keypoint-detection": TaskSpec("PoseEstimation", "heatmaps"),

@@ -82,6 +82,7 @@ def detect_checkpoint(
         framework=found_framework,
         library=found_library,
         task=found_task,
+        has_given_task=bool(given_task),
         weights=weights.files,
         evidence=(*listing.evidence, *why),
         files=listing.files,

@@ -19,7 +19,7 @@ from onnxproof.detection.files import (
 from onnxproof.detection.library import no_weights_error, part_folders, sentence_modules
 from onnxproof.detection.listing import Listing, is_shard, joined, names_in, standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, parts_of
-from onnxproof.detection.task import task_of_class
+from onnxproof.detection.task import task_of_class, task_on_base
 
 ADAPTER_CONFIG = "adapter_config.json"
 # Besides the kinds that add virtual tokens.
@@ -89,6 +89,8 @@ def _with_base(adapter: Checkpoint, listing: Listing, folder: Path, hub: HubOpti
     if not (task := adapter.task):  # with no task type, the class that it was trained on tells
         trained_on = (listing.config(ADAPTER_CONFIG).get("auto_mapping") or {}).get("base_model_class", "")
         task = task_of_class(trained_on, read_json_object(base.folder / "config.json")) or base.task
+    elif not adapter.has_given_task:
+        task = task_on_base(task, base.task)
     if task is None:
         raise OnnxproofError(
             f"The adapter {listing.name} has no task_type, nor does its base tell. Give it with --task."

@@ -18,8 +18,8 @@ _ADAPTER_TASKS = {
     "TOKEN_CLS": "token-classification",
 }
 # A head that several tasks can load belongs to the one that lists it first.
-_HEADS = {head: name for name, task in TASKS.items() for head in task.heads} | {
-    task.heads[0]: name for name, task in TASKS.items() if task.heads
+_HEADS = {head: name for name, task in TASKS.items() for head in task.heads if not task.media} | {
+    task.heads[0]: name for name, task in TASKS.items() if task.heads and not task.media
 }
 # Classes whose names follow no rule, or mislead.
 _CLASSES = {
@@ -37,6 +37,7 @@ _WITH_IMAGES = (
     ("question-answering", ("Vilt", "Blip"), "visual-question-answering"),
     ("text-generation", ("Git", "Fuyu"), "image-to-text"),
 )
+_WITHOUT_PLACEHOLDERS = ("BlipFor", "Pix2Struct", "Kosmos2")  # their configs look like a vision-language model's
 _TWO_TOWERS = re.compile(r"(?<!x)clip|siglip|^blip(?!2)|align|tips|videoprism", re.IGNORECASE)
 _AUDIO_KEYS = re.compile(r"audio|speech|mel_bins|^conv_dim$|^input_feat|^feature_projection_input_dim$")
 _VISION_KEYS = re.compile(r"vision|visual|^image_(token|size)|^(vq|vlm)_config$")
@@ -140,6 +141,8 @@ def _task_of_head(head: str, name: str, config: dict[str, Any]) -> str | None:
         return _generation_task(name, config)
     if head == "PreTraining":
         return "feature-extraction"
+    if head in ("ImageTextToText", "MultimodalLM", "CausalLM") and (task := multimodal_task(config)):
+        return task
     task = next((task for start, task in _HEADS.items() if head.startswith(start)), None)
     if task == "text-classification" and (_AUDIO_TYPES.search(name) or "conv_dim" in config):
         return "audio-classification"
@@ -148,8 +151,27 @@ def _task_of_head(head: str, name: str, config: dict[str, Any]) -> str | None:
     return next((real for named, families, real in _WITH_IMAGES if task == named and name.startswith(families)), task)
 
 
+def task_on_base(adapters: str | None, bases: str | None) -> str | None:
+    """PEFT has no task type for a multimodal model, so its adapters name one for text."""
+    is_multimodal = bases in TASKS and TASKS[bases].media
+    return bases if is_multimodal and adapters in ("text-generation", "text2text-generation") else adapters
+
+
+def multimodal_task(config: dict[str, Any]) -> str | None:
+    """The task of a language model that has a tower for images or audio, and no encoder for text."""
+    parts = {key for key, value in config.items() if value is not None}
+    has_placeholder = any(re.fullmatch(r"(image|audio)_token_(id|index)", key) for key in parts)
+    if config.get("is_encoder_decoder") or not (has_placeholder or "text_config" in parts):
+        return None
+    if "vision_config" in parts:
+        return "image-text-to-text"
+    return "audio-text-to-text" if parts & {"audio_config", "audio_token_id", "audio_token_index"} else None
+
+
 def _generation_task(name: str, config: dict[str, Any]) -> str:
     """The task of a ForConditionalGeneration class: the parts of its config tell text, images and audio apart."""
+    if not name.startswith(_WITHOUT_PLACEHOLDERS) and (task := multimodal_task(config)):
+        return task
     keys = [key for key, value in config.items() if value is not None]
     if any(map(_VISION_KEYS.search, keys)):
         return "image-to-text"

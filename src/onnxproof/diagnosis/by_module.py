@@ -188,7 +188,7 @@ def locate_module(original: TorchOriginal, case: Case, recording: Recording, flo
     if misfit := _first_lasting_misfit(runs.misfits, points, culprit, floor):
         nodes = misfit.call.nodes_behind(misfit.value, {point.value for point in points.values()} - {misfit.value})
         cause = f"Its result has the shape {list(misfit.shape)} instead of {list(misfit.wanted)}."
-        return Place(cause, misfit.module or None, node_names(nodes), depth)
+        return Place(cause, misfit.module or None, node_names(nodes), depth, misfit.call.path)
     if culprit is None:
         return Place("No module that could be aligned has an error of its own beyond its noise.", depth=depth)
     call = culprit.call
@@ -201,7 +201,7 @@ def locate_module(original: TorchOriginal, case: Case, recording: Recording, flo
     if culprit.own_error <= culprit.limit:
         cause = f"{cause} No module is beyond that, and this one has the most."
     change = changed_weight(original, culprit.module, call, behind)
-    return Place(f"{change} {cause}" if change else cause, culprit.module or None, node_names(nodes), depth)
+    return Place(f"{change} {cause}" if change else cause, culprit.module or None, node_names(nodes), depth, call.path)
 
 
 def changed_weight(original: TorchOriginal, module: str, call: Call, nodes: list[onnx.NodeProto]) -> str | None:

@@ -12,6 +12,7 @@ from onnxproof.core.errors import first_line
 from onnxproof.core.report import FaultStage, Finding
 from onnxproof.core.text import Progress
 from onnxproof.diagnosis.inspectors import INSPECTORS
+from onnxproof.diagnosis.multimodal import place_among_graphs
 from onnxproof.diagnosis.place import Place, find_borders, owners
 from onnxproof.diagnosis.shrinking import Shrinker, Trials, as_probe
 from onnxproof.graphs.inspection import active_dropouts
@@ -101,6 +102,7 @@ class _Diagnosis:
         found = place.finding_fields | {
             "stage": finding.stage or stage,
             "condition": "; ".join(conditions) or None,
+            "graph": place.path.name if place.path and len(program.graphs) > 1 else None,
             "smallest_case": smallest.name,
             "cases": tuple(dict.fromkeys((*finding.cases, smallest.name))),
         }
@@ -210,7 +212,14 @@ class _Diagnosis:
         if not_finite:
             return host.call(inspector.locate_not_finite, recording, effort=self._effort)
         floor, spool = self._ran.judge.rule.module_error, self._reference.spool
-        return host.call(inspector.locate_difference, case, recording, spool, floor, effort=self._effort)
+
+        def locate(calls: Recording) -> Place:
+            place: Place = host.call(inspector.locate_difference, case, calls, spool, floor, effort=self._effort)
+            return place
+
+        if self._signature.has_media(case):
+            return place_among_graphs(trials.program, recording, self._reference.result(case), floor, locate)
+        return locate(recording)
 
 
 def _run_unoptimised(recorder: Recorder, case: Case) -> Spooled:

@@ -49,7 +49,7 @@ class Inspector:
         module = self._module_of(original, call.graph, node)
         cause = f"This {node.op_type} is the first node that makes {what}."
         change = self.changed_weight(original, module, call, node) if module else None
-        return Place(f"{cause} {change}" if change else cause, module, node_names([node]))
+        return Place(f"{cause} {change}" if change else cause, module, node_names([node]), path=call.path)
 
     def locate_crash(self, original: Any, paths: Sequence[Path], runtime_error: str) -> Place:
         """The place of the node that ONNX Runtime's error names."""
@@ -59,10 +59,11 @@ class Inspector:
 
     def locate_node(self, original: Any, paths: Sequence[Path], names: Collection[str], cause: str) -> Place | None:
         """The node that has one of `names`, or makes a value of one. `cause` has a gap for its operator."""
-        for graph in (graph for path in paths for graph in all_graphs(read_graph(path).model.graph)):
+        for path, graph in ((path, graph) for path in paths for graph in all_graphs(read_graph(path).model.graph)):
             for node in graph.node:
                 if any(name in names for name in (node.name, *node.output)):
-                    return Place(cause.format(node.op_type), self._module_of(original, graph, node), node_names([node]))
+                    module = self._module_of(original, graph, node)
+                    return Place(cause.format(node.op_type), module, node_names([node]), path=path)
         return None
 
     def _module_of(self, original: Any, graph: onnx.GraphProto, node: onnx.NodeProto) -> str | None:

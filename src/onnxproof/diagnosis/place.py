@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -29,6 +30,7 @@ class Place:
     module: str | None = None
     nodes: tuple[str, ...] = ()
     depth: tuple[ModuleError, ...] = ()
+    path: Path | None = None  # the graph's
 
     @property
     def finding_fields(self) -> dict[str, object]:

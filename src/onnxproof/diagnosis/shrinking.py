@@ -13,6 +13,7 @@ from onnxproof.cases.probes import Padding, Probe, one_row, token_inputs, with_t
 from onnxproof.core.case import Case
 from onnxproof.core.report import CaseResult, Finding
 from onnxproof.core.signature import Signature
+from onnxproof.core.text import some_of
 from onnxproof.graphs.program import Program
 from onnxproof.processes.messages import LimitError, WorkError
 from onnxproof.processes.spool import Spooled
@@ -103,6 +104,11 @@ class Shrinker:
         with suppress(BudgetSpentError):
             if self._take(self._probe):
                 self._shrink_probe()
+            elif (media := self._signature.media) and media.is_in(self.case.inputs):
+                agreed = [each.name for each in self._verified if each.status == "agreed" and media.is_in(each.shapes)]
+                self.conditions.append(
+                    f"only with {media.noun}" + (f", and not in {some_of(agreed)}" if agreed else "")
+                )
             else:  # the same shapes with other values agree
                 unexplained = f"only with some values, such as those of {self.case.name}"
                 found = _by_token_id(self._trials, self.case)

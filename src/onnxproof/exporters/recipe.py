@@ -12,7 +12,7 @@ from onnxproof.core.report import Fusion
 from onnxproof.core.signature import Signature
 from onnxproof.targets.table import OPTIMUM, Target
 
-TracedPart = Literal["model", "encoder", "decoder"]
+TracedPart = Literal["model", "encoder", "decoder", "language_model", "embedding", "image", "audio"]
 TRANSPOSED = "_transposed"  # ends the name of a weight that the graph stores transposed
 
 
@@ -39,7 +39,9 @@ class Recipe:
     @property
     def parts(self) -> tuple[TracedPart, ...]:
         """What must be traced. Each part can be traced beside the others."""
-        decoding = self.signature.decoding
+        decoding, media = self.signature.decoding, self.signature.media
+        if media:
+            return "language_model", media.kind, "embedding"
         return ("decoder", "encoder") if decoding and decoding.has_encoder and not self.monolith else ("model",)
 
 

@@ -1,8 +1,8 @@
 """Pairs graphs' tensors with the original's, and wires the graphs into a program as Optimum's clients do."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from onnxproof.core import graph_names as names
@@ -12,9 +12,11 @@ from onnxproof.core.signature import Input, Signature
 from onnxproof.core.tasks import COMMON_TASKS
 from onnxproof.core.text import some_of
 from onnxproof.graphs.bundle import Part
+from onnxproof.graphs.expected import Binder, Expected
 from onnxproof.graphs.fused_attention import has_grouped_attention, head_sizes, rolling_windows
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import Matching, Wanted, is_known, is_state, match_ports, state_update, usual_name
+from onnxproof.graphs.media_wiring import stages_before_decoder, with_grid_positions
 from onnxproof.graphs.program import (
     FILLED_IN,
     FILLED_LENGTH,
@@ -39,25 +41,6 @@ from onnxproof.graphs.program import (
 _MOST_LISTED = 6
 _TOKENS, _MASK, _POSITIONS = "input_ids", "attention_mask", "position_ids"
 _LOGITS, _HIDDEN = "logits", "last_hidden_state"
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What can be fed to a graph, and what it must and may give. `synonyms` are other names for any of them."""
-
-    inputs: Sequence[Input]
-    outputs: Sequence[str]
-    optional_outputs: Sequence[str] = ()
-    cached: bool = False
-    synonyms: Mapping[str, str] = field(default_factory=dict)
-    sufficient_outputs: Sequence[str] = ()  # any one of them will do, from another exporter
-
-    @property
-    def input_names(self) -> list[str]:
-        return [spec.name for spec in self.inputs]
-
-
-Binder = Callable[[GraphFile, Expected], BoundGraph]
 
 
 @dataclass(frozen=True)
@@ -218,16 +201,21 @@ def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound
     if "encoder" in files and not has_decoder:
         graph = bound(files["encoder"], expected)
         return Program(graph.path.name, (_stage(graph, "every", _whole(signature)),), _states([graph]))
-    stages, feeds = [], _feeds(signature)
-    if "encoder" in files:
+    stages, feeds = list[Stage](), _feeds(signature)
+    if "embedding" in files or signature.media:
+        stages, embedded, own_feeds = stages_before_decoder(files, signature, bound)
+        expected, feeds = replace(expected, inputs=[*embedded, *signature.inputs]), feeds | own_feeds
+    elif "encoder" in files:
         synonyms = {names.ENCODER_RESULT: _HIDDEN, "hidden_states": _HIDDEN}
         encoder = bound(files["encoder"], Expected(source.inputs, [_HIDDEN], synonyms=synonyms))
         stages.append(Stage(encoder, "once", _whole(source), {_HIDDEN: names.ENCODER_RESULT}))
         expected, feeds = _of_decoder(files["first"], signature, required), _decoder_feeds(signature)
     elif has_decoder:
         _require_both_halves(files["first"], signature)
-    first = bound(files["first"], expected)
-    later = bound(files["later"], expected) if signature.decoding and "later" in files else first
+    first = later = bound(files["first"], expected)
+    if signature.decoding:
+        first = with_grid_positions(first, feeds)
+        later = with_grid_positions(bound(files["later"], expected), feeds) if "later" in files else first
     states = _with_windows(_states([first, later]), first, rolling_windows(files["first"]))
     if signature.decoding is None:
         return Program(name, (*stages, _stage(first, "every", feeds)), states)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from onnxproof.core.errors import GraphError
 from onnxproof.graphs.graph_file import GraphFile, read_graph
 
 # `first` takes a prompt, or is the whole model; `later` takes the steps that follow, on the state.
-Part = Literal["encoder", "first", "later"]
+# A multimodal model has an `embedding` for its tokens, and an encoder for each `image` or for `audio`.
+Part = Literal["encoder", "image", "audio", "embedding", "first", "later"]
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,9 @@ class GraphSet:
     files: Mapping[Part, Path]
 
     @classmethod
-    def of(cls, first: Path, later: Path | None = None, encoder: Path | None = None) -> "GraphSet":
-        parts: dict[Part, Path | None] = {"encoder": encoder, "first": first, "later": later}
-        return cls({part: path for part, path in parts.items() if path})
+    def of(cls, first: Path, later: Path | None = None, **before: Path | None) -> "GraphSet":
+        parts = before | {"first": first, "later": later}
+        return cls({part: path for part in get_args(Part) if (path := parts.get(part))})
 
     @property
     def paths(self) -> list[Path]:
@@ -32,7 +33,7 @@ class GraphSet:
     @property
     def name(self) -> str:
         """The files that tell this set from the others of its bundle."""
-        return " + ".join(dict.fromkeys(path.name for part, path in self.files.items() if part != "encoder"))
+        return " + ".join(dict.fromkeys(path.name for part, path in self.files.items() if part in ("first", "later")))
 
 
 @dataclass(frozen=True)

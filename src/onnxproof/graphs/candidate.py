@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from onnxproof.core.graph_names import ENCODER_RESULT
+from onnxproof.core.graph_names import ENCODER_RESULT, TOKEN_TYPES
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Landmark, Signature
 from onnxproof.core.tasks import WITH_PAST
@@ -87,7 +87,7 @@ def _program(candidate: Candidate, graph_set: GraphSet, name_map: Mapping[str, s
 
 
 def _filled_in_inputs(candidate: Candidate) -> Iterator[Untested]:
-    given = {spec.name for spec in candidate.signature.inputs}
+    given = {spec.name for spec in candidate.signature.inputs} | ({TOKEN_TYPES} if candidate.signature.media else set())
     for graph in (graph for program in candidate.programs for graph in program.graphs if not graph.is_ours):
         for name in (name for name in NEUTRAL if name in graph.inputs and name not in given):
             what = f"{graph.inputs[name].name} other than {NEUTRAL[name]}"
@@ -103,7 +103,8 @@ def _narrow_tensors(candidate: Candidate) -> None:
     inputs = [spec.name for spec in spare if spec.name in dropped]
     outputs = [each.name for each in signature.outputs if not all(program.gives(each.name) for program in programs)]
     candidate.untested += [Untested(what=f"the input {name}", why="the graph does not take it") for name in inputs]
-    lacking = [name for name in outputs if name != ENCODER_RESULT]  # which the logits are made from
+    inner = (ENCODER_RESULT, signature.media and signature.media.features)  # which the logits are made from
+    lacking = [name for name in outputs if name not in inner]
     candidate.untested += [Untested(what=f"the output {name}", why="the graph does not give it") for name in lacking]
     candidate.signature = signature.without(inputs, outputs)
 
@@ -230,7 +231,8 @@ def _narrow_axes(candidate: Candidate) -> None:
 
 def _fixed_rows(programs: list[Program], batch_axis: int | str) -> dict[int | str, int]:
     """The batch size, if fixed. A decoder may fix it on the KV cache alone, or only in the graph for later steps."""
-    shapes = (port.shape for program in programs for graph in program.graphs for port in graph.inputs.values())
+    graphs = (stage.graph for program in programs for stage in program.stages if not stage.media)
+    shapes = (port.shape for graph in graphs for port in graph.inputs.values())
     sizes = [shape[0] for shape in shapes if shape and len(shape) > 1 and isinstance(shape[0], int)]
     return {batch_axis: sizes[0]} if sizes and isinstance(batch_axis, str) else {}
 

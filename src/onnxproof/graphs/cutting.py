@@ -32,7 +32,7 @@ class Cut:
 def find_cut(recorder: Recorder, case: Case, desired: Spooled) -> Cut | None:
     """By values, since names and modules differ from one exporter to the next. None if no value has the right shape."""
     program = recorder.program
-    paths = {stage.graph.path for stage in program.stages if stage.when != "once"}
+    paths = {stage.graph.path for stage in program.stages if not stage.prepares}
     encoder = program.stage("once")
     encoded = {port.name for port in encoder.graph.outputs.values()} if encoder else set()
 
@@ -72,9 +72,9 @@ def _carried(program: Program, nodes: Sequence[onnx.NodeProto]) -> dict[str, str
 
 def run_cut(recorder: Recorder, cut: Cut, case: Case) -> Spooled:
     whole = recorder.program
-    stages = tuple(stage if stage.when == "once" else _giving_its_end(stage) for stage in whole.stages)
+    stages = tuple(stage if stage.prepares else _giving_its_end(stage) for stage in whole.stages)
     program = replace(whole, stages=stages, per_token=(names.FIRST_LAYERS,) if whole.per_token else ())
-    ending = {stage.graph.path: stage for stage in stages if stage.when != "once"}
+    ending = {stage.graph.path: stage for stage in stages if not stage.prepares}
     stepper = Stepper(lambda path: _CutGraph(ending[path], cut) if path in ending else OnnxRuntimeSession(path))
     return Spooled.write(stepper.open(program).run(case), recorder.spool)
 
@@ -82,7 +82,7 @@ def run_cut(recorder: Recorder, cut: Cut, case: Case) -> Spooled:
 def reading(program: Program, case: Case) -> Program:
     """The encoder by itself, if it is what reads the case's long axis."""
     encoder = program.stage("once")
-    if encoder and case.first_layers_of != names.DECODER_LENGTH:
+    if encoder and not program.stage("embed") and case.first_layers_of != names.DECODER_LENGTH:
         return Program(program.name, (replace(encoder, when="every"),))
     return program
 

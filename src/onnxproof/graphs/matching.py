@@ -179,6 +179,9 @@ def check_targets(mapping: Mapping[str, str], graphs: Sequence[GraphFile], signa
     if names.DECODER_TOKENS in inputs:
         inputs += [names.ENCODER_STATES, names.ENCODER_MASK]
         outputs += ["last_hidden_state"]
+    if media := signature.media:
+        inputs += [names.EMBEDDINGS, *(spec.name for spec in media.inputs)]
+        outputs += [names.EMBEDDINGS]
     graph_inputs = {port.name for graph in graphs for port in graph.inputs}
     for theirs, ours in mapping.items():
         is_input = theirs in graph_inputs

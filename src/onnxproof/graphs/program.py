@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array, Case
+from onnxproof.core.signature import Media
 
 # The inputs that a client fills in where the caller gave none, each with its neutral value in words for the report.
 NEUTRAL = {
@@ -200,19 +201,26 @@ class Stage:
     """One graph, and when it runs.
 
     `once` runs before all else. `prompt` takes the first tokens, and `step` the later ones, on the state. `every` takes
-    the whole input each time. `outputs` maps the graph's outputs to the program's.
+    the whole input each time. `embed` runs before each of those, on the same tokens. An encoder of `media` runs only on
+    cases that have some. `outputs` maps the graph's outputs to the program's.
 
     Its `logits` are for all tokens, for as many as it is `asked` for, or for the last column. `asked_real` counts back
     from each row's last real token.
     """
 
     graph: BoundGraph
-    when: Literal["once", "prompt", "step", "every"]
+    when: Literal["once", "embed", "prompt", "step", "every"]
     feeds: Mapping[str, Feed]
     outputs: Mapping[str, str]
+    media: Media | None = None
     one_token_a_call: bool = False
     one_token_in_batches: bool = False
     logits: Logits = "all"
+
+    @property
+    def prepares(self) -> bool:
+        """Whether its results only feed later stages."""
+        return self.when in ("once", "embed")
 
     def takes_one_token(self, inputs: Mapping[str, Array]) -> bool:
         """Whether the tokens of a case must come singly. A padded row is part of a batch, even where it is alone."""

@@ -11,7 +11,9 @@ import numpy as np
 
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
 from onnxproof.core.graph_names import LOGITS_TO_KEEP
+from onnxproof.core.signature import Media
 from onnxproof.core.values import is_container
+from onnxproof.graphs.media_feeds import FEATURE_ROWS, encoder_calls
 from onnxproof.graphs.program import (
     LOGIT_COLUMNS,
     CaseInput,
@@ -62,7 +64,9 @@ class Stepper:
         """The outputs of each step. Those of the stages that run once come with the first."""
         program, results, self.misdeclared = self._program, Arrays(), []
         for stage in program.stages:
-            if stage.when == "once":
+            if stage.media:
+                results |= self._encoded(stage, stage.media, case)
+            elif stage.when == "once":
                 results |= self._once(stage, case, results)
         state, early = Arrays(), results
         for span in case.spans(program.tokens) if program.tokens else [slice(0, 0)]:
@@ -76,6 +80,14 @@ class Stepper:
         read = [feed.name for feed in stage.feeds.values() if isinstance(feed, CaseInput) and feed.name in case.inputs]
         moment = Moment(case.inputs, results)
         return self._memos[stage.graph.path].recall(case, read, lambda: self._call(stage, moment, {}))
+
+    def _encoded(self, stage: Stage, media: Media, case: Case) -> Arrays:
+        calls = encoder_calls(media, case.inputs, takes_sizes=media.cropped_by in stage.graph.inputs)
+        results = [each for inputs in calls for each in self._once(stage, replace(case, inputs=inputs), {}).values()]
+        if not results:
+            return {}
+        rows = np.concatenate([each.reshape(-1, each.shape[-1]) for each in results])
+        return {FEATURE_ROWS: rows, media.features: rows[:, : media.width]}
 
     def _step(self, case: Case, span: slice, results: Arrays, state: Arrays) -> Arrays:
         program = self._program
@@ -98,6 +110,8 @@ class Stepper:
     def _call(self, stage: Stage, moment: Moment, state: Arrays) -> Arrays:
         """Run one graph, and bring `state` up to date."""
         graph = stage.graph
+        if not stage.prepares and (table := self._program.stage("embed")):
+            moment = replace(moment, results={**moment.results, **self._call(table, moment, {})})
         feeds = feeds_for(self._program, stage, moment, state)
         values = self._sessions[graph.path].run([port.name for port in graph.outputs.values()], feeds)
         outputs = dict(zip(graph.outputs, values, strict=True))

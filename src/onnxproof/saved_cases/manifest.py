@@ -45,6 +45,9 @@ class SavedGraphSet(_Record):
     first: str
     later: str | None = None
     encoder: str | None = None
+    embedding: str | None = None
+    image: str | None = None
+    audio: str | None = None
 
 
 class SavedCase(_Record):
@@ -117,8 +120,9 @@ class Manifest(_Record):
             if case.rejection is None:
                 _require(len(case.outputs) == max(len(case.steps), 1), f"the case {case.name} lacks a step")
                 _require(all(case.outputs), f"a step of the case {case.name} has no outputs")
-                _require(outputs <= set(case.outputs[0]), f"the case {case.name} lacks an output")
-                _require(limited <= {*case.limits, *self.tolerances}, f"the case {case.name} lacks a limit")
+                given = {output.name for output in self.signature.outputs_of(case.inputs)}
+                _require(given <= set(case.outputs[0]), f"the case {case.name} lacks an output")
+                _require(limited & given <= {*case.limits, *self.tolerances}, f"the case {case.name} lacks a limit")
         return self
 
 

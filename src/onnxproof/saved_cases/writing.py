@@ -223,6 +223,7 @@ def _coverage(suite: Suite, case: Case) -> set[str]:
     signature = suite.signature
     own, base = signature.sizes_of(case.shapes), signature.sizes_of(suite.repeated.shapes)
     varied = {f"axis {name}" for name in signature.dynamic_axes if own.get(name) != base.get(name)}
+    varied |= {"media"} if signature.has_media(case) else set()
     return varied | ({"cache"} if len(case.steps) > 1 else set())
 
 

@@ -17,6 +17,7 @@ import torch
 import transformers
 from peft.tuners.tuners_utils import BaseTunerLayer
 
+from onnxproof.cases.media_probes import MediaProbe
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, explained, first_line
@@ -63,6 +64,9 @@ class AdaptedOriginal(TorchOriginal):
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         return self._unmerged.preprocess(batch)
+
+    def media_inputs(self, probe: MediaProbe, seed: int, most_work: float) -> Arrays | None:
+        return self._unmerged.media_inputs(probe, seed, most_work)
 
     def weights(self) -> list[Weight]:
         return self._merged.weights()

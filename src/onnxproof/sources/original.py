@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from onnxproof.cases.media_probes import MediaProbe
 from onnxproof.core.case import Array, Arrays, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import FLOAT32_BITS
@@ -87,6 +88,10 @@ class Original(ABC):
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         """The samples through the model's own processor. None if it has none for their kind."""
         return None
+
+    def media_inputs(self, probe: MediaProbe, seed: int, most_work: float) -> Arrays | None:
+        """Text with generated images or audio in it, unless that is more work. Only asked if there is `Media`."""
+        raise NotImplementedError
 
     def weights(self) -> list[Weight]:
         """All that a graph's weights are audited against."""

@@ -119,15 +119,16 @@ def _by_part(graphs: Iterable[Path]) -> dict[str, Path]:
 
 
 def _sets(parts: Mapping[str, Path]) -> tuple[GraphSet, ...]:
-    encoder, sets = parts.get(names.ENCODER_FILE), []
+    files = {"encoder": names.ENCODER_FILE, "embedding": names.EMBEDDING_FILE, **names.MEDIA_FILES}
+    before, sets = {part: parts.get(file) for part, file in files.items()}, []
     if whole := parts.get(names.MODEL_FILE):
         sets.append(GraphSet.of(whole))
     if decoder := parts.get(names.DECODER_FILE):
-        sets.append(GraphSet.of(decoder, parts.get(names.DECODER_WITH_PAST_FILE), encoder))
+        sets.append(GraphSet.of(decoder, parts.get(names.DECODER_WITH_PAST_FILE), **before))
     if merged := parts.get(names.MERGED_DECODER_FILE):
-        sets.append(GraphSet.of(merged, encoder=encoder))
+        sets.append(GraphSet.of(merged, **before))
     if prefill := parts.get(PREFILL_FILE):
-        sets.append(GraphSet.of(prefill, parts.get(DECODE_FILE), encoder))
+        sets.append(GraphSet.of(prefill, parts.get(DECODE_FILE), **before))
     return tuple(sets)
 
 

@@ -32,6 +32,7 @@ class Target:
     complete: Callable[[Path], None] = _as_it_is
     always_fuses: bool = False
     pads_right: bool = False
+    feeds_token_types: bool = False
     logits: Literal["all", "asked", "last"] = "all"
 
     def variant_path(self, graph: Path, variant: str) -> Path:
@@ -41,7 +42,7 @@ class Target:
         return graph.with_stem(f"{graph.stem}_{self.variant_names.get(variant, variant)}")
 
 
-OPTIMUM = Target("optimum")
+OPTIMUM = Target("optimum", feeds_token_types=True)
 HUB = Target(
     "hub",
     HUB_GRAPH_FOLDER,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import inf
 from operator import methodcaller
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from onnxproof.cases import probes
 from onnxproof.cases.build import build_case
 from onnxproof.cases.fit import ValueRanges, fit_sample, holds_plain_numbers, shapes_case
-from onnxproof.cases.plan import GIGA, Plan, default_budget
-from onnxproof.cases.samples import built_in_batches, kinds_taken, sample_set
+from onnxproof.cases.media_probes import ESSENTIAL_MEDIA, FURTHER_MEDIA, MediaProbe
+from onnxproof.cases.plan import GIGA, OVER_BUDGET, Plan, default_budget
+from onnxproof.cases.samples import built_in_batches, built_in_chats, kinds_taken, sample_set
 from onnxproof.core.case import Array, Arrays, ArraySample, Case, RawBatch
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_walk import all_nodes
@@ -23,6 +25,7 @@ from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.fused_attention import fused_windows
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.inspection import compared_numbers, lookup_tables
+from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import StoppedError, WorkError
 from onnxproof.processes.spool import Misdeclared
 from onnxproof.sources import original
@@ -77,9 +80,10 @@ class GeneratedSuite(Suite):
         elif own_cases is not None:
             essential = [*asked, *map(self._ranges.bound, own_cases)]
         else:
-            essential = self._build(self._plan.essential())
+            essential = [*self._build(self._plan.essential()), *self._with_media(ESSENTIAL_MEDIA, inf)]
             real = self._real_samples(has_own=any(not isinstance(each, ArraySample) for each in samples))
             further = [*real, *options.cases[:known], *asked, *self._build(self._plan.optional())]
+            further += self._with_media(FURTHER_MEDIA, inf if options.thorough else self.work_budget)
         calibration = _calibration_cases(signature, essential)
         repetition = replace(calibration[0], name=probes.REPEAT, fresh=True)
         super().__init__(
@@ -149,6 +153,8 @@ class GeneratedSuite(Suite):
         samples = [*self._own_samples, *self._built_in_samples]
         if not samples and self._description.takes_noise:
             samples = self.essential
+        elif samples and self.signature.media and not any(map(self.signature.has_media, samples)):
+            samples = []  # text says nothing of the encoder
         synthetic = bool(samples) and not any(case.real for case in samples)
         return AgreementRule.of(precision, self.options.limits, [case.name for case in samples], synthetic=synthetic)
 
@@ -182,13 +188,27 @@ class GeneratedSuite(Suite):
         self.may_be_rejected |= {probe.name for probe in planned if probe.beyond_limit}
         return list(map(self.case_of, planned))
 
+    def _with_media(self, planned: Sequence[MediaProbe], most_work: float) -> list[Case]:
+        if not (media := self.signature.media):
+            return []
+        cases, seed = [], self.options.seed
+        for probe in planned:
+            name, making = probe.name_for(media), methodcaller("media_inputs", probe, seed, most_work)
+            if arrays := self.reference.host.call(making, effort=Effort(slow=True)):
+                case = fit_sample(self.signature, name, arrays, seed)
+                cases.append(replace(case, real=False, steps=case.steps if probe.is_stepped else ()))
+            else:
+                self._plan.untested.append(Untested(what=name, why=OVER_BUDGET))
+        return cases
+
     def _preprocess(self, batch: RawBatch) -> Arrays | None:
         arrays: Arrays | None = self.reference.host.call(methodcaller("preprocess", batch))
         return arrays
 
     def _real_samples(self, has_own: bool) -> list[Case]:
         cases, why = [], "the checkpoint has no tokenizer or processor that can be loaded"
-        for batch in built_in_batches():
+        media = self.signature.media
+        for batch in (*built_in_batches(), *(built_in_chats(media) if media else ())):
             try:
                 if arrays := self._preprocess(batch):
                     cases.append(fit_sample(self.signature, batch.name, arrays, self.options.seed))
@@ -200,6 +220,8 @@ class GeneratedSuite(Suite):
             why = "the built-in samples lie outside --val-range"
         if not cases and not has_own:
             self._plan.untested.append(Untested(what="real text, images or audio", why=why))
+        elif media and not has_own and not any(map(self.signature.has_media, cases)):
+            self._plan.untested.append(Untested(what=f"real {media.noun}", why=why))
         return cases
 
 
@@ -211,7 +233,9 @@ def _calibration_cases(signature: Signature, cases: Sequence[Case]) -> list[Case
         is_tiny = any(3 * size < axis.size for axis, size in sizes if axis.kind != "batch")
         return bool(case.steps), is_tiny, signature.work_of(case, with_calls=False)
 
-    return sorted(cases, key=rank)[:CALIBRATION_CASES]
+    of_media = sorted(filter(signature.has_media, cases), key=signature.work_of)[:1]  # whose features need a limit too
+    of_text = sorted((case for case in cases if not signature.has_media(case)), key=rank)
+    return [*of_text[:CALIBRATION_CASES], *of_media]
 
 
 def _require_accepted(reference: Reference, cases: Iterable[Case]) -> None:
@@ -231,6 +255,8 @@ def _suffice(samples: Sequence[Case], signature: Signature) -> bool:
     padded = not masks or any(not case.inputs[name].all() for case in samples for name in masks)
     cached = signature.decoding if signature.decoding and signature.decoding.cached else None
     stepped = not cached or sum(len(c.inputs[cached.tokens]) * sum(c.steps[1:]) for c in samples) >= FEWEST_ROWS
+    if signature.media:
+        return stepped and any(map(signature.has_media, samples))
     return (padded and stepped) or not kinds_taken(signature).isdisjoint({"images", "audio"})
 
 

@@ -9,7 +9,17 @@ import numpy as np
 from onnxproof.cases.build import require_runnable_size
 from onnxproof.cases.fit import by_input_name, fit_sample, sample_case
 from onnxproof.cases.samples import KINDS, batch_of, groups, kinds_taken
-from onnxproof.core.case import Arrays, ArraySample, AudioSample, Case, RawBatch, RawSample, Sample, TextSample
+from onnxproof.core.case import (
+    Arrays,
+    ArraySample,
+    AudioSample,
+    Case,
+    ChatSample,
+    RawBatch,
+    RawSample,
+    Sample,
+    TextSample,
+)
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Signature
@@ -65,10 +75,11 @@ class GivenCases:
     def _add_raw(self, group: Sequence[RawSample]) -> None:
         signature, kind = self._signature, KINDS[type(group[0])]
         batch = batch_of(signature, group)
-        if kind not in kinds_taken(signature):
-            inputs = ", ".join(spec.name for spec in signature.inputs)
+        if untaken := _kinds_in(group[0]) - kinds_taken(signature) - _chats_taken(signature):
+            specs = (*signature.inputs, *(signature.media.inputs if signature.media else ()))
+            inputs = ", ".join(spec.name for spec in specs)
             raise OnnxproofError(
-                f"{batch.name} holds {kind}, and the model takes {inputs}. Leave it out, {_ARRAYS_INSTEAD}"
+                f"{batch.name} holds {min(untaken)}, and the model takes {inputs}. Leave it out, {_ARRAYS_INSTEAD}"
             )
         arrays = self._processed(batch, kind)
         sizes = signature.sizes_of({name: array.shape for name, array in arrays.items()})
@@ -82,9 +93,11 @@ class GivenCases:
         self._add(case)
         if kind == "text":
             self._note_long_texts([each for each in group if isinstance(each, TextSample)], arrays)
-        elif any(np.greater(array.shape, case.shapes[name]).any() for name, array in arrays.items()):
+        elif any(
+            np.greater(array.shape, case.shapes[name]).any() for name, array in arrays.items() if name in case.shapes
+        ):
             self._cut.setdefault("cut to a size that the model and the graph take", []).append(batch.name)
-        elif isinstance(group[0], AudioSample) and self._ignores_the_end(batch, arrays):
+        elif batch.audio and isinstance(group[0], AudioSample) and self._ignores_the_end(batch, arrays):
             self._cut.setdefault("the model's processor cuts longer audio", []).append(batch.name)
 
     def _processed(self, batch: RawBatch, kind: str) -> Arrays:
@@ -124,6 +137,15 @@ class GivenCases:
         return all(
             np.abs(other[name] - 1.0 * array).max() <= 0.02 * np.abs(array).max() for name, array in arrays.items()
         )
+
+
+def _kinds_in(sample: RawSample) -> set[str]:
+    inner = {"images": sample.images, "audio": sample.audio} if isinstance(sample, ChatSample) else {}
+    return {KINDS[type(sample)], *(kind for kind, parts in inner.items() if parts)}
+
+
+def _chats_taken(signature: Signature) -> set[str]:
+    return {"chats"} if signature.decoding and not signature.decoding.has_encoder else set()
 
 
 def _unusable(batch: RawBatch, error: Exception) -> OnnxproofError:

@@ -42,7 +42,8 @@ class Judge:
 
         def judged(arrays: Arrays | None = None) -> dict[Output, Judgement]:
             result = actual if arrays is None else Spooled(({**actual.steps[0], **arrays},))
-            return {each: self.judge(case, each, route, runtime, result) for each in self._expected.signature.outputs}
+            outputs = self._expected.signature.outputs_of(case.inputs)
+            return {each: self.judge(case, each, route, runtime, result) for each in outputs}
 
         found = judged()
         if any(each.finding or each.doubt for each in found.values()) and len(actual.steps) == 1:

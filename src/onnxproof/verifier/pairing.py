@@ -53,6 +53,8 @@ def _mask(signature: Signature, case: Case, output: Output, step: int, result: A
     if output.mask is None or output.mask not in case.inputs:
         return None
     mask = case.inputs[output.mask] != 0
+    if signature.media and signature.decoding and case.real:  # nobody reads what follows an image's own tokens
+        mask &= case.inputs[signature.decoding.tokens] != signature.media.placeholder
     if signature.decoding and any(signature.is_stepped(spec) for spec in signature.inputs if spec.name == output.mask):
         mask = mask[:, case.spans(signature.decoding.tokens)[step]]
     return mask if result.shape[: mask.ndim] == mask.shape else None

@@ -116,7 +116,7 @@ class Reference(Expectations):
                 self._results[case.name] = self._submit(case, Arithmetic())
 
     def calibrate_on(self, cases: Sequence[Case], lazily: bool) -> None:
-        self._calibration, self._calibrates_lazily = cases, lazily and len(cases) > _MAJORITY
+        self._calibration, self._calibrates_lazily = cases, lazily and len(cases) == CALIBRATION_CASES
         self.start(cases)
         for case in cases[:_MAJORITY] if lazily else cases:
             self._float64_runs[case.name] = self._submit(case, _FLOAT64)

@@ -250,7 +250,7 @@ class Verification:
         if self._random_output:
             return
         case = self._suite.repetition
-        for output in self._signature.outputs:
+        for output in self._signature.outputs_of(case.inputs):
             pairs = pair_up(self._signature, case, output, second, first)
             same_shapes = all(pair.actual.shape == pair.desired.shape for pair in pairs)
             if not same_shapes or not distance(pairs).error <= _SAME_RESULT:
@@ -326,7 +326,7 @@ def _advice(error: LimitError) -> str:
 
 def exchanged(reference: Expectations, case: Case, run: Callable[[Case], Spooled | None]) -> str | None:
     """A sentence that names the two, if changing them back fixes `case`."""
-    outputs, desired = reference.signature.outputs, reference.result(case)
+    outputs, desired = reference.signature.outputs_of(case.inputs), reference.result(case)
 
     def agrees(actual: Spooled, output: Output) -> bool:
         pairs = pair_up(reference.signature, case, output, actual, desired)

@@ -43,6 +43,7 @@ _NUMERIC = frozenset({"Value", "Worst error", "Limit", "Cases that agree", "Size
 def diagnosis(finding: Finding) -> Facts:
     """Where the fault is, and why. Empty for a finding that was not diagnosed."""
     facts = {
+        "Graph": finding.graph if finding.case else None,
         "Where": finding.module,
         "Nodes": some_of(finding.nodes, _NAMES_SHOWN),
         "Stage": finding.stage and f"{finding.stage} ({_STAGES[finding.stage]})",

@@ -8,7 +8,7 @@ from pathlib import Path
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions, Precision, is_judged_by_agreement
 from onnxproof.core.signature import Signature
-from onnxproof.core.tasks import WITH_PAST
+from onnxproof.core.tasks import LANGUAGE_MODEL_ALONE, WITH_PAST
 from onnxproof.diagnosis.diagnose import diagnosed
 from onnxproof.exporters.exporter import Exporter, TraceError
 from onnxproof.exporters.given import GivenGraphs
@@ -25,7 +25,7 @@ from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.latency import Stopwatch
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.verifier.verdict import UNVERIFIED, stopped
-from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_unrolled
+from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_media_fails, refuse_if_unrolled
 from onnxproof.workflows.reporting import RunRecord
 from onnxproof.workflows.variants import VariantMaker
 
@@ -88,7 +88,12 @@ class Builder:
         signature = description.signature.for_task(task)
         if self._given:
             return signature
-        if decoding := signature.decoding:
+        if signature.media and (options.monolith or not options.dynamic_axes):
+            raise OnnxproofError(
+                f"{self._network.source} becomes three graphs, with free sizes and a cache. Drop "
+                f"{'--monolith' if options.monolith else '--no-dynamic-axes'}, or add --task text-generation."
+            )
+        if (decoding := signature.decoding) and not signature.media:
             by_default = task in (None, "auto") and options.dynamic_axes and not options.monolith
             signature = replace(signature, decoding=replace(decoding, cached=decoding.asked_cached or by_default))
         if options.dynamic_axes:
@@ -106,12 +111,15 @@ class Builder:
         attempt = self._attempt(asked, asked)
         while recipe := next_recipe(attempt):
             attempt = self._attempt(asked, recipe)
+        if attempt.error and asked.signature.media:
+            raise TraceError(f"{str(attempt.error).rstrip('.')}. {LANGUAGE_MODEL_ALONE}") from attempt.error
         if attempt.error:
             raise attempt.error
         recipe, checked = attempt.recipe, attempt.checked
         assert checked
         if not self._network.network.users_code:  # its author gets the failure, with its diagnosis
             refuse_if_unrolled(attempt, self._network.source)
+        refuse_if_media_fails(attempt, self._network.source)
         if checked.check.verdict == "pass" and attempt.build:
             self._exporter.remember()
         if checked.check.verdict == "pass" and self._options.variants:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from onnxproof.core.graph_names import PAST
+from onnxproof.core.tasks import LANGUAGE_MODEL_ALONE
 from onnxproof.exporters.exporter import Build, TraceError
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.graphs.bundle import Bundle
@@ -123,6 +124,18 @@ def _has_states(bundle: Bundle) -> bool:
     """Whether its cache is more than keys and values."""
     inputs = () if bundle.fault else (each.name for graph in bundle.graphs for each in graph.model.graph.input)
     return any(is_state(name, PAST) and state_update(name) == "replace" for name in inputs)
+
+
+def refuse_if_media_fails(attempt: Attempt, source: str) -> None:
+    """Raise if a multimodal model's float32 graphs are right on text alone, and no remedy has helped with the rest."""
+    media = attempt.recipe.signature.media
+    if media and attempt.build and attempt.build.is_traced and attempt.failure and attempt.checked:
+        failed = [case for case in attempt.checked.check.cases if case.status in ("differed", "crashed")]
+        if failed and all(media.is_in(case.shapes) for case in failed):
+            raise TraceError(
+                f"{source} handles its {media.noun} in a way that its graphs cannot follow: "
+                f"{attempt.failure.rstrip('.')}. {LANGUAGE_MODEL_ALONE}"
+            )
 
 
 def _depends_on_size(checked: Checked) -> bool:

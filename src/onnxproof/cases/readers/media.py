@@ -36,9 +36,12 @@ def reserve_image(path: Path, intake: Intake) -> None:
 
 
 def read_image(path: Path, name: str, intake: Intake) -> None:
+    intake.add(path, ImageSample(name, decoded_image(path)))
+
+
+def decoded_image(path: Path) -> Array:
     with _opened(path) as image:
-        pixels = np.asarray(_rgb(ImageOps.exif_transpose(image)))
-    intake.add(path, ImageSample(name, pixels))
+        return np.asarray(_rgb(ImageOps.exif_transpose(image)))
 
 
 @contextmanager
@@ -84,6 +87,10 @@ class _WavFormat:
 
 
 def read_audio(path: Path, name: str, intake: Intake) -> None:
+    intake.add(path, AudioSample(name, decoded_audio(path, intake)))
+
+
+def decoded_audio(path: Path, intake: Intake) -> Audio:
     """Reads the chunks itself, since the standard library's reader refuses floating-point files."""
     require_content(path)
     with path.open("rb") as file:
@@ -101,7 +108,7 @@ def read_audio(path: Path, name: str, intake: Intake) -> None:
     if not (np.abs(values) <= _LOUDEST).all():
         raise OnnxproofError(f"{path} holds values that are NaN, or far outside -1 to 1. {_WAV_ADVICE}")
     wave = values.reshape(frames, form.channels).mean(axis=1).clip(-1, 1).astype(np.float32)
-    intake.add(path, AudioSample(name, Audio(wave, form.rate)))
+    return Audio(wave, form.rate)
 
 
 def _seek_data(path: Path, file: BinaryIO) -> tuple[_WavFormat, int]:

@@ -7,12 +7,14 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from onnxproof.cases.readers.chats import is_chat, read_messages
 from onnxproof.cases.readers.intake import MIB, Intake, require_content
-from onnxproof.core.case import TextSample
+from onnxproof.core.case import ChatSample, TextSample
 from onnxproof.core.errors import OnnxproofError, first_line
 
 _MOST_CHARACTERS = 100_000
@@ -43,6 +45,10 @@ def read_json_lines(path: Path, name: str, intake: Intake) -> None:
     for line, text in _lines(path, intake):
         where = f"{path}, line {line}"
         record = _record(text, where)
+        if is_chat(record):
+            messages = read_messages(record, path.parent, where, intake, partial(_usable, path, line))
+            intake.add(path, ChatSample(f"{name}:{line}", messages))
+            continue
         if isinstance(record, dict):
             chosen = [list(record)[index] for index in _text_columns(list(record), where)]
             keys[" and ".join(chosen)] = None
@@ -57,14 +63,18 @@ def read_json_lines(path: Path, name: str, intake: Intake) -> None:
 
 def _add_texts(path: Path, name: str, line: int, texts: Sequence[str], intake: Intake) -> None:
     """One text, or the two of a pair."""
-    first, *second = texts = [text.strip() for text in texts]
+    first, *second = texts = [_usable(path, line, text.strip()) for text in texts]
     if not all(texts):
         raise OnnxproofError(f"{path}, line {line}, has an empty text. Fill it in, or remove that line.")
-    if max(map(len, texts)) > _MOST_CHARACTERS:
-        raise OnnxproofError(f"{path}, line {line}, has a text of over {_MOST_CHARACTERS:,} characters. Shorten it.")
-    if any(map(_HALF_A_CHARACTER.search, texts)):
-        raise OnnxproofError(f"{path}, line {line}, has half of a character, such as a cut emoji. Remove it.")
     intake.add(path, TextSample(name, line, first, second[0] if second else None))
+
+
+def _usable(path: Path, line: int, text: str) -> str:
+    if len(text) > _MOST_CHARACTERS:
+        raise OnnxproofError(f"{path}, line {line}, has a text of over {_MOST_CHARACTERS:,} characters. Shorten it.")
+    if _HALF_A_CHARACTER.search(text):
+        raise OnnxproofError(f"{path}, line {line}, has half of a character, such as a cut emoji. Remove it.")
+    return text
 
 
 def _lines(path: Path, intake: Intake) -> Iterator[tuple[int, str]]:

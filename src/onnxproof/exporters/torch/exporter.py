@@ -35,7 +35,10 @@ _ALIGNMENT = 4096  # lets a runtime map a weight instead of reading it
 _FILES = {
     "model": (names.MODEL_FILE,),
     "encoder": (names.ENCODER_FILE,),
-    "decoder": (names.DECODER_FILE, names.DECODER_WITH_PAST_FILE, names.MERGED_DECODER_FILE),
+    "decoder": names.DECODER_FILES,
+    "language_model": (names.MERGED_DECODER_FILE,),
+    "embedding": (names.EMBEDDING_FILE,),
+    **{kind: (file,) for kind, file in names.MEDIA_FILES.items()},
 }
 
 

@@ -5,13 +5,13 @@ that it cannot translate. That takes longer than the capture. Most graphs need o
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from onnxscript import BOOL, FLOAT, INT64, opset18
-from onnxscript.function_libs.torch_lib.tensor_typing import TTensor
+from onnxscript.function_libs.torch_lib.tensor_typing import TFloat, TTensor
 from torch.fx import Node
 
 from onnxproof.exporters.torch.states.operators import TRANSLATIONS as RECURRENCES
@@ -79,6 +79,10 @@ def translations(program: torch.export.ExportedProgram, opset: int) -> dict[Any,
         table[_aten.gelu.default] = _gelu
     if any(isinstance(call.args[1], Node) for call in calls(_aten.repeat_interleave.self_int)):
         table[_aten.repeat_interleave.self_int] = _repeat_interleave
+    if any(isinstance(call.args[1], Node) for call in calls(_aten.remainder.Scalar)):
+        table[_aten.remainder.Scalar] = _remainder
+    if calls(_aten.conv3d.default):
+        table[_aten.conv3d.default] = _conv3d
     if any(_is_negative(operand) for call in calls(operator.floordiv) for operand in call.args):
         table[operator.floordiv] = _floor_divide
     return table
@@ -105,6 +109,29 @@ def _repeat_interleave(self: TTensor, repeats: INT64, dim: int | None = None, ou
     count = op.Concat(op.Reshape(repeats, rest), *[op.Constant(value_ints=[1])] * later, axis=0)
     copies = op.Expand(op.Unsqueeze(tensor, op.Constant(value_ints=[axis + 1])), count)
     return op.Reshape(copies, op.Concat(op.Shape(tensor, end=axis), rest, op.Shape(tensor, start=axis + 1), axis=0))
+
+
+def _remainder(self: TTensor, other: INT64) -> Any:
+    """By a number that may be a size, which the translator's own takes for a constant."""
+    tensor: Any = self
+    divisor = op.CastLike(other, tensor)
+    if tensor.dtype.is_integer():
+        return op.Mod(tensor, divisor)
+    return op.Sub(tensor, op.Mul(op.Floor(op.Div(tensor, divisor)), divisor))
+
+
+def _conv3d(
+    input: TFloat,
+    weight: TFloat,
+    bias: TFloat | None = None,
+    stride: Sequence[int] = (1, 1, 1),
+    padding: Sequence[int] = (0, 0, 0),
+    dilation: Sequence[int] = (1, 1, 1),
+    groups: int = 1,
+) -> Any:
+    """The translator's own gives a layer without a bias one of the wrong shape."""
+    strides, pads, dilations = (list(each) * (3 // len(each)) for each in (stride, padding, dilation))
+    return op.Conv(input, weight, bias, strides=strides, pads=pads * 2, dilations=dilations, group=groups)
 
 
 def _is_plain_attention(call: Node) -> bool:

@@ -22,6 +22,7 @@ from onnxproof.exporters.torch.editing import placeholders, renamed_copy
 from onnxproof.sources.pytorch.private_api import attributes_of, hook_counts, tables_of
 
 _IDLE_IN_EVAL = ("drop", "stochastic")  # their rates often grow with depth
+_SINGLES_OUT_LAYERS = re.compile(r"\w+_(block|visual)_indexes")  # by number, which a shortened stack does not reach
 _SHARED = -1
 _Operand = ir.Value | None  # None is an optional input that is left out
 
@@ -71,6 +72,8 @@ def _as_stack(container: torch.nn.Module, path: str, config: Any) -> Stack | Non
     numbered = list(tables_of(container)[1]) == [str(index) for index in range(count)]
     own_weights = len(list(container.parameters())) == sum(len(list(layer.parameters())) for layer in layers)
     if not (numbered and own_weights and all(list(layer.children()) and list(layer.parameters()) for layer in layers)):
+        return None
+    if any(value and _SINGLES_OUT_LAYERS.fullmatch(name) for name, value in getattr(config, "__dict__", {}).items()):
         return None
     kinds = _kinds(layers, config)
     options = []

@@ -58,8 +58,8 @@ def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
 
 def _trace(original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: list[Stack]) -> Traced:
     root = original.module
-    fusion = _fusion(recipe)
-    captured = capture_part(original, recipe.signature, part, stacks, fusion)
+    fusion = _fusion(recipe) if part == recipe.parts[0] else None
+    captured = capture_part(original, recipe, part, stacks, fusion)
     model = translate(captured, root, recipe.opset, fusion.rewrite if fusion else None)
     repeated = [stack for stack in stacks if repeat_stack(model.graph, stack)]
     write_recurrences(model, fused=recipe.fuse)
@@ -100,7 +100,7 @@ def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> byt
 
 def capture_part(
     original: TorchOriginal,
-    signature: Signature,
+    recipe: Recipe,
     part: TracedPart,
     stacks: list[Stack],
     fusion: "DecoderFusion | None" = None,
@@ -108,12 +108,16 @@ def capture_part(
     """Capture one part of the patched model, with only the first layers of each of `stacks`."""
     root = original.module
     with shortened(root, stacks), traceable(root), torch.no_grad():
-        unit = _unit(original, signature, part)
+        unit = _unit(original, recipe, part)
         with fusion.applied_to(root, unit) if fusion else nullcontext(unit) as traced:
             return capture(root, traced)
 
 
-def _unit(original: Any, signature: Signature, part: TracedPart) -> Unit:
+def _unit(original: Any, recipe: Recipe, part: TracedPart) -> Unit:
+    if (signature := recipe.signature).media:
+        from onnxproof.exporters.torch.multimodal_units import MultimodalUnits
+
+        return MultimodalUnits(original, recipe).unit(part)
     if part == "model" and not (signature.decoding and signature.decoding.cached):
         return whole_model(original, signature)
     from onnxproof.exporters.torch import generation_units as units
@@ -147,7 +151,7 @@ def run_captured(original: TorchOriginal, recipe: Recipe, program: Program, case
     None if the model cannot be captured again, or the graph has other inputs.
     """
     try:
-        captured = capture_part(original, recipe.signature, "model", [])
+        captured = capture_part(original, recipe, "model", [])
     except Exception:  # an error here must not be taken for the captured program's refusal of the case
         return None
     if set(captured.inputs) != set(program.graphs[0].inputs):

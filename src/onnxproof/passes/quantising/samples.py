@@ -8,7 +8,17 @@ from onnxproof.cases.build import build_case
 from onnxproof.cases.given import GivenInputs
 from onnxproof.cases.probes import Probe
 from onnxproof.cases.samples import calibration_set
-from onnxproof.core.case import Arrays, ArraySample, AudioSample, Case, ImageSample, RawBatch, Sample, TextSample
+from onnxproof.core.case import (
+    Arrays,
+    ArraySample,
+    AudioSample,
+    Case,
+    ChatSample,
+    ImageSample,
+    RawBatch,
+    Sample,
+    TextSample,
+)
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
 from onnxproof.passes.quantising.search import Calibration
@@ -54,6 +64,9 @@ def _content(sample: Sample) -> object:
             return sample.image.tobytes()
         case AudioSample():
             return sample.audio.wave.tobytes()
+        case ChatSample():
+            texts = (part for message in sample.messages for part in message.parts if isinstance(part, str))
+            return (*texts, *(x.tobytes() for x in sample.images), *(x.wave.tobytes() for x in sample.audio))
     return tuple(sample.arrays[name].tobytes() for name in sorted(sample.arrays))
 
 
@@ -84,9 +97,9 @@ def _cases(network: OpenNetwork, signature: Signature, samples: Sequence[Sample]
 
     texts = sorted((each for each in samples if isinstance(each, TextSample)), key=lambda x: (not x.pair, len(x.text)))
     pairs = [texts[start : start + 2] for start in range(0, len(texts), 2)]
-    groups: list[Sequence[Sample]] = [
-        *sorted(pairs, key=lambda pair: pair[0].line),
+    groups: list[Sequence[Sample]] = [  # the first are those that trials can afford, and text reaches no encoder
         *([x] for x in samples if not isinstance(x, TextSample)),
+        *sorted(pairs, key=lambda pair: pair[0].line),
     ]
     cases = (case for group in groups for case in GivenCases(signature, group, preprocess, 0).cases)
     return [replace(case, name=f"calibration {index}", steps=()) for index, case in enumerate(cases)]

@@ -239,7 +239,8 @@ class InputMaker:
                 yield main + self._decoder_tokens()
 
     def for_decoder(self) -> Iterator[Interface]:
-        text = self._text(self._model, self._config.get_text_config(), "batch_size", "sequence_length", framed=False)
+        network, config = language_model_of(self._model), self._config.get_text_config()
+        text = self._text(network, config, "batch_size", "sequence_length", framed=False)
         inputs = [spec for spec in text.inputs if spec.role in ("tokens", "mask")]
         if "position_ids" in self._parameters:
             inputs.append(Input("position_ids", "int64", "positions", text.inputs[0].shape, optional=True))
@@ -324,6 +325,11 @@ class InputMaker:
         shape = ("batch_size", "decoder_sequence_length")
         tokens = Input("decoder_input_ids", "int64", "tokens", shape, vocabulary=Vocabulary(size, prefix=(start,)))
         return Interface((tokens,), {"decoder_sequence_length": length})
+
+
+def language_model_of(decoder: Any) -> Any:
+    """The model itself, unless it has towers for images or audio too."""
+    return decoder if decoder.config.get_text_config() is decoder.config else decoder.get_decoder()
 
 
 def forward_parameters(model: Any) -> set[str]:

@@ -12,6 +12,7 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import TASKS
+from onnxproof.sources.hf.multimodal.original import MultimodalOriginal
 from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
 from onnxproof.sources.network import folder_of_origin
@@ -59,14 +60,17 @@ def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> Tra
 def _original(loaded: Loaded) -> TransformersOriginal:
     task, config = str(loaded.checkpoint.task), loaded.model.config
     generator = TASKS[task].generator
-    if generator == "decoder":
+    kind = TASKS[task].media or ("image" if task == "image-to-text" else None)
+    if kind and not config.is_encoder_decoder:
+        return MultimodalOriginal(loaded)
+    if generator == "decoder" and not kind:
         return DecoderOriginal(loaded)
     if generator and config.is_encoder_decoder:
         return EncoderDecoderOriginal(loaded)
     if generator == "encoder-decoder":
         raise OnnxproofError(
-            f"{loaded.checkpoint.source} ({config.model_type}) feeds its other inputs to a language model as tokens. "
-            f"onnxproof handles {task} for encoder-decoders. Try --task text-generation for the language model alone."
+            f"{loaded.checkpoint.source} ({config.model_type}) is no encoder-decoder, which {task} is for. "
+            "Try --task audio-text-to-text, or --task text-generation for the language model alone."
         )
     return TransformersOriginal(loaded)
 
@@ -82,6 +86,10 @@ def class_for_task(config: Any, task: str, trust_remote_code: bool) -> Any:
     for name in spec.auto_classes:
         if (trust_remote_code and name in remote) or _serves(name, config):
             return getattr(transformers, name)
+    if task == "text-generation":  # a multimodal model's language model is the whole, given only text
+        for name in (*TASKS["image-text-to-text"].auto_classes, *TASKS["audio-text-to-text"].auto_classes):
+            if _serves(name, config) and not config.is_encoder_decoder:
+                return getattr(transformers, name)
     by_name = f"{type(config).__name__.removesuffix('Config')}For{spec.unlisted_head}"
     if spec.unlisted_head and hasattr(transformers, by_name):
         return getattr(transformers, by_name)

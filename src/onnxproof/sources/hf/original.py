@@ -32,7 +32,14 @@ from onnxproof.sources.hf.caches import (
     spoil_recurrent_states,
 )
 from onnxproof.sources.hf.first_layers import FirstLayers, find_first_layers
-from onnxproof.sources.hf.inputs import AUDIO_INPUTS, POINT_AXES, InputMaker, Interface, forward_parameters
+from onnxproof.sources.hf.inputs import (
+    AUDIO_INPUTS,
+    POINT_AXES,
+    InputMaker,
+    Interface,
+    forward_parameters,
+    language_model_of,
+)
 from onnxproof.sources.hf.processors import Processors, complete_side_files
 from onnxproof.sources.original import Description, random_weights_error
 from onnxproof.sources.pytorch.arithmetic import call_work, counted_work
@@ -205,6 +212,8 @@ class TransformersOriginal(TorchOriginal):
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
         signature, processors = self.describe().signature, self._processors
+        if batch.chat:
+            return processors.encode_chat(batch.chat, is_multimodal=signature.media is not None)
         arrays: Arrays = {}
         for spec in signature.inputs:
             encoded: Arrays | None = {}
@@ -276,6 +285,9 @@ class DecoderOriginal(TransformersOriginal):
             return spoil_recurrent_states(cache) and not self._step(inputs, slice(2, 4), cache).logits.isnan().any()
         return False
 
+    def _reader_of(self, axis: str | None) -> Any:
+        return language_model_of(self.model)
+
     def _calls(self, span: slice) -> list[slice]:
         if span.start and self._forgets_state:
             return [slice(start, start + 1) for start in range(span.start, span.stop)]
@@ -308,10 +320,14 @@ class DecoderOriginal(TransformersOriginal):
             yield torch.cat([layers.output(partial(self._step, inputs, call, cache)) for call in self._calls(span)], 1)
 
     def _step(self, inputs: Tensors, span: slice, cache: Any) -> Any:
+        given = self._arguments(inputs, span, cache)
+        return self.model(**given, **{cache_keyword(self.model): cache}, use_cache=True, return_dict=True)
+
+    def _arguments(self, inputs: Tensors, span: slice, cache: Any) -> Tensors:
         step = {name: value[:, span] for name, value in inputs.items()}
         if "attention_mask" in inputs and not holds_only_states(cache):
             step["attention_mask"] = inputs["attention_mask"][:, : span.stop]
-        return self.model(**step, **{cache_keyword(self.model): cache}, use_cache=True, return_dict=True)
+        return step
 
 
 def _without_cache_flag(encoder: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

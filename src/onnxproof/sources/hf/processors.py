@@ -10,12 +10,14 @@ import numpy as np
 import transformers
 from PIL import Image
 
-from onnxproof.core.case import Array, Arrays, Audio
+from onnxproof.core.case import Array, Arrays, Audio, ChatSample
 from onnxproof.core.errors import first_line
 from onnxproof.core.signature import Signature
 from onnxproof.core.tasks import TASKS
 
 _TOKENIZER_FILE = re.compile(r"tokenizer.*\.json|.*vocab.*\.(txt|json)|.*\.(model|spm|tiktoken)")
+_TILING = ("do_image_splitting", "crop_to_patches")
+_MEDIA_ARGUMENTS = {"images": "image", "audio": "audio"}
 _PROCESSOR_FILE = re.compile(r"(pre)?processor_config\.json")
 
 
@@ -37,6 +39,12 @@ class Processors:
     @cached_property
     def audio(self) -> Any:
         return self._load("AutoFeatureExtractor", _PROCESSOR_FILE, "feature extractor")
+
+    @cached_property
+    def combined(self) -> Any:
+        """The processor of text with images or audio in it."""
+        loaded = self._load("AutoProcessor", _PROCESSOR_FILE, "processor")
+        return loaded if hasattr(loaded, "tokenizer") else None
 
     def _load(self, auto_class: str, files: re.Pattern[str], what: str) -> Any:
         if self._folder is None or not any(files.fullmatch(path.name) for path in self._folder.iterdir()):
@@ -60,6 +68,36 @@ class Processors:
             for target, row in zip(arrays[name], rows, strict=True):
                 target[slice(length - len(row), None) if left else slice(len(row))] = row
         return arrays
+
+    def encode_chat(self, chat: ChatSample, *, is_multimodal: bool) -> Arrays | None:
+        """One row, by the chat template. None without the processor, or else the tokenizer and its template."""
+        asks = chat.messages[-1].role != "assistant"
+        settings = {"add_generation_prompt": asks, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
+        if not (is_multimodal and (processor := self.combined)):
+            if chat.images or chat.audio or not getattr(self.tokenizer, "chat_template", None):
+                return None
+            texts = [{"role": each.role, "content": "".join(map(str, each.parts))} for each in chat.messages]
+            return _arrays(self.tokenizer.apply_chat_template(texts, **settings))
+        tiler = getattr(processor, "image_processor", None)
+        untiled = {name: False for name in _TILING if chat.untiled and hasattr(tiler, name)}
+        turns = [[self._content(part) for part in each.parts] for each in chat.messages]
+        if processor.chat_template:
+            messages = [{"role": each.role, "content": turn} for each, turn in zip(chat.messages, turns, strict=True)]
+            return _arrays(processor.apply_chat_template(messages, **settings, processor_kwargs=untiled))
+        parts = [part for turn in turns for part in turn]
+        text = " ".join(part.get("text") or getattr(processor, f"{part['type']}_token") for part in parts)
+        found = {key: [part[kind] for part in parts if kind in part] for key, kind in _MEDIA_ARGUMENTS.items()}
+        media = {key: each for key, each in found.items() if each}
+        return _arrays(processor(text=text, **media, **untiled, return_tensors="pt"))
+
+    def _content(self, part: str | Array | Audio) -> dict[str, Any]:
+        if isinstance(part, Audio):
+            return {"type": "audio", "audio": _resampled(part, self.audio.sampling_rate)}
+        return (
+            {"type": "text", "text": part}
+            if isinstance(part, str)
+            else {"type": "image", "image": Image.fromarray(part)}
+        )
 
     def encode_images(self, images: tuple[Array, ...]) -> Arrays:
         opened = [Image.fromarray(image) for image in images]
@@ -89,7 +127,7 @@ def _resampled(audio: Audio, rate: int) -> Array:
 
 def complete_side_files(model: Any, processors: Processors, signature: Signature, folder: Path) -> None:
     """Writes the side files that consumers need and `folder` lacks. Those that it has are never saved again."""
-    roles = {spec.role for spec in signature.inputs}
+    roles = {spec.role for spec in (*signature.inputs, *(signature.media.inputs if signature.media else ()))}
     in_memory = not (folder / "config.json").exists()
     if in_memory:
         model.config.architectures = model.config.architectures or [type(model).__name__]
@@ -105,6 +143,8 @@ def complete_side_files(model: Any, processors: Processors, signature: Signature
             processors.tokenizer.save_pretrained(folder)
         elif backend is not None and not (folder / "tokenizer.json").exists():
             backend.save(str(folder / "tokenizer.json"))
+    if signature.media and in_memory and processors.combined is not None:
+        processors.combined.save_pretrained(folder)
     # transformers 5 saves a processor's settings inside processor_config.json, which transformers.js does not read.
     if roles & {"pixels", "waveform", "values"} and not (folder / "preprocessor_config.json").exists():
         processor = processors.images if "pixels" in roles else processors.audio

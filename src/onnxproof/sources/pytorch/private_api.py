@@ -143,6 +143,11 @@ def assume(condition: object) -> None:
     (_find("torch:_check") or bool)(condition)
 
 
+def traced_tensor() -> Any:
+    """The class of the tensors that a model gets while it is traced."""
+    return _require("torch._subclasses.fake_tensor:FakeTensor", "trace a loop over images")
+
+
 def allowing_sizes_of_one(allowed: bool) -> AbstractContextManager[object]:
     """Otherwise the tracer assumes that no dynamic size is ever 0 or 1."""
     patch, setting = _find(f"{_SHAPE_CONFIG}:patch"), _find(f"{_SHAPE_CONFIG}:backed_size_oblivious")

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.exporters.torch.patches import experts, layers, recurrent
+from onnxproof.exporters.torch.patches import experts, image_grids, layers, recurrent
 from onnxproof.sources.pytorch.memory import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
@@ -46,6 +46,7 @@ def _recurrence(function: str, replacement: Callable[..., Any]) -> Patch:
 
 
 _LOOPS_OVER_EXPERTS = "It loops over the experts that were chosen, which no trace can follow."
+_LOOPS_OVER_IMAGES = "It loops over the images, and takes each one's size from a tensor."
 _FIXES_WINDOWS = "The translator works out its windows for the traced size."
 # Of two rows for one attribute, the first wins.
 PATCHES = (
@@ -69,6 +70,9 @@ PATCHES = (
         layers.patches_in_order,
         "visual_embed",
     ),
+    Patch(_LOOPS_OVER_IMAGES, _named("PixtralVisionModel"), image_grids.images_of_one_size),
+    Patch(_LOOPS_OVER_IMAGES, _named("LlavaNextModel"), image_grids.any_resolution, "get_image_features"),
+    Patch(_LOOPS_OVER_IMAGES, lambda module: hasattr(module, "merging_layer"), image_grids.merged_patches),
     Patch(
         "Its scan is a Python loop, and starts from zeros when several tokens come on a filled cache.",
         recurrent.scans_selectively,

@@ -1,0 +1,81 @@
+"""What a client does between the graphs of a multimodal model. A runtime's process imports this."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnxproof.core import graph_names as names
+from onnxproof.core.case import Array
+from onnxproof.core.signature import Media
+from onnxproof.graphs.program import CaseInput, Moment
+
+FEATURE_ROWS = "rows of all features"  # the encoder's result, as [tokens, channels]
+
+
+@dataclass(frozen=True)
+class Features:
+    """The encoder's rows for the new tokens. Without an image, or without `media`, there are none of that `width`."""
+
+    media: Media | None
+    width: int = 0
+
+    def value(self, moment: Moment) -> Array:
+        if self.media is None or (rows := moment.results.get(FEATURE_ROWS)) is None:
+            return np.zeros((0, self.width), np.float32)
+        is_placeholder = moment.inputs["input_ids"] == self.media.placeholder
+        if len(rows) != is_placeholder.sum():
+            raise ValueError(f"the encoder gives {len(rows)} rows of features for {is_placeholder.sum()} tokens")
+        numbers = is_placeholder.cumsum().reshape(is_placeholder.shape) - 1
+        return np.asarray(rows[numbers[:, moment.tokens][is_placeholder[:, moment.tokens]]])
+
+
+@dataclass(frozen=True)
+class MergedEmbeddings:
+    """The new tokens' embeddings, with the features copied over the placeholders in the order of the rows."""
+
+    media: Media
+
+    def value(self, moment: Moment) -> Array:
+        embeddings = moment.results[names.EMBEDDINGS].copy()
+        if FEATURE_ROWS in moment.results:
+            is_placeholder = moment.inputs["input_ids"][:, moment.tokens] == self.media.placeholder
+            embeddings[is_placeholder] = Features(self.media).value(moment)
+        return embeddings
+
+
+@dataclass(frozen=True)
+class TokenTypes:
+    """As processors give them: 1 for an image's tokens or, where the whole prompt is two-way, for those after it."""
+
+    media: Media
+
+    def value(self, moment: Moment) -> Array:
+        tokens = moment.inputs["input_ids"][:, moment.tokens]
+        if self.media.two_way == "prompt":
+            return np.full_like(tokens, moment.tokens.start > 0)
+        return np.asarray(tokens == self.media.placeholder)
+
+
+@dataclass(frozen=True)
+class GridPositions(CaseInput):
+    """Positions of several `parts`. Without an image, all parts are the same."""
+
+    parts: int = 3
+
+    def value(self, moment: Moment) -> Array:
+        if names.GRID_POSITIONS in moment.inputs:
+            return moment.inputs[names.GRID_POSITIONS][..., moment.tokens]
+        return np.array([super().value(moment)] * self.parts)
+
+
+def encoder_calls(media: Media, inputs: Mapping[str, Array], *, takes_sizes: bool) -> Iterator[Mapping[str, Array]]:
+    """The inputs of each call. An encoder that is told no sizes gets unequal images singly, without their padding."""
+    if not media.is_in(inputs):
+        return
+    name, sizes = media.inputs[0].name, inputs.get(media.cropped_by or "")
+    if takes_sizes or sizes is None or (sizes == inputs[name].shape[-2:]).all():
+        yield inputs
+        return
+    for image, (height, width) in zip(inputs[name], sizes, strict=True):
+        yield {name: image[None, :, :height, :width]}
