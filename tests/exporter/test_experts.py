@@ -141,3 +141,21 @@ def test_every_expert_is_quantised_and_runs_on_no_rows(report, storage, tmp_path
     if storage == "int8":
         [logits] = ReferenceSession(path).run(["logits"], ONE_TOKEN)
         np.testing.assert_allclose(logits, run_graph(path, **ONE_TOKEN)["logits"], atol=0.05)
+
+
+@pytest.mark.slow
+def test_the_search_copes_with_experts_that_calibration_never_reaches_and_the_audit_sees_them(model, report, tmp_path):
+    limits = {"max_error": 0.12, "min_cosine": 0.5, "max_kl": 1.0, "min_top1": 0.1}
+    small = onnxproof.compress(report.folder, tmp_path / "small", quantize="q4", inputs=SAMPLES, budget=0, **limits)
+    compression = small.checks[-1].compression
+    stored = {each.name: each.stored for each in compression.layers}
+    layer = next(x for x in range(LAYERS) if stored[f"model.layers.{x}.mlp.experts.down_proj.10"] in ("q4", "q8"))
+    bits = stored[f"model.layers.{layer}.mlp.experts.down_proj.10"][1:]
+    with edited(tmp_path / "small" / "model.onnx") as wrong:
+        stale = _matrices(wrong.graph)[f"model.layers.{layer}.mlp.experts.down_proj.10_Q{bits}"]
+        stale.raw_data = stale.raw_data[::-1]
+
+    checked = onnxproof.verify(model, tmp_path / "small", inputs=SAMPLES, budget=0, diagnose=False, **limits)
+
+    assert compression.rounds > 0
+    assert [each.weight for each in checked.findings] == [f"model.layers.{layer}.mlp.experts.down_proj"]
