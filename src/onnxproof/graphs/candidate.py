@@ -9,8 +9,9 @@ from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Landmark, Signature
 from onnxproof.core.tasks import WITH_PAST
 from onnxproof.core.text import some_of
-from onnxproof.graphs.binding import Expected, bind, state_faults, wire
+from onnxproof.graphs.binding import bind, state_faults, wire
 from onnxproof.graphs.bundle import Bundle, GraphSet
+from onnxproof.graphs.expected import Expected
 from onnxproof.graphs.fused_attention import attends_to_left_padding, has_rotary_table
 from onnxproof.graphs.generation_loop import PADS_RIGHT
 from onnxproof.graphs.graph_file import GraphFile

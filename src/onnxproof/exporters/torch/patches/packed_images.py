@@ -28,8 +28,8 @@ class _Lengths(list[int]):
 @contextmanager
 def in_one_piece(root: torch.nn.Module, patches: Any) -> Iterator[None]:
     """For the trace of an encoder that gets so many `patches`, if it packs them."""
-    split, get_interface = torch.Tensor.split, AttentionInterface.get_interface
-    iterate, length, as_list = torch.Tensor.__iter__, torch.Tensor.__len__, private_api.traced_tensor().tolist
+    traced, get_interface = private_api.traced_tensor(), AttentionInterface.get_interface
+    split, iterate, length, as_list = traced.split, traced.__iter__, traced.__len__, traced.tolist
     pending: list[Tensor] = []
 
     def whole(tensor: Tensor, sizes: Any, dim: int = 0) -> Any:
@@ -44,7 +44,7 @@ def in_one_piece(root: torch.nn.Module, patches: Any) -> Iterator[None]:
         return plain(module, query, *arguments, **keywords)
 
     changes: list[tuple[object, str, object]] = [
-        (private_api.traced_tensor(), "tolist", lambda x: _Lengths(x) if _is_of_images(x, 1) else as_list(x)),
+        (traced, "tolist", lambda x: _Lengths(x) if _is_of_images(x, 1) else as_list(x)),
         (torch.Tensor, "split", whole),
         (torch, "split", whole),
         (torch, "repeat_interleave", partial(_repeated, torch.repeat_interleave)),
@@ -53,7 +53,10 @@ def in_one_piece(root: torch.nn.Module, patches: Any) -> Iterator[None]:
         (torch.Tensor, "__len__", lambda x: 1 if _is_of_images(x, 3) else length(x)),
         (AttentionInterface, "get_interface", lambda *a, **k: partial(attend, get_interface(*a, **k))),
     ]
-    helpers = {"get_vision_position_ids": _patch_positions, "get_vision_window_index": _windows}
+    helpers: dict[str, Callable[..., Any]] = {
+        "get_vision_position_ids": _patch_positions,
+        "get_vision_window_index": _windows,
+    }
     for file in {sys.modules[type(module).__module__] for module in root.modules()}:
         changes += [(file, name, partial(helper, patches)) for name, helper in helpers.items() if hasattr(file, name)]
     with ExitStack() as stack:

@@ -63,9 +63,9 @@ def layouts(kind: MediaKind, config: Any, parameters: Collection[str], sample: A
         places, pooled = _integers("image_position_ids", "num_images", "num_patches", 2), tower.pooling_kernel_size
         yield Layout((in_rows, places), partial(_placed_patches, channels * patch**2, pooled))
     elif "image_sizes" in parameters and getattr(tower, "rope_parameters", None):
-        inputs = _pixels("num_images", channels, "height", "width"), _integers("image_sizes", "num_images", 2)
+        sized = _pixels("num_images", channels, "height", "width"), _integers("image_sizes", "num_images", 2)
         block = patch * (_setting(config, "spatial_merge_size") or 1)
-        yield Layout(inputs[:2], partial(_padded, channels, block), cropped_by="image_sizes")
+        yield Layout(sized, partial(_padded, channels, block), cropped_by="image_sizes")
     elif side := _setting(tower, "image_size"):
         yield from _of_one_size(config, parameters, (channels, side, side) if given is None else given.shape[-3:])
 
