@@ -59,7 +59,7 @@ class Inspector:
 
     def locate_node(self, original: Any, paths: Sequence[Path], names: Collection[str], cause: str) -> Place | None:
         """The node that has one of `names`, or makes a value of one. `cause` has a gap for its operator."""
-        for path, graph in ((path, graph) for path in paths for graph in all_graphs(read_graph(path).model.graph)):
+        for path, graph in ((file, each) for file in paths for each in all_graphs(read_graph(file).model.graph)):
             for node in graph.node:
                 if any(name in names for name in (node.name, *node.output)):
                     module = self._module_of(original, graph, node)

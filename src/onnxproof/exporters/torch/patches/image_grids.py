@@ -40,7 +40,7 @@ def merged_patches(merger: Any, image_features: Tensor, image_sizes: Tensor) -> 
 
 
 def any_resolution(joint: Any, pixel_values: Tensor, image_sizes: Tensor, **keywords: Any) -> Any:
-    """LLaVA-NeXT's features: each image whole, then its tiles as one grid, less its padding, with an end to each row."""
+    """LLaVA-NeXT's features: each image whole, then its tiles as one grid, unpadded, with an end to each row."""
     tiles = _best_resolutions(image_sizes, joint.config.image_grid_pinpoints) // pixel_values.shape[-1]
     counts = 1 + tiles[:, 0] * tiles[:, 1]
     real = pixel_values[torch.arange(pixel_values.shape[1]) < counts[:, None]]
