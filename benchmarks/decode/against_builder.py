@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from json import dumps
@@ -25,7 +25,6 @@ _WORK = Path("build/decode")
 _PROMPT_TOKENS, _STEPS = 512, 64
 _LIMITS = {"fp32": 1.05, "q4": 1.25}
 _BUILDERS_NAMES = {"fp32": "fp32", "q4": "int4"}
-_PARTS = ("prompt", "step")
 
 
 def _ours(precision: str, *, search: bool) -> Path:
@@ -53,31 +52,33 @@ def _builders(precision: str) -> Path:
 
 def _loaded(genai: Any, folder: Path, threads: int) -> Any:
     config = genai.Config(str(folder))
-    config.overlay(dumps({"model": {"decoder": {"session_options": {"intra_op_num_threads": threads}}}}))
+    # Threads that spin after a step would take the processor from the other side's.
+    session = {"intra_op_num_threads": threads, "session.force_spinning_stop": "1"}
+    config.overlay(dumps({"model": {"decoder": {"session_options": session}}}))
     return genai.Model(config)
 
 
-def _decode(genai: Any, model: Any, clock: Callable[[], float]) -> dict[str, float]:
-    """The seconds up to the first token, and those of a typical token after it."""
+def _decoding(genai: Any, model: Any, clock: Callable[[], float]) -> Iterator[float]:
+    """The seconds up to the first token, and then those of each token after it."""
     options, length = genai.GeneratorParams(model), _PROMPT_TOKENS + _STEPS + 2
     options.set_search_options(do_sample=False, min_length=length, max_length=length)
     generator = genai.Generator(model, options)
     prompt = np.random.default_rng(0).integers(100, 40_000, _PROMPT_TOKENS, np.int32)
-    times = [clock()]
-    generator.append_tokens(prompt)
-    for _ in range(1 + _STEPS):
+    for step in range(1 + _STEPS):
+        start = clock()
+        if not step:
+            generator.append_tokens(prompt)
         generator.generate_next_token()
-        times.append(clock())
-    first, *later = np.diff(times)
-    return {"prompt": first, "step": median(later)}
+        yield clock() - start
 
 
-def _measure(folders: Sequence[Path], threads: int, rounds: int) -> list[list[dict[str, float]]]:
-    """The times of each round. The sides take turns, so that a machine's drift slows both."""
+def _measure(folders: Sequence[Path], threads: int, rounds: int) -> dict[str, list[tuple[float, ...]]]:
+    """Pairs of times. The sides take turns at every token, so that a machine's drift slows both."""
     genai = import_module("onnxruntime_genai")
     models = [_loaded(genai, folder, threads) for folder in folders]
     clock = time.process_time if threads == 1 else time.perf_counter
-    return [[_decode(genai, model, clock) for model in models] for _ in range(1 + rounds)][1:]
+    runs = [list(zip(*(_decoding(genai, model, clock) for model in models), strict=True)) for _ in range(rounds)]
+    return {"prompt": [run[0] for run in runs], "step": [pair for run in runs for pair in run[1:]]}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -95,10 +96,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print("| | The builder's, ms | Ours, ms | Ratio | At most |\n|---|--:|--:|--:|--:|")
     missed = False
     for precision, pair in folders.items():
-        rounds = _measure(pair, options.threads, options.rounds)
-        for part in _PARTS:
-            times = " | ".join(f"{1000 * median(each[side][part] for each in rounds):.1f}" for side in (0, 1))
-            ratio = median(ours[part] / theirs[part] for theirs, ours in rounds)
+        for part, pairs in _measure(pair, options.threads, options.rounds).items():
+            times = " | ".join(f"{1000 * median(each[side] for each in pairs):.1f}" for side in (0, 1))
+            ratio = median(ours / theirs for theirs, ours in pairs)
             print(f"| {precision}, {part} | {times} | {ratio:.2f} | {_LIMITS[precision]:.2f} |", flush=True)
             missed |= ratio > _LIMITS[precision]
     return int(missed)

@@ -115,7 +115,7 @@ def read_graph(path: Path) -> GraphFile:
         model = inlined(model)
     except (ValueError, RuntimeError, onnx.checker.ValidationError) as error:
         raise GraphError(f"{path} has a function that is invalid ({first_line(error)}). Export it again.") from error
-    stored, data_files = {}, []
+    stored, data_files = dict[str, StoredTensor](), []
     for tensor in all_tensors(model):
         if any(size < 0 for size in tensor.dims):
             raise GraphError(f"{path} gives its weight {tensor.name} a negative size. Export or copy it again.")

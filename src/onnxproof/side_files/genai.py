@@ -24,15 +24,16 @@ _DEFAULT_NAMES = {
 
 
 def _compare(comparison: Comparison) -> str:
-    config, decoding = attempt(comparison.copy.json, GENAI_CONFIG), comparison.signature.decoding
-    is_decoder = decoding and not decoding.has_encoder
-    outcome = config if isinstance(config, Failure) else attempt(lambda: dict(config["model"]))
-    if isinstance(outcome, dict):
-        require_same_tokens(comparison, GENAI_CONFIG, outcome)
-        outcome = attempt(_compare_with_graph, comparison, config) if is_decoder else outcome
-    if isinstance(outcome, Failure):
-        comparison.fault(GENAI_CONFIG, f"cannot be used: {outcome.cause}", "Build the folder again.")
-    return "start and stop tokens" + ", names and sizes" * bool(is_decoder)
+    decoding = comparison.signature.decoding
+    is_decoder = bool(decoding and not decoding.has_encoder)
+    model = attempt(lambda: dict(comparison.copy.json(GENAI_CONFIG)["model"]))
+    failure = model if isinstance(model, Failure) else None
+    if not isinstance(model, Failure):
+        require_same_tokens(comparison, GENAI_CONFIG, model)
+        failure = attempt(_compare_with_graph, comparison, comparison.copy.json(GENAI_CONFIG)) if is_decoder else None
+    if failure:
+        comparison.fault(GENAI_CONFIG, f"cannot be used: {failure.cause}", "Build the folder again.")
+    return "start and stop tokens" + ", names and sizes" * is_decoder
 
 
 def _compare_with_graph(comparison: Comparison, config: Mapping[str, Any]) -> None:
@@ -61,7 +62,7 @@ def _compare_with_graph(comparison: Comparison, config: Mapping[str, Any]) -> No
 
 def _wrong_names(decoder: Mapping[str, Any], graph: GraphFile) -> Iterator[str]:
     for section, ports, side in (("inputs", graph.inputs, names.PAST), ("outputs", graph.outputs, names.PRESENT)):
-        given, wrong = _DEFAULT_NAMES | decoder.get(section, {}), {}
+        given, wrong = _DEFAULT_NAMES | decoder.get(section, {}), dict[str, str]()
         for name, (key, layer) in tensor_settings(ports, side).items():
             if given.get(key, key).replace("%d", str(layer)) != name:
                 wrong.setdefault(key, f"{key} {shown(given.get(key, key))} where the graph has {shown(name)}")
