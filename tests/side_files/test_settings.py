@@ -3,7 +3,7 @@
 import pytest
 from support.side_folders import (
     CLASSIFIER,
-    GENERATOR,
+    TRANSLATOR,
     added,
     assert_fault,
     changed,
@@ -49,7 +49,7 @@ FOLDERS = {
 
 
 def folder_of(name, tmp_path):
-    return write(tmp_path / "original", FOLDERS[name]), GENERATOR if "t5" in name else CLASSIFIER
+    return write(tmp_path / "original", FOLDERS[name]), TRANSLATOR if "t5" in name else CLASSIFIER
 
 
 def genai(**ids):

@@ -12,7 +12,8 @@ from onnxproof.side_files.table import compare_folder
 from onnxproof.targets.side_files import client_files
 
 CLASSIFIER = Signature("text-classification", (Input("token_type_ids", "int64", "segments", ()),), ())
-GENERATOR = Signature("text-generation", (), (), decoding=Decoding("input_ids", cached=True, has_encoder=True))
+GENERATOR = Signature("text-generation", (), (), decoding=Decoding("input_ids", cached=True, has_encoder=False))
+TRANSLATOR = Signature("text2text-generation", (), (), decoding=Decoding("input_ids", cached=True, has_encoder=True))
 
 
 def write(folder, files):
