@@ -91,7 +91,7 @@ $(BIN)/pip:
 	touch $@
 
 CONSUMED := build/consumers
-CONSUMED_EXPORTS := $(foreach task,classification generation hybrid translation speech,$(CONSUMED)/$(task)/onnxproof.json)
+CONSUMED_EXPORTS := $(foreach task,classification generation hybrid translation speech picture,$(CONSUMED)/$(task)/onnxproof.json)
 GENAI_EXPORTS := $(foreach task,generation hybrid,$(CONSUMED)/genai/$(task)/onnxproof.json)
 CONSUMED_MODEL = $$($(PYTHON) -c 'import json; print(json.load(open("$<"))["model"])')
 CONSUMED_SOURCES := $(shell find src -name '*.py')

@@ -14,6 +14,7 @@ _CLASSES = {
     "hybrid": transformers.AutoModelForCausalLM,
     "translation": transformers.AutoModelForSeq2SeqLM,
     "speech": transformers.AutoModelForSpeechSeq2Seq,
+    "picture": transformers.AutoModelForImageTextToText,
 }
 
 

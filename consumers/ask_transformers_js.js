@@ -2,6 +2,7 @@
 
 import { readFileSync, writeFileSync } from "node:fs";
 import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import * as hf from "@huggingface/transformers";
 
 const CLASSES = {
@@ -10,6 +11,7 @@ const CLASSES = {
   hybrid: hf.AutoModelForCausalLM,
   translation: hf.AutoModelForSeq2SeqLM,
   speech: hf.AutoModelForSpeechSeq2Seq,
+  picture: hf.AutoModelForVision2Seq,
 };
 const WAV_HEADER_BYTES = 44;
 
@@ -28,10 +30,22 @@ function upToEnd(row, promptLength, endId) {
   return end < 0 ? row : row.slice(0, end + 1);
 }
 
+async function askAboutPicture(name, task, model) {
+  const processor = await hf.AutoProcessor.from_pretrained(name);
+  const image = await hf.RawImage.read(fileURLToPath(new URL(`tasks/${task.image}`, import.meta.url)));
+  const content = [{ type: "image" }, { type: "text", text: task.inputs[0] }];
+  const text = processor.apply_chat_template([{ role: "user", content }], { add_generation_prompt: true });
+  const inputs = await processor(text, [image], { do_image_splitting: false });
+  const sequences = await model.generate({ ...inputs, do_sample: false, max_new_tokens: task.new_tokens });
+  await model.dispose();
+  return { task: name, rows: sequences.tolist().map((row) => row.map(Number)) };
+}
+
 // The first input alone, then all as one batch. This client's Whisper takes only one clip a call.
 async function ask(name) {
   const task = JSON.parse(readTaskFile(`${name}.json`));
   const model = await CLASSES[name].from_pretrained(name, { dtype: "fp32" });
+  if (task.image) return askAboutPicture(name, task, model);
   const tokenizer = await hf.AutoTokenizer.from_pretrained(name);
   const isDecoder = CLASSES[name] === hf.AutoModelForCausalLM;
   tokenizer.padding_side = isDecoder ? "left" : "right";

@@ -6,7 +6,8 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-_BEYOND = {"optimum": {"hybrid"}, "genai": {"classification", "translation", "speech"}}  # what a client cannot run
+# What a client cannot run.
+_BEYOND = {"optimum": {"hybrid", "picture"}, "genai": {"classification", "translation", "speech", "picture"}}
 
 
 def _read(path: Path) -> dict[str, Any]:

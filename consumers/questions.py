@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoFeatureExtractor, AutoTokenizer
+from PIL import Image
+from transformers import AutoFeatureExtractor, AutoProcessor, AutoTokenizer
 
 _TASKS = Path(__file__).parent / "tasks"
 
@@ -23,6 +24,8 @@ def read_task(name: str) -> dict[str, Any]:
 def ask(name: str, model: Any, source: str | Path) -> Answer:
     """The first input alone, then all as one batch. `source` gives the tokenizer, so side files are tested too."""
     task = read_task(name)
+    if "image" in task:
+        return _about_picture(name, task, model, source)
     tokenizer = AutoTokenizer.from_pretrained(source, padding_side="left" if name in DECODERS else "right")
     rows = []
     for batch in (task["inputs"][:1], task["inputs"]):
@@ -34,6 +37,17 @@ def ask(name: str, model: Any, source: str | Path) -> Answer:
             sequences = model.generate(**inputs, do_sample=False, num_beams=1, max_new_tokens=task["new_tokens"])
             rows += sequences.tolist()
     return {"task": name, "rows": rows, "special_ids": tokenizer.all_special_ids}
+
+
+def _about_picture(name: str, task: dict[str, Any], model: Any, source: str | Path) -> Answer:
+    """The picture has the size of one tile and is not split, since clients resize in their own ways."""
+    processor = AutoProcessor.from_pretrained(source)
+    content = [{"type": "image"}, {"type": "text", "text": task["inputs"][0]}]
+    text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+    with Image.open(_TASKS / task["image"]) as image:
+        inputs = processor(text=text, images=[image], do_image_splitting=False, return_tensors="pt")
+    rows = model.generate(**inputs, do_sample=False, max_new_tokens=task["new_tokens"]).tolist()
+    return {"task": name, "rows": rows, "special_ids": processor.tokenizer.all_special_ids}
 
 
 def _heard(files: list[str], source: str | Path) -> dict[str, Any]:

@@ -181,6 +181,7 @@ class ExportKeywords(_WritingKeywords, total=False):
         ),
     ]
     fuse: Annotated[bool, _switch("Write a decoder with fused attention, rotary embedding and norms.")]
+    cross_attentions: Annotated[bool, _switch("Also output a decoder's cross-attention weights, for word timestamps.")]
     monolith: Annotated[bool, _switch("One graph for an encoder-decoder, without a KV cache.")]
     verify: Annotated[bool, Keyword("Export without checking.", default=True, python="False exports without checking.")]
     full_trace: Annotated[bool, _switch("Trace every layer, instead of repeating one.")]
@@ -240,4 +241,5 @@ def load_options(given: Mapping[str, object]) -> LoadOptions:
     values = with_defaults(given)
     hub = HubOptions(**{each.name: cast(Any, values)[each.name] for each in fields(HubOptions)})
     shapes = values["shapes"] or {}
-    return LoadOptions(hub, values["framework"], values["library_name"], values["task"], shapes, values["pad_token_id"])
+    found_by = (hub, values["framework"], values["library_name"], values["task"])
+    return LoadOptions(*found_by, shapes, values["pad_token_id"], cross_attentions=values["cross_attentions"])

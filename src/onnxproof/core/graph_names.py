@@ -45,6 +45,7 @@ CLIENT_NAMES = {
     "image_position_ids": "pixel_position_ids",
     "input_features": "audio_values",
 }
+CROSS_ATTENTIONS = "cross_attentions"  # with a layer's number: [rows, heads, tokens, the encoder's positions]
 FIRST_LAYERS = "first_layers_output"
 
 # A graph's own record, as JSON, of what was asked of it, so that a later `verify` holds it to the same.

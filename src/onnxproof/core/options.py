@@ -246,6 +246,7 @@ class LoadOptions:
     module: ModuleOptions = field(default_factory=ModuleOptions)
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # for a graph that takes no guessed one
     part: str | None = None  # which network of a pipeline
+    cross_attentions: bool = False
 
     def __post_init__(self) -> None:
         for name, size in self.shapes.items():

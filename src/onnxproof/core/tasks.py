@@ -1,5 +1,6 @@
 """The tasks: their names, their outputs and the transformers classes that serve them."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
 from typing import Literal
@@ -29,6 +30,7 @@ class TaskSpec:
     # What generates its text. With "optional", a model that is no encoder-decoder is one graph.
     generator: Literal["decoder", "encoder-decoder", "optional"] | None = None
     media: MediaKind | None = None  # what a decoder gets in the place of some of its tokens
+    tower: Literal["image", "text"] | None = None  # the one of two towers that it takes
     pools_last_token: bool = False  # whether its head on a decoder finds each row's end by the padding
 
     @property
@@ -82,12 +84,14 @@ _FURTHER_TASKS = {
     "document-question-answering": TaskSpec(
         "DocumentQuestionAnswering", "start_logits end_logits", per_token=True, inputs="question"
     ),
+    "image-feature-extraction": TaskSpec("", "image_embeds", tower="image"),
     "image-text-to-text": TaskSpec("ImageTextToText MultimodalLM", per_token=True, generator="decoder", media="image"),
     "image-to-image": TaskSpec("ImageToImage", "reconstruction", other_heads="ImageSuperResolution"),
     "image-to-text": TaskSpec("ImageTextToText", other_heads="Vision2Seq VisionText2Text", generator="encoder-decoder"),
     "keypoint-detection": TaskSpec("PoseEstimation", "heatmaps"),
     "mask-generation": TaskSpec("MaskGeneration", "iou_scores pred_masks", inputs="points"),
     "masked-im": TaskSpec("MaskedImageModeling", "reconstruction"),
+    "text-feature-extraction": TaskSpec("", "text_embeds", tower="text"),
     "time-series-forecasting": TaskSpec("TimeSeriesPrediction", "prediction_outputs", unlisted_head="Prediction"),
     "visual-question-answering": TaskSpec("VisualQuestionAnswering", inputs="question"),
 }
@@ -95,9 +99,10 @@ TASKS = dict(sorted((COMMON_TASKS | _FURTHER_TASKS).items()))
 # Diffusion pipelines serve these, and each network of one has outputs of its own.
 PIPELINE_TASKS = ("image-to-image", "inpainting", "text-to-image", "unconditional-image-generation")
 
+_TOWER_TASKS = tuple(name for name, task in TASKS.items() if task.tower)
 _OTHER_NAMES = {
     "automatic-speech-recognition": ("audio-ctc", "speech2seq-lm"),
-    "feature-extraction": ("default", "image-feature-extraction", "pretraining", "sentence-similarity"),
+    "feature-extraction": ("default", "pretraining", "sentence-similarity", *_TOWER_TASKS),
     "fill-mask": ("masked-lm",),
     "image-to-text": ("vision2seq-lm",),
     "text-classification": ("sequence-classification", "zero-shot-classification"),
@@ -114,6 +119,12 @@ def asks_for_cache(name: str | None) -> bool:
 
 def _tidied(name: str) -> str:
     return name.strip().lower().replace("_", "-")
+
+
+def task_for(name: str, config: Mapping[str, object]) -> str:
+    """The task that a name stands for with this model. Only one with two towers has a task for each."""
+    has_towers = config.get("text_config") and config.get("vision_config")
+    return _tidied(name) if has_towers and _tidied(name) in _TOWER_TASKS else canonical_task(name)
 
 
 def canonical_task(name: str) -> str:

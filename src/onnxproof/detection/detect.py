@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, HubLocation, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.tasks import canonical_task
+from onnxproof.core.tasks import canonical_task, task_for
 from onnxproof.detection.files import check_weights_file, choose_weights
 from onnxproof.detection.library import (
     FRAMEWORK_OF_LIBRARY,
@@ -75,6 +75,8 @@ def detect_checkpoint(
         found_framework, framework_reason = framework_of(listing)
     found_library, library_reason = (given_library, _GIVEN) if given_library else library_of(listing, found_framework)
     found_task, task_reason = (given_task, _GIVEN) if given_task else task_of(listing, found_library)
+    if task and given_task == "feature-extraction" and found_library == "transformers":
+        found_task = task_for(task, listing.config())
     weights = choose_weights(listing, found_framework, found_library)
     why = Evidence("framework", framework_reason), Evidence("library", library_reason), Evidence("task", task_reason)
     return Checkpoint(

@@ -230,7 +230,8 @@ def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound
         singly = singly or _takes_one_token(later, by_logits=logits == "all")
         step = replace(_stage(later, "step", feeds), one_token_a_call=singly, logits=logits)
         stages.append(replace(step, one_token_in_batches=is_grouped))
-    return Program(name, tuple(stages), states, signature.decoding.tokens, (_LOGITS,))
+    per_token = (_LOGITS, *(name for name in _attentions(signature) if name in first.outputs and name in later.outputs))
+    return Program(name, tuple(stages), states, signature.decoding.tokens, per_token)
 
 
 def _stage(graph: BoundGraph, when: Literal["prompt", "step", "every"], feeds: Mapping[str, Feed]) -> Stage:
@@ -279,7 +280,11 @@ def _of_decoder(graph: GraphFile, signature: Signature, outputs: list[str]) -> E
     taken = {usual_name(port.name) for port in graph.inputs}
     if names.DECODER_TOKENS in taken and names.ENCODER_MASK not in taken:  # named as the whole model's arguments are
         synonyms[_MASK] = names.ENCODER_MASK
-    return Expected(inputs, outputs, cached=True, synonyms=synonyms)
+    return Expected(inputs, outputs, _attentions(signature), cached=True, synonyms=synonyms)
+
+
+def _attentions(signature: Signature) -> list[str]:
+    return [output.name for output in signature.outputs if output.name.startswith(f"{names.CROSS_ATTENTIONS}.")]
 
 
 def _states(graphs: Iterable[BoundGraph]) -> tuple[State, ...]:

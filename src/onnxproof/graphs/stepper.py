@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo
-from onnxproof.core.graph_names import LOGITS_TO_KEEP
+from onnxproof.core.graph_names import CROSS_ATTENTIONS, LOGITS_TO_KEEP
 from onnxproof.core.signature import Media
 from onnxproof.core.values import is_container
 from onnxproof.graphs.media_feeds import FEATURE_ROWS, encoder_calls
@@ -93,7 +93,8 @@ class Stepper:
         program = self._program
         if whole := program.stage("every"):
             outputs = self._call(whole, Moment(case.inputs, results, slice(0, span.stop)), {})
-            return outputs | {name: outputs[name][:, span.start :] for name in program.per_token}
+            new = {name: np.split(outputs[name], [span.start], _token_axis(name))[1] for name in program.per_token}
+            return outputs | new
         pieces, start = [], span.start
         while start < span.stop:
             stage = program.stage("step" if start else "prompt")
@@ -105,7 +106,8 @@ class Stepper:
             start = stop
         if len(pieces) == 1:
             return pieces[0]
-        return pieces[0] | {name: np.concatenate([each[name] for each in pieces], axis=1) for name in program.per_token}
+        joined = {name: np.concatenate([x[name] for x in pieces], _token_axis(name)) for name in program.per_token}
+        return pieces[0] | joined
 
     def _call(self, stage: Stage, moment: Moment, state: Arrays) -> Arrays:
         """Run one graph, and bring `state` up to date."""
@@ -125,6 +127,10 @@ class Stepper:
             if each.output in outputs and not (each.update == "keep" and each.input in state):
                 state[each.input] = outputs[each.output]
         return {result: outputs[name] for name, result in stage.outputs.items()}
+
+
+def _token_axis(output: str) -> int:
+    return 2 if output.startswith(CROSS_ATTENTIONS) else 1
 
 
 def _logit_columns(stage: Stage, moment: Moment, outputs: Arrays) -> Arrays:

@@ -11,7 +11,7 @@ from typing import Any
 from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, Library
 from onnxproof.core.errors import MissingExtraError, OnnxproofError
 from onnxproof.core.options import LoadOptions
-from onnxproof.core.tasks import TASKS, canonical_task
+from onnxproof.core.tasks import TASKS, task_for
 from onnxproof.detection.pipelines import pipeline_task
 from onnxproof.detection.task import task_of_class
 from onnxproof.sources.diffusion.pipeline import PipelineSource
@@ -162,7 +162,8 @@ def detect_loaded(model: object, task: str | None) -> Checkpoint:
         Evidence("library", f"{name} is a {kind.base_class} of {kind.package}"),
         Evidence("task", "given by the user" if given else f"from the class {name}"),
     )
-    task = canonical_task(str(task)) if given else kind.task_of(model)
+    config = vars(getattr(model, "config", kind)) if kind.base_class == "PreTrainedModel" else {}
+    task = task_for(str(task), config) if given else kind.task_of(model)
     return Checkpoint(name, kind.framework, kind.library, task, evidence=evidence)
 
 

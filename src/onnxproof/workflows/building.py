@@ -62,6 +62,8 @@ class Builder:
         options = self._options
         asked = Recipe(self._signature(), options.opset, options.monolith, self._full_trace, self._graph_cache, target)
         asked = replace(asked, fuse=(options.fuse or target.always_fuses) and not self._given)
+        if self._network.network.options.cross_attentions and not self._given:
+            _require_cached_encoder_decoder(asked.signature, self._network.source)
         if options.fuse or target.always_fuses:
             flag = f"--layout {target.name}" if target.always_fuses else "--fuse"
             _require_cached_decoder(asked.signature, self._network.source, flag)
@@ -175,6 +177,14 @@ def _require_cached_decoder(signature: Signature, source: str, flag: str) -> Non
         raise OnnxproofError(
             f"{flag} needs the cache, and these flags export {source} without one. "
             f"Use --task {signature.task}{WITH_PAST}, with dynamic axes and no --monolith."
+        )
+
+
+def _require_cached_encoder_decoder(signature: Signature, source: str) -> None:
+    if not (signature.decoding and signature.decoding.has_encoder and signature.decoding.cached):
+        raise OnnxproofError(
+            f"--cross-attentions is for an encoder-decoder with its cache, such as Whisper, and these flags export "
+            f"{source} as none. Leave it out, or leave out --task, --monolith and --no-dynamic-axes."
         )
 
 

@@ -78,6 +78,8 @@ def find_graphs(
     meanings = read_name_map(check.run.names, bundle.graphs)
     if load.task in (None, "auto"):  # our own graphs say what they were exported for
         load = replace(load, task=bundle.graphs[0].metadata.get(names.TASK_KEY))
+    outputs = (port.name for graph in bundle.graphs for port in graph.outputs)
+    load = replace(load, cross_attentions=any(name.startswith(f"{names.CROSS_ATTENTIONS}.") for name in outputs))
     checkpoint = obtain(model, load, progress, for_export=False)
     if loader_of(checkpoint).source.has_several_networks:
         raise OnnxproofError(

@@ -87,7 +87,8 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
         encoded.router_logits = encoded.attention_mask = None  # some models read these from their encoder's result
         given = {names.DECODER_TOKENS: inputs["input_ids"], "encoder_outputs": encoded}
         masks = {"attention_mask": inputs[names.ENCODER_MASK]} if names.ENCODER_MASK in inputs else {}
-        return _decode(original, given | masks, cache, cached)
+        asked: dict[str, Any] = {"output_attentions": True} if original.gives_attentions else {}
+        return _decode(original, given | masks | asked, cache, cached)
 
     if not signature.decoding.cached:
         return Unit(lambda inputs: {"logits": decode(inputs, None, cached=False).logits}, examples, axes)
@@ -104,11 +105,13 @@ def decoder_of_encoder(original: EncoderDecoderOriginal, signature: Signature) -
 
     def forward(inputs: Tensors) -> Tensors:
         cache = cache_utils.EncoderDecoderCache(flat.holding(inputs), cache_utils.DynamicCache())
-        logits = decode(inputs, cache).logits
+        result = decode(inputs, cache)
         present = list(flat.entries(cache.self_attention_cache, names.PRESENT).items())
         if keeps_cross:
             present += crossed.entries(cache.cross_attention_cache, names.PRESENT).items()
-        return {"logits": logits, **dict(sorted(present, key=lambda entry: int(entry[0].split(".")[1])))}
+        layers = enumerate(result.get(names.CROSS_ATTENTIONS) or ())
+        present += [(f"{names.CROSS_ATTENTIONS}.{index}", weights) for index, weights in layers]
+        return {"logits": result.logits, **dict(sorted(present, key=lambda entry: int(entry[0].split(".")[1])))}
 
     total = _cache_axes("past_decoder_sequence_length + decoder_sequence_length")
     presents = [names.present_name(name) for name in past]

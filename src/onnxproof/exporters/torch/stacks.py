@@ -139,7 +139,7 @@ def repeat_stack(graph: ir.Graph, stack: Stack) -> bool:
 class _Repeater:
     def __init__(self, graph: ir.Graph, stack: Stack) -> None:
         self._graph, self._stack = graph, stack
-        prefixes = chain([re.escape(stack.path)], *names.CACHE_PREFIXES.values())
+        prefixes = chain([re.escape(stack.path), names.CROSS_ATTENTIONS], *names.CACHE_PREFIXES.values())
         self._indexed = re.compile(rf"({'|'.join(prefixes)})\.(\d+)(?=\.|$)")
         self._template = range(stack.head, stack.head + stack.period)
         self._given = [*graph.inputs, *placeholders(graph)]

@@ -238,6 +238,11 @@ class InputMaker:
             if "decoder_input_ids" in self._parameters:
                 yield main + self._decoder_tokens()
 
+    def for_tower(self) -> Iterator[Interface]:
+        if self._task.tower == "image":
+            return self._images("batch_size")
+        return iter([self._text(self._model, self._config.get_text_config(), "batch_size", "sequence_length")])
+
     def for_decoder(self) -> Iterator[Interface]:
         network, config = language_model_of(self._model), self._config.get_text_config()
         text = self._text(network, config, "batch_size", "sequence_length", framed=False)

@@ -15,6 +15,7 @@ from onnxproof.core.tasks import TASKS
 from onnxproof.sources.hf.multimodal.original import MultimodalOriginal
 from onnxproof.sources.hf.original import DecoderOriginal, EncoderDecoderOriginal, Loaded, TransformersOriginal
 from onnxproof.sources.hf.processors import Processors
+from onnxproof.sources.hf.towers import TowerOriginal
 from onnxproof.sources.network import folder_of_origin
 from onnxproof.sources.pytorch.original import ACCOUNTING, private_copy, unloaded_weights
 
@@ -72,7 +73,9 @@ def _original(loaded: Loaded) -> TransformersOriginal:
             f"{loaded.checkpoint.source} ({config.model_type}) is no encoder-decoder, which {task} is for. "
             "Try --task audio-text-to-text, or --task text-generation for the language model alone."
         )
-    return TransformersOriginal(loaded)
+    if (tower := TASKS[task].tower) and not hasattr(loaded.model, f"get_{tower}_features"):
+        raise OnnxproofError(f"{loaded.checkpoint.source} has no {tower} tower to run by itself. Leave out --task.")
+    return TowerOriginal(loaded) if tower else TransformersOriginal(loaded)
 
 
 def class_for_task(config: Any, task: str, trust_remote_code: bool) -> Any:

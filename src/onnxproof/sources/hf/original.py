@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from onnxproof.cases.probes import Probe, one_row
 from onnxproof.core.case import Array, Arrays, Case, EncoderMemo, RawBatch
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError, first_line
-from onnxproof.core.graph_names import DECODER_LENGTH, DECODER_TOKENS, ENCODER_RESULT
+from onnxproof.core.graph_names import CROSS_ATTENTIONS, DECODER_LENGTH, DECODER_TOKENS, ENCODER_RESULT
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Decoding, Output, Signature
@@ -335,16 +335,44 @@ def _without_cache_flag(encoder: torch.nn.Module, args: Any, kwargs: dict[str, A
     return args, {name: value for name, value in kwargs.items() if name != "use_cache"}
 
 
+def _with_attentions(result: Any) -> Tensors:
+    """The logits, and each layer's cross-attention weights if they were asked for."""
+    layers = enumerate(result.get(CROSS_ATTENTIONS) or ())
+    return {"logits": result.logits} | {f"{CROSS_ATTENTIONS}.{index}": weights for index, weights in layers}
+
+
 class EncoderDecoderOriginal(TransformersOriginal):
     decoding = Decoding(DECODER_TOKENS, cached=True, has_encoder=True)
     _keeps_cache = False
+
+    def __init__(self, loaded: Loaded) -> None:
+        super().__init__(loaded)
+        self.gives_attentions = loaded.options.cross_attentions
+        if self.gives_attentions:  # PyTorch's fused attention keeps its weights to itself
+            self.model.set_attn_implementation("eager")
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        if not self.gives_attentions:
+            return super().forward(inputs)
+        with self._asking_for_attentions():
+            return _with_attentions(self.model(**inputs, use_cache=False, return_dict=True))
+
+    def _asking_for_attentions(self) -> AbstractContextManager[object]:
+        """Of the decoder alone: an encoder's take gigabytes."""
+
+        def ask(module: object, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+            return arguments, keywords | {"output_attentions": True}
+
+        decoder = self.model.get_decoder()
+        return decoder.register_forward_pre_hook(ask, with_kwargs=True) if self.gives_attentions else nullcontext()
 
     def interfaces(self, maker: InputMaker) -> Iterator[Interface]:
         return maker.for_encoder_decoder()
 
     def outputs(self, signature: Signature, results: Tensors) -> tuple[Output, ...]:
         mask = next((spec.name for spec in signature.inputs if spec.role == "mask"), None)
-        return Output("logits"), Output(ENCODER_RESULT, mask, optional=True)
+        attentions = (Output(name, optional=True) for name in results if name.startswith(CROSS_ATTENTIONS))
+        return Output("logits"), Output(ENCODER_RESULT, mask, optional=True), *attentions
 
     def match_cache_mode(self, cached: bool) -> None:
         self._keeps_cache = cached
@@ -358,7 +386,8 @@ class EncoderDecoderOriginal(TransformersOriginal):
 
         def call(span: slice, cache: Any, **given: Any) -> Any:
             given |= {DECODER_TOKENS: inputs[DECODER_TOKENS][:, span], cache_keyword(self.model): cache}
-            return self.model(**given, use_cache=cached, return_dict=True)
+            with self._asking_for_attentions():
+                return self.model(**given, use_cache=cached, return_dict=True)
 
         def encode() -> object:
             nonlocal result
@@ -373,12 +402,12 @@ class EncoderDecoderOriginal(TransformersOriginal):
 
         encoded: Any = memo.recall(case, source, encode)
         result = call(prompt, None, encoder_outputs=encoded, **mask) if result is None else result
-        yield {"logits": result.logits, ENCODER_RESULT: encoded[0]}
+        yield _with_attentions(result) | {ENCODER_RESULT: encoded[0]}
         if case.made_up:
             lengthen(cache_of(result), case)
         for span in steps:
             result = call(span, cache_of(result), encoder_outputs=encoded, **mask)
-            yield {"logits": result.logits}
+            yield _with_attentions(result)
 
     def _reader_of(self, axis: str | None) -> Any:
         return self.model.get_encoder() if axis == "encoder_sequence_length" else super()._reader_of(axis)
