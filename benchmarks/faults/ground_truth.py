@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.coverage.cross_check_multimodal import three_graphs
+
 from . import models
 from .subjects import Export, Fault, Symptom
 from .witness import Arrays, Witness, run_export, run_original
@@ -28,7 +30,12 @@ class MislabelledError(Exception):
 
 def confirm_correct(export: Export, folder: Path) -> None:
     model = models.load(export.model)
-    for witness in _CORRECT_ON[models.MODELS[export.model].family]:
+    if (family := models.MODELS[export.model].family) == "multimodal":
+        actual, desired = three_graphs(model, folder)["logits"]
+        if symptom := _difference({"logits": actual}, {"logits": desired.numpy()}, _CORRECT_BELOW):
+            raise MislabelledError(f"{export.name} differs from PyTorch ({symptom}) on four images.")
+        return
+    for witness in _CORRECT_ON[family]:
         symptom = _difference(run_export(folder, model, witness), run_original(model, witness), _CORRECT_BELOW)
         if symptom:
             raise MislabelledError(f"{export.name} differs from PyTorch ({symptom}) on {witness}.")

@@ -1,5 +1,6 @@
 """The originals: small random models of real architectures, and three published checkpoints."""
 
+import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -8,7 +9,7 @@ import torch
 import transformers as tf
 from huggingface_hub import snapshot_download
 
-Family = Literal["text", "vision", "audio", "decoder", "encoder-decoder"]
+Family = Literal["text", "vision", "audio", "decoder", "encoder-decoder", "multimodal"]
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,16 @@ _HYBRID = {
     "mamba_n_heads": 4,
     "mamba_d_state": 8,
     "mamba_chunk_size": 16,
+}
+_LANGUAGE_MODEL = _LAYERS | _TEXT | _TOKENS | {"num_key_value_heads": 2, "head_dim": 8}
+_WITH_IMAGES = {
+    "text_config": _LANGUAGE_MODEL,
+    "vision_config": _LAYERS | {"image_size": 32, "patch_size": 8},
+    "image_token_id": 900,
+}
+_WITH_GRIDS = _WITH_IMAGES | {
+    "text_config": _LANGUAGE_MODEL | {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}},
+    "vision_config": {"depth": 2, "embed_dim": 32, "hidden_size": 32, "num_heads": 4, "patch_size": 4},
 }
 _T5 = {"vocab_size": 1000, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
 _WHISPER = {
@@ -106,6 +117,9 @@ MODELS = {
         "automatic-speech-recognition-with-past",
         _WHISPER | _TOKENS,
     ),
+    "idefics3": Model("multimodal", "Idefics3ForConditionalGeneration", None, _WITH_IMAGES | {"pad_token_id": 0}),
+    "gemma3": Model("multimodal", "Gemma3ForConditionalGeneration", None, _WITH_IMAGES | {"mm_tokens_per_image": 4}),
+    "qwen2_vl": Model("multimodal", "Qwen2VLForConditionalGeneration", None, _WITH_GRIDS),
     "distilbert-sst2": Model(
         "text",
         "DistilBertForSequenceClassification",
@@ -126,7 +140,7 @@ def load(name: str) -> Any:
         return architecture.from_pretrained(model.hub_id, dtype=torch.float32).eval()
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return _randomised(architecture(architecture.config_class(**model.settings)).eval())
+        return _randomised(architecture(architecture.config_class(**copy.deepcopy(model.settings))).eval())
 
 
 @torch.no_grad()

@@ -10,6 +10,8 @@ import onnxruntime
 import torch
 from numpy.typing import NDArray
 
+from benchmarks.coverage.cross_check_multimodal import three_graphs
+
 Arrays = dict[str, NDArray[Any]]
 
 
@@ -70,6 +72,8 @@ def run_original(model: Any, witness: Witness) -> Arrays:
 
 def run_export(folder: Path, model: Any, witness: Witness) -> Arrays:
     """`model` only says which inputs there are."""
+    if (folder / "embed_tokens.onnx").exists():
+        return {"logits": three_graphs(model, folder)["logits"][0]}
     inputs = inputs_for(model, witness)
     if model.config.is_encoder_decoder:
         return _logits(_encode_and_decode(folder, inputs, witness.steps), inputs)

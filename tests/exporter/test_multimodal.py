@@ -15,6 +15,9 @@ from support.in_process import in_process  # noqa: F401
 from support.tiny_models import TOWER, VIT, randomised, whisper_config
 
 import onnxproof
+from onnxproof.core.text import silent
+from onnxproof.verifier.settings import CheckOptions
+from onnxproof.workflows.replay import replay_cases
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -55,6 +58,10 @@ def with_wrong(folder, tmp_path, file, name, *lines):
     return copy
 
 
+def replayed(cases, graphs):
+    return replay_cases(cases, str(graphs), CheckOptions(), silent).verdict
+
+
 def reversed_along(axis):
     constants = {"start": -1, "end": -(2**40), "axis": axis}
     lines = (f"{name} = Constant<value_ints = [{value}]>()" for name, value in constants.items())
@@ -87,8 +94,8 @@ def test_features_in_another_order_fail_in_the_encoder_and_replay(model, exporte
     assert (report.verdict, finding.graph) == ("fail", ENCODER)
     assert "in another order" in finding.cause
     assert finding.condition == "only with images"
-    assert onnxproof.replay(tmp_path / "cases").verdict == "fail"
-    assert onnxproof.replay(tmp_path / "cases", exported[0]).verdict == "pass"
+    assert replayed(tmp_path / "cases", faulty) == "fail"
+    assert replayed(tmp_path / "cases", exported[0]) == "pass"
 
 
 def test_another_exporters_encoder_is_judged_by_the_logits(model, exported, tmp_path):
@@ -149,6 +156,7 @@ def test_the_language_model_alone_is_a_plain_decoder(checkpoint, tmp_path):
     assert [path.name for path in tmp_path.glob("*.onnx")] == ["model.onnx"]
 
 
+@pytest.mark.slow
 def test_positions_that_ignore_the_grid_fail_only_with_images(tmp_path):
     model = multimodal.qwen3_vl()
     onnxproof.export(model, tmp_path / "onnx", **CHEAP)
