@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from math import inf
 
 import numpy as np
 import onnx
@@ -24,7 +25,7 @@ B, LIMIT, TINY = "batch_size", 3000, 1e-6
 ALTERNATING = ["linear_attention", "full_attention"]
 
 
-def granite(depth=2):
+def granite(depth=2, head_dim=12):
     mamba = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_n_groups": 2, "mamba_d_state": 8, "mamba_chunk_size": 16}
     layers = {
         "num_hidden_layers": depth,
@@ -32,7 +33,10 @@ def granite(depth=2):
         "max_position_embeddings": LIMIT,
     }
     dense = {"num_local_experts": 0, "shared_intermediate_size": 48, "position_embedding_type": "rope"}
-    return randomised(tf.GraniteMoeHybridForCausalLM, tf.GraniteMoeHybridConfig(**LLAMA | layers, **mamba, **dense))
+    return randomised(
+        tf.GraniteMoeHybridForCausalLM,
+        tf.GraniteMoeHybridConfig(**LLAMA | layers | {"head_dim": head_dim}, **mamba, **dense),
+    )
 
 
 def mamba():
@@ -162,6 +166,14 @@ def test_the_delta_rule_is_fused_beside_attention_and_takes_no_positions(tmp_pat
     inputs = interface(tmp_path / "model.onnx")[0]
     assert inputs["past_recurrent.0"] == [B, 4, 8, 8]
     assert "position_ids" not in inputs
+
+
+@pytest.mark.slow
+def test_a_fused_hybrid_that_limits_its_time_steps_stays_fused(tmp_path):
+    model = granite(head_dim=16)
+    model.model.layers[0].mamba.time_step_limit = (1.0, inf)
+
+    assert onnxproof.export(model, tmp_path, fuse=True, budget=0).export.fusion.fused_attention == 1
 
 
 def test_a_cache_of_another_kind_is_left_out_with_a_note_unless_it_is_asked_for(tmp_path):

@@ -158,6 +158,9 @@ def decoding(signature: Signature, name: str, prompt: int, sizes: Mapping[str, i
     assert axis_name
     total = signature.axes[axis_name].nearest(prompt + sum(DECODE_STEPS))
     steps = DECODE_STEPS if total > sum(DECODE_STEPS) else (1,) * (total - 1)
+    is_batch = any(sizes.get(axis) != size for axis, size in one_row(signature).items())
+    if is_batch and signature.decoding and signature.decoding.steps_batches_singly:
+        steps = (1,) * sum(steps)
     return Probe(name, {**sizes, axis_name: total}, steps=steps)
 
 

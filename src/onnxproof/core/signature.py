@@ -105,6 +105,7 @@ class Decoding:
     has_encoder: bool
     takes_left_padding: bool = True
     asked_cached: bool = False  # the user's task ends in -with-past, so graphs without a cache are wrong
+    steps_batches_singly: bool = False
 
 
 @dataclass(frozen=True)

@@ -140,12 +140,16 @@ def _narrow_decoding(candidate: Candidate) -> None:
 def _narrow_to_fused_attention(candidate: Candidate) -> None:
     """Leave out what the fused operators are known not to take, and their clients never send."""
     signature, graphs, name = candidate.signature, candidate.bundle.graphs, candidate.signature.decoded_axis
-    if not (signature.decoding and name):
+    if not ((decoding := signature.decoding) and name):
         return
     if any(stage.one_token_in_batches for program in candidate.programs for stage in program.stages):
         why = "GroupQueryAttention refuses that, so they were fed singly"
         candidate.untested.append(Untested(what="several tokens at once on a filled cache, in a batch", why=why))
-    if not signature.decoding.has_encoder and any(map(attends_to_left_padding, graphs)):
+        # The original must get them singly too: Mamba2's layers limit their time steps only among several tokens.
+        if any(state.update == "replace" for program in candidate.programs for state in program.states):
+            signature = replace(signature, decoding=replace(decoding, steps_batches_singly=True))
+            candidate.signature = signature
+    if not decoding.has_encoder and any(map(attends_to_left_padding, graphs)):
         why = "GroupQueryAttention without a bias attends to it and gives wrong results, so pad on the right"
         candidate.leave_out_left_padding(why)
         signature = candidate.signature
