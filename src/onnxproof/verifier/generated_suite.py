@@ -110,6 +110,8 @@ class GeneratedSuite(Suite):
             self.notes.append(_FOURIER)
         if not self._is_probed:
             return
+        encoders = {stage.graph.path for program in candidate.programs for stage in program.stages if stage.media}
+        graphs = [graph for graph in graphs if graph.path not in encoders]  # their numbers are no lengths of text
         tables = lookup_tables(graphs) if probes.token_inputs(self.signature) else []
         token_ids = self.reference.host.call(changed_token_ids, tables) if tables else []
         suspects = self._build(self._plan.suspects(compared_numbers(graphs) | fused_windows(graphs), token_ids))
