@@ -8,6 +8,7 @@ import pytest
 import onnxproof
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # threads that spin would take the other worker's core
 
 
 @pytest.fixture(scope="session", autouse=True)
