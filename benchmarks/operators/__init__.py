@@ -1,0 +1,1 @@
+"""Exports common layers and functions of PyTorch, one at a time, at free sizes."""

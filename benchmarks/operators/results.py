@@ -1,0 +1,49 @@
+"""What became of each row, the score, and their place in the docs."""
+
+import csv
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from importlib.metadata import version
+from pathlib import Path
+
+_PAGE, _DATA = Path("docs/coverage.md"), Path("docs/coverage-operators.csv")
+_START, _END = "<!-- operators:start -->", "<!-- operators:end -->"
+_TARGET = 0.97
+
+
+@dataclass(frozen=True)
+class Result:
+    """`outcome` is a verdict, `refused` (exit 2), `wrong pass`, or `broken` where the trial did not finish."""
+
+    outcome: str
+    cases: int = 0
+    cross_check: str = ""
+    cpu_seconds: float = 0.0
+    detail: str = ""
+
+
+def target_is_met(results: Mapping[str, Result]) -> bool:
+    counts = Counter(result.outcome for result in results.values())
+    return counts["pass"] >= _TARGET * len(results) and not counts["wrong pass"]
+
+
+def summary(results: Mapping[str, Result]) -> str:
+    counts = Counter(result.outcome for result in results.values())
+    passes, wrong = counts.pop("pass", 0), counts.pop("wrong pass", 0)
+    others = "".join(f"{outcome.capitalize()}: {count}. " for outcome, count in counts.most_common())
+    return f"{passes} of {len(results)} rows pass ({passes / len(results):.1%}). {others}Wrong passes: {wrong}."
+
+
+def publish(results: Mapping[str, Result]) -> None:
+    with _DATA.open("w", newline="") as file:
+        writer = csv.DictWriter(file, ["row", *(field.name for field in fields(Result))], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({"row": name} | asdict(result) for name, result in results.items())
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxscript", "onnxruntime"))
+    minutes = sum(result.cpu_seconds for result in results.values()) / 60
+    lines = [f"**{summary(results)}**", "", f"Measured with {libraries}, in {minutes:.0f} minutes of CPU time."]
+    if others := [f"`{name}` ({each.outcome})" for name, each in results.items() if each.outcome != "pass"]:
+        lines.append(f"Not passing: {', '.join(others)}.")
+    before, _, rest = _PAGE.read_text().partition(_START)
+    _PAGE.write_text("\n".join([before + _START, *lines, _END + rest.partition(_END)[2]]))
