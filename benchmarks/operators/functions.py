@@ -16,12 +16,14 @@ from benchmarks.operators.rows import (
     STEPS,
     TOKENS,
     UNIT,
+    VECTORS,
     Given,
     Row,
     each_of,
 )
 
 torch.manual_seed(0)
+_WINDOWS = (torch.hann_window, torch.hamming_window, torch.blackman_window, torch.bartlett_window, torch.kaiser_window)
 _GRID, _SQUARES = Given(("batch", "length", "other", 2)), Given(("batch", 3, 3))
 
 
@@ -168,7 +170,9 @@ FUNCTIONS = {
         lambda x: (x.diagonal(1, 1, 2), x[:, 0].diag_embed(), torch.eye(x.shape[1]) @ x), TOKENS
     ),
     "arange, linspace, meshgrid": Row(
-        lambda x: x + sum(torch.meshgrid(torch.arange(x.shape[2]), torch.linspace(-1, 1, x.shape[3]), indexing="ij")),
+        lambda x: (
+            x + sum(torch.meshgrid(torch.arange(x.shape[2]).float(), torch.linspace(-1, 1, x.shape[3]), indexing="ij"))
+        ),
         IMAGE,
     ),
     "matmul, einsum, baddbmm": Row(
@@ -209,6 +213,9 @@ FUNCTIONS = {
     "rfft, irfft": Row(lambda x: fft.irfft(fft.rfft(x, 2 * x.shape[1]) ** 2)[:, : x.shape[1]], MATRIX),
     "rfft2, irfft2": Row(lambda x: fft.irfft2(fft.rfft2(x, norm="ortho") * 1j, x.shape[2:], norm="ortho"), IMAGE),
     "fft2, fftshift": Row(lambda x: fft.fftshift(fft.fft2(x), (2, 3)).abs(), IMAGE),
+    "window functions": Row(
+        lambda x: [x * each(8, periodic) for each in _WINDOWS for periodic in (True, False)], VECTORS
+    ),
     "stft": Row(lambda x: _spectrum(x).abs(), SIGNAL),
     "istft": Row(
         lambda x: torch.istft(

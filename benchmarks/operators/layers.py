@@ -50,16 +50,38 @@ def _future(x: Tensor) -> Tensor:
 
 
 def _unpooled(pool: nn.Module, unpool: nn.Module, x: Tensor) -> Any:
-    return unpool(*pool(x))
+    return unpool(*pool(x), output_size=x.shape)
 
 
 def _encoder_layer(**options: Any) -> nn.TransformerEncoderLayer:
     return nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options)
 
 
-_ACTIVATIONS = """CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh LeakyReLU LogSigmoid Mish ReLU ReLU6
-RReLU SELU SiLU Sigmoid Softplus Softshrink Softsign Tanh Tanhshrink""".split()
-_DISTANCES = "HuberLoss L1Loss MSELoss SmoothL1Loss".split()
+_ACTIVATIONS = [
+    "CELU",
+    "ELU",
+    "GELU",
+    "GLU",
+    "Hardshrink",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
+    "LeakyReLU",
+    "LogSigmoid",
+    "Mish",
+    "ReLU",
+    "ReLU6",
+    "RReLU",
+    "SELU",
+    "SiLU",
+    "Sigmoid",
+    "Softplus",
+    "Softshrink",
+    "Softsign",
+    "Tanh",
+    "Tanhshrink",
+]
+_DISTANCES = ["HuberLoss", "L1Loss", "MSELoss", "SmoothL1Loss"]
 
 LAYERS = {
     **{name: Row(getattr(nn, name)(), TOKENS) for name in _ACTIVATIONS},

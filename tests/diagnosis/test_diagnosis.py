@@ -7,7 +7,7 @@ from support.tiny_models import tiny_model
 
 import onnxproof
 from onnxproof.diagnosis.place import owners, scope_of
-from onnxproof.exporters.torch import operators
+from onnxproof.exporters.torch.operators import translations
 
 DENSE = "bert.encoder.layer.0.intermediate.dense"
 
@@ -165,7 +165,7 @@ def test_a_wrong_operator_is_a_fault_of_the_translation(qa_model, tmp_path, monk
     def as_relu(x: onnxscript.FLOAT, approximate: str = "none"):
         return onnxscript.opset18.Relu(x)
 
-    monkeypatch.setattr(operators, "_gelu", as_relu)
+    monkeypatch.setattr(translations, "_gelu", as_relu)
 
     with pytest.raises(onnxproof.AtolError) as caught:
         onnxproof.export(qa_model, tmp_path / "out", cache=False)

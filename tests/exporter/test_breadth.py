@@ -1,7 +1,5 @@
 """Causes that kept whole families of models from exporting."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,7 @@ from support.graphs import interface, run_graph
 from support.tiny_models import LLAMA, randomised
 
 import onnxproof
-from onnxproof.exporters.torch.patches.table import traceable
+from onnxproof.exporters.torch.substitutes.table import substituted
 from onnxproof.sources.hf.loading import class_for_task
 
 ONE_LAYER = {"num_hidden_layers": 1}
@@ -20,10 +18,11 @@ ONE_LAYER = {"num_hidden_layers": 1}
 @pytest.mark.parametrize("size", [(1, 1), (2, 5), (7, 12), (31, 13)])
 def test_adaptive_pooling_has_the_windows_of_torch(size, wanted):
     pool, image = torch.nn.AdaptiveAvgPool2d(wanted), torch.randn(2, 3, *size)
-    patched = copy.deepcopy(pool)
 
-    with traceable(patched):
-        torch.testing.assert_close(patched(image), pool(image))
+    with substituted():
+        actual = pool(image)
+
+    torch.testing.assert_close(actual, pool(image))
 
 
 def test_pyramid_pooling_leaves_the_image_size_free(tmp_path):

@@ -36,6 +36,7 @@ def convolutions():
     layers = keras.layers
     images = keras.Input((None, None, 3), name="images")
     x = layers.Conv2D(8, 3, strides=2)(layers.Rescaling(1 / 255)(images))
+    x = layers.Conv2D(8, 3, padding="same", groups=4)(x)  # Keras compiles this one
     features = layers.Conv2D(8, 3, name="features")(layers.ReLU()(layers.BatchNormalization()(x)))
     scores = layers.Dense(5, name="scores")(layers.Dropout(0.5)(layers.GlobalAveragePooling2D()(features)))
     return trained(keras.Model(images, [scores, features]))

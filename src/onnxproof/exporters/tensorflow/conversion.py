@@ -27,6 +27,7 @@ from onnxproof.exporters.recipe import Recipe
 from onnxproof.sources.tensorflow.original import TensorFlowOriginal, output_axes
 
 _NEWEST_OPSET = 18
+_NOT_INLINED = ("_XlaMustCompile", "_noinline")
 
 
 def convert(original: TensorFlowOriginal, recipe: Recipe, folder: Path) -> None:
@@ -61,7 +62,7 @@ def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelPro
     inputs = {tensor.name: spec.name for tensor, spec in zip(function.inputs, signature.inputs, strict=False)}
     outputs = {tensor.name: output.name for tensor, output in zip(function.outputs, signature.outputs, strict=True)}
     with tf.device("/CPU:0"):
-        frozen = tf_loader.from_function(function, list(inputs), list(outputs))
+        frozen = _frozen(function, list(inputs), list(outputs))
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(frozen, name="")
             converted = process_tf_graph(
@@ -75,6 +76,17 @@ def _converted(function: Any, signature: Signature, opset: int) -> onnx.ModelPro
             )
     model: onnx.ModelProto = optimize_graph(converted).make_model("", graph_name="main_graph")
     return model
+
+
+def _frozen(function: Any, inputs: list[str], outputs: list[str]) -> Any:
+    """With constants for weights, and no calls. TensorFlow keeps those that it compiles, as Keras's grouped layers."""
+    frozen = tf_loader.from_function(function, inputs, outputs)
+    functions = frozen.library.function
+    nodes = [*frozen.node, *(node for each in functions for node in each.node_def)]
+    marks = [(each.attr, mark) for each in (*functions, *nodes) for mark in _NOT_INLINED if mark in each.attr]
+    for attributes, mark in marks:
+        del attributes[mark]
+    return tf_loader.tf_optimize(inputs, outputs, frozen) if marks else frozen
 
 
 def _require_within_limits(original: TensorFlowOriginal, opset: int) -> None:

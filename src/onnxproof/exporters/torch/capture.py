@@ -15,7 +15,7 @@ import torch
 from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.torch.recurrences import recurrences_of_any_length
+from onnxproof.exporters.torch.substitutes.table import substituted
 from onnxproof.sources.pytorch import private_api
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, as_tensors
 
@@ -94,7 +94,7 @@ class _Wrapper(torch.nn.Module):
         sizes = dict(reversed(named))
         for axis, size in sorted(named, key=lambda entry: " + " in entry[0]):
             private_api.assume(size == sum(sizes[term] for term in axis.split(" + ")))
-        with _noting_loops(sizes, self._seen().loops):
+        with _noting_loops(sizes, self._seen().loops), substituted():
             outputs = self._unit.forward(inputs)
         self._seen().output_names.extend(outputs)
         return tuple(outputs.values())
@@ -139,7 +139,7 @@ def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.ex
     seen = _Seen()
     varying = ([index for index, axis in enumerate(unit.axes[name]) if axis] for name in unit.examples)
     dynamic = tuple(dict.fromkeys(indices, torch.export.Dim.AUTO) for indices in varying)
-    with torch.no_grad(), private_api.allowing_sizes_of_one(any_size), recurrences_of_any_length():
+    with torch.no_grad(), private_api.allowing_sizes_of_one(any_size):
         program = torch.export.export(
             _Wrapper(root, unit, seen),
             tuple(unit.examples.values()),

@@ -17,10 +17,11 @@ from onnxproof.core.options import DEFAULT_OPSET
 from onnxproof.exporters.torch.capture import ROOT, Captured
 from onnxproof.exporters.torch.editing import computed, constant, make_placeholder, prune, turn_into
 from onnxproof.exporters.torch.grouped_products import GROUPED_PRODUCT
-from onnxproof.exporters.torch.operators import skip_second_trace_if_possible, translations
-from onnxproof.exporters.torch.recurrences import recurrences_of_any_length, require_recurrences
+from onnxproof.exporters.torch.operators.complex_numbers import compute_with_real_numbers
+from onnxproof.exporters.torch.operators.rewrites import skip_second_trace_if_possible
+from onnxproof.exporters.torch.operators.translations import translations
 from onnxproof.exporters.torch.weights import find_weight
-from onnxproof.sources.pytorch.private_api import remembering_translations
+from onnxproof.sources.pytorch.private_api import listing_operators_once, remembering_translations
 
 _REDUCTIONS = {f"Reduce{kind}" for kind in ("L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod")}
 # Attributes that older opsets lack, with the value that means what those do anyway.
@@ -35,7 +36,8 @@ def translate(
     `rewrite` gets the graph while its values still have shapes.
     """
     skip_second_trace_if_possible(captured.program)
-    with remembering_translations(), recurrences_of_any_length():
+    compute_with_real_numbers(captured.program)
+    with remembering_translations(), listing_operators_once():
         program = torch.onnx.export(
             captured.program,
             input_names=list(captured.inputs),
@@ -49,7 +51,6 @@ def translate(
     model = program.model
     weights = _weights_as_inputs(model.graph, root)
     _simplify(model)
-    require_recurrences(captured.program, model)
     if rewrite:
         rewrite(model)
     _name_after_modules(model.graph, weights)

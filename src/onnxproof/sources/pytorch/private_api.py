@@ -24,6 +24,7 @@ INFERENCE_BATCH_NORM = "_native_batch_norm_legit_no_training.default"
 WEIGHT_NORM = "_weight_norm.default"
 TYPE_CHECK = "_assert_tensor_metadata.default"
 SIZE_CHECK = "_assert_scalar.default"
+CONJUGATE, NEGATIVE_VIEW, UNSAFE_VIEW = "_conj.default", "_neg_view.default", "_unsafe_view.default"
 FOURIER_TRANSFORMS = ("_fft_c2c.default", "_fft_c2r.default", "_fft_r2c.default")
 
 _REGISTRY = "torch.onnx._internal.exporter._registration:ONNXRegistry"
@@ -155,16 +156,12 @@ def allowing_sizes_of_one(allowed: bool) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def traced_as(operator: Any, kernel: Callable[..., Any]) -> Iterator[None]:
-    """Let the tracer learn the shapes of a composite operator's results from `kernel`."""
-    register = _find("torch.export._patches:_register_rnn_while_loop_decomposition")
-    forget = getattr(operator, "_dispatch_cache", {}).clear
-    with register(operator, kernel) if register else nullcontext():
-        forget()
-        try:
-            yield
-        finally:
-            forget()
+def listing_operators_once() -> Iterator[None]:
+    """A second trace loads all composite operators anew for each namespace, which takes longer than a small model."""
+    owner = _find("torch._export.utils")
+    load = getattr(owner, "_materialize_cpp_cia_ops", None)
+    with replaced(owner, "_materialize_cpp_cia_ops", cache(load)) if load else nullcontext():
+        yield
 
 
 def contradiction_error() -> type[Exception]:

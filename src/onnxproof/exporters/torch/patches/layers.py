@@ -1,7 +1,6 @@
 """Layers that a trace would fix for one size or one input, written for any."""
 
 import inspect
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -39,24 +38,6 @@ def stateless_rotary(module: Any, x: torch.Tensor, position_ids: torch.Tensor, l
         frequencies = torch.where(length > module.original_max_seq_len, beyond, frequencies)
     stand_in = _WithAttributes(module, {f"{prefix}inv_freq": frequencies})
     return inspect.unwrap(type(module).forward)(stand_in, x, position_ids, **by_layer)
-
-
-def adaptive_average(axes: int, pool: Any, input: torch.Tensor) -> torch.Tensor:
-    """Adaptive average pooling of the last `axes` axes."""
-    wanted = list(pool.output_size) if isinstance(pool.output_size, Sequence) else [pool.output_size] * axes
-    if all(isinstance(size, int) and size == 1 for size in wanted):
-        return input.mean(list(range(-axes, 0)), keepdim=True)
-    for axis, size in zip(range(-axes, 0), wanted, strict=True):
-        if size is not None:
-            input = (input.transpose(axis, -1) @ _windows(input.shape[axis], size).to(input.dtype)).transpose(axis, -1)
-    return input
-
-
-def _windows(length: int, count: int) -> torch.Tensor:
-    """The pooling matrix. Column i averages from floor(i * length / count) up to ceil((i + 1) * length / count)."""
-    positions, starts = torch.arange(length)[:, None] * count, torch.arange(count) * length
-    inside = ((positions + count > starts) & (positions < starts + length)).float()
-    return inside / inside.sum(0, keepdim=True)
 
 
 def patches_in_order(module: Any, pixel_values: torch.Tensor, pixel_mask: object, max_image_length: int) -> Any:

@@ -48,7 +48,6 @@ def in_one_piece(root: torch.nn.Module, patches: Any) -> Iterator[None]:
         (torch.Tensor, "split", whole),
         (torch, "split", whole),
         (torch, "repeat_interleave", partial(_repeated, torch.repeat_interleave)),
-        (torch.nn.functional, "one_hot", lambda x, num_classes: (x[..., None] == torch.arange(num_classes)).long()),
         (torch.Tensor, "__iter__", lambda x: iter([x.flatten(0, 1)]) if _is_of_images(x, 3) else iterate(x)),
         (torch.Tensor, "__len__", lambda x: 1 if _is_of_images(x, 3) else length(x)),
         (AttentionInterface, "get_interface", lambda *a, **k: partial(attend, get_interface(*a, **k))),

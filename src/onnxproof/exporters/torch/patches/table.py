@@ -31,10 +31,6 @@ def _named(name: str) -> Callable[[torch.nn.Module], bool]:
     return lambda module: type(module).__name__ == name
 
 
-def _exactly(kind: type) -> Callable[[torch.nn.Module], bool]:
-    return lambda module: type(module) is kind
-
-
 def _recurrence(function: str, replacement: Callable[..., Any]) -> Patch:
     return Patch(
         "It loops or branches on the number of tokens in Python, which a trace would fix.",
@@ -47,7 +43,6 @@ def _recurrence(function: str, replacement: Callable[..., Any]) -> Patch:
 
 _LOOPS_OVER_EXPERTS = "It loops over the experts that were chosen, which no trace can follow."
 _LOOPS_OVER_IMAGES = "It loops over the images, and takes each one's size from a tensor."
-_FIXES_WINDOWS = "The translator works out its windows for the traced size."
 # Of two rows for one attribute, the first wins.
 PATCHES = (
     Patch("It branches on the largest position, and stores that.", layers.depends_on_length, layers.stateless_rotary),
@@ -62,8 +57,6 @@ PATCHES = (
         "to",
         torch.nn.Module.children,
     ),
-    Patch(_FIXES_WINDOWS, _exactly(torch.nn.AdaptiveAvgPool1d), partial(layers.adaptive_average, 1)),
-    Patch(_FIXES_WINDOWS, _exactly(torch.nn.AdaptiveAvgPool2d), partial(layers.adaptive_average, 2)),
     Patch(
         "It shuffles an image's patches, which no answer depends on.",
         _named("ViltEmbeddings"),
