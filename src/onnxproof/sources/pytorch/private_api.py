@@ -149,6 +149,12 @@ def traced_tensor() -> Any:
     return _require("torch._subclasses.fake_tensor:FakeTensor", "trace a loop over images")
 
 
+def is_known(condition: object) -> bool:
+    """Whether a condition holds at all sizes. Unlike a plain test, this makes the tracer assume nothing."""
+    known = _find("torch.fx.experimental.symbolic_shapes:statically_known_true")
+    return bool(known(condition)) if known else condition is True
+
+
 def allowing_sizes_of_one(allowed: bool) -> AbstractContextManager[object]:
     """Otherwise the tracer assumes that no dynamic size is ever 0 or 1."""
     patch, setting = _find(f"{_SHAPE_CONFIG}:patch"), _find(f"{_SHAPE_CONFIG}:backed_size_oblivious")

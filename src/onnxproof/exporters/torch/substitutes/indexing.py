@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from onnxproof.sources.pytorch.private_api import is_known
 
 
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
@@ -48,7 +49,7 @@ def scatter(method: str, input: Tensor, dim: int, index: Tensor, src: object) ->
 
 def _cut_to(index: Tensor, src: Tensor) -> Tensor:
     for axis, size in enumerate(index.shape):
-        if not statically_known_true(size == src.shape[axis]):
+        if not is_known(size == src.shape[axis]):
             src = src.index_select(axis, torch.arange(size))
     return src
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
+
+from onnxproof.sources.pytorch.private_api import is_known
 
 Sizes = int | Sequence[int | None]
 
@@ -55,7 +56,7 @@ def adaptive_maximum(rank: int, input: Tensor, output_size: Sizes, return_indice
 def _whole_axes(rank: int, input: Tensor, kernel_size: Sizes, padding: Sizes) -> list[int]:
     """The axes that the window spans, if its size is free and it is 1 along all others."""
     sizes = dict(_by_axis(rank, kernel_size))
-    whole = [axis for axis, size in sizes.items() if statically_known_true(size == input.shape[axis])]
+    whole = [axis for axis, size in sizes.items() if is_known(size == input.shape[axis])]
     others_stay = all(isinstance(size, int) and size == 1 for axis, size in sizes.items() if axis not in whole)
     is_free = not all(isinstance(size, int) for size in sizes.values())
     return whole if is_free and others_stay and _are_all(0, rank, padding) else []
@@ -63,7 +64,7 @@ def _whole_axes(rank: int, input: Tensor, kernel_size: Sizes, padding: Sizes) ->
 
 def _skips_nothing(rank: int, whole: list[int], stride: Sizes | None) -> bool:
     steps = () if stride is None or stride in ([], ()) else _by_axis(rank, stride)
-    return all(axis in whole or statically_known_true(step == 1) for axis, step in steps)
+    return all(axis in whole or is_known(step == 1) for axis, step in steps)
 
 
 def average(
