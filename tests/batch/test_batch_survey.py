@@ -1,13 +1,15 @@
 import os
-from types import SimpleNamespace
 
 import onnx
 import pytest
 from batch.batch_zoo import jobs_of, pair, save_operator, save_zoo, write_manifest
 from detection.checkpoint_folders import PLAIN, SAFETENSORS, write
+from support.mock_hub import hub
 from support.onnx_graphs import matrices, save_graph
 
 from onnxproof.batch.job import survey
+
+__all__ = ["hub"]
 
 
 def surveyed(folder, entry, versions=None, known=None):
@@ -59,13 +61,10 @@ def test_a_hub_model_changes_with_its_commit(tmp_path, monkeypatch):
     assert found[0].memory == 10**9 + 6 * len(SAFETENSORS)
 
 
-def test_weights_that_are_not_downloaded_yet_are_sized_by_the_hub(tmp_path, monkeypatch):
-    write(tmp_path / "cache/models--team--bert/snapshots" / ("a" * 40), {"config.json": PLAIN["config.json"]})
-    files = [SimpleNamespace(rfilename=name) for name in PLAIN]
-    listing = SimpleNamespace(sha="a" * 40, siblings=files, pipeline_tag=None)
-    monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: listing)
-    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: SimpleNamespace(size=10**9))
-    assert surveyed(tmp_path, "export = [{model = 'team/bert', cache_dir = 'cache'}]").memory == 7 * 10**9
+def test_weights_that_are_not_downloaded_yet_are_sized_by_the_hub(tmp_path, hub):
+    hub.revisions["main"] = PLAIN
+    assert surveyed(tmp_path, "export = ['team/model']").memory == 10**9 + 6 * len(SAFETENSORS)
+    assert not list(tmp_path.rglob("model.safetensors"))
 
 
 def test_a_hub_adapter_is_sized_by_its_base_and_changes_with_it(tmp_path, monkeypatch):

@@ -79,4 +79,4 @@ def without(files, *names):
 
 def fetched(model, progress=silent, framework=None, **options):
     hub = HubOptions(**options)
-    return fetch(detect_checkpoint(model, hub, framework=framework), hub, progress)
+    return fetch(detect_checkpoint(model, hub, framework=framework, progress=progress), hub, progress)

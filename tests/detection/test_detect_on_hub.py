@@ -1,9 +1,4 @@
 import errno
-import hashlib
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
 
 import pytest
 from detection.checkpoint_folders import (
@@ -19,85 +14,27 @@ from detection.checkpoint_folders import (
     write,
 )
 from huggingface_hub import constants
+from support.mock_hub import REPO, commit_of, hub
 
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.detection.detect import detect_checkpoint
 from onnxproof.detection.files import side_files
 
-REPO = "team/model"
+__all__ = ["hub"]
+
 OTHERS = stubs("pytorch_model.bin", "tf_model.h5", "flax_model.msgpack", "onnx/model.onnx", "README.md", "train.py")
 
 
-def commit_of(files):
-    return hashlib.sha1(repr(files).encode()).hexdigest()
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        hub, path = self.server, unquote(urlsplit(self.path).path)
-        hub.requests.append((self.command, path, self.headers))
-        revisions = hub.revisions | {commit_of(files): files for files in hub.revisions.values()}
-        listing = path.startswith(f"/api/models/{REPO}/revision/")
-        if hub.failure == "hang up":
-            return None
-        if hub.failure:
-            return self.answer(hub.failure)
-        if not listing and not path.startswith(f"/{REPO}/resolve/"):
-            return self.answer(404, {"X-Error-Code": "RepoNotFound"})
-        revision, _, name = path.split("/revision/" if listing else "/resolve/")[1].partition("/")
-        if revision not in revisions:
-            return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
-        files = revisions[revision]
-        if listing:
-            siblings = [{"rfilename": name} for name in files]
-            info = {"id": REPO, "sha": commit_of(files), "siblings": siblings, "pipeline_tag": "summarization"}
-            return self.answer(200, body=json.dumps(info).encode())
-        if hub.gate and self.headers["Authorization"] != f"Bearer {hub.gate}":
-            return self.answer(401, {"X-Error-Code": "GatedRepo"})
-        body = as_bytes(files[name])
-        return self.answer(200, {"X-Repo-Commit": commit_of(files), "ETag": hashlib.sha1(body).hexdigest()}, body)
-
-    def do_HEAD(self):
-        self.do_GET()
-
-    def answer(self, status, headers=None, body=b""):
-        self.send_response(status)
-        for name, value in {**(headers or {}), "Content-Length": len(body)}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        """Keep stderr clear, so that tests can check that the client does."""
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.revisions, server.requests, server.failure, server.gate = {"main": PLAIN | OTHERS}, [], None, None
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    endpoint = f"http://127.0.0.1:{server.server_port}"
-    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    monkeypatch.chdir(tmp_path)
-    yield server
-    server.shutdown()
-    server.server_close()
-
-
-def downloaded(hub):
-    return {path.split("/", 5)[5] for _, path, _ in hub.requests if "/resolve/" in path}
+@pytest.fixture(autouse=True)
+def a_plain_model(hub):
+    hub.revisions["main"] = PLAIN | OTHERS
 
 
 def test_detection_downloads_no_weights(hub):
     found = detect_checkpoint(REPO, HubOptions())
     assert (found.task, found.weights, found.folder) == ("text-classification", ("model.safetensors",), None)
-    assert downloaded(hub) == {"config.json"}
+    assert hub.downloaded == {"config.json"}
 
 
 @pytest.mark.parametrize("needed", [PLAIN | {"vocab.txt": "a"}, SHARDED, SENTENCE])
@@ -105,7 +42,7 @@ def test_only_needed_files_are_fetched_and_only_once(hub, capfd, needed):
     hub.revisions["main"] = needed | OTHERS
     reports = []
     found = fetched(REPO, lambda *report: reports.append(report))
-    assert downloaded(hub) == set(needed)
+    assert hub.downloaded == set(needed)
     assert all((found.folder / name).read_bytes() == as_bytes(content) for name, content in needed.items())
     size = len(needed[found.weights[0]])
     assert (f"Downloading {found.weights[0]}", size, size) in reports
@@ -116,18 +53,11 @@ def test_only_needed_files_are_fetched_and_only_once(hub, capfd, needed):
     assert len(hub.requests) == 1
 
 
-def test_onnx_comes_with_its_external_data(hub):
-    needed = {"onnx/model.onnx": "graph", "onnx/model.onnx_data": "weights"}
-    hub.revisions["main"] = needed | stubs("onnx/model_fp16.onnx", "onnx/model_fp16.onnx_data")
-    assert fetched(REPO).library == "onnx"
-    assert downloaded(hub) == set(needed)
-
-
 def test_code_is_downloaded_only_on_trust_and_refused_before_the_weights(hub):
     hub.revisions["main"] = CUSTOM
     with pytest.raises(OnnxproofError, match="--trust-remote-code"):
         fetched(REPO)
-    assert downloaded(hub) == {"config.json"}
+    assert hub.downloaded == {"config.json"}
     assert "kernels.py" in side_files(fetched(REPO, trust_remote_code=True))
 
 
@@ -135,7 +65,7 @@ def test_a_missing_shard_is_refused_before_the_others_are_downloaded(hub):
     hub.revisions["main"] = without(SHARDED, SHARDS[1])
     with pytest.raises(OnnxproofError, match=f"lacks {SHARDS[1]}"):
         fetched(REPO)
-    assert SHARDS[0] not in downloaded(hub)
+    assert SHARDS[0] not in hub.downloaded
 
 
 @pytest.mark.parametrize(
@@ -146,6 +76,7 @@ def test_a_missing_shard_is_refused_before_the_others_are_downloaded(hub):
         (f"https://huggingface.co/{REPO}/resolve/v2/small/{SHARDS[0]}?download=true", {}),
         (f"hf://{REPO}", {"revision": "v2", "subfolder": "small/"}),
         (f"hf://{REPO}@v2/small", {}),
+        (f"hf://models/{REPO}@v2/small", {}),
         (f"hf://{REPO}@v2/small/{SHARDS[0]}", {}),
     ],
 )
@@ -170,6 +101,7 @@ def test_a_gated_repository_needs_the_token(hub):
         ("team/other", {}, "not a local path, and was not found on the Hub"),
         (REPO, {"revision": "v9"}, "no branch, tag or commit 'v9'"),
         (REPO, {"subfolder": "onx"}, "no subfolder 'onx'. Did you mean 'onnx'"),
+        (f"hf://datasets/{REPO}", {}, "among the Hub's datasets"),
         ("team/a--b", {}, "nor a valid Hub name"),
     ],
 )
@@ -179,7 +111,7 @@ def test_what_the_hub_lacks(hub, model, options, message):
 
 
 @pytest.mark.parametrize("failure", ["offline", "hang up", 503, 429])
-def test_without_the_hub_the_cache_gives_the_same_answer_with_no_retry(hub, monkeypatch, failure):
+def test_without_the_hub_the_cache_gives_the_same_answer(hub, monkeypatch, failure):
     hub.revisions["main"] = SENTENCE | OTHERS
     online = fetched(REPO)
     hub.requests.clear()
@@ -189,7 +121,7 @@ def test_without_the_hub_the_cache_gives_the_same_answer_with_no_retry(hub, monk
     for field in ("framework", "library", "task", "weights", "folder", "commit"):
         assert getattr(offline, field) == getattr(online, field)
     assert "cached snapshot" in offline.evidence[0].reason
-    assert len(hub.requests) == (0 if failure == "offline" else 1)
+    assert len(hub.requests) == (0 if failure == "offline" else 3)
     with pytest.raises(OnnxproofError, match="nor in the cache"):
         fetched(REPO, cache_dir="empty")
 
@@ -202,10 +134,10 @@ def test_a_look_at_a_newer_commit_leaves_the_older_one_usable_offline(hub):
     assert fetched(REPO).folder == older.folder
 
 
-def test_a_cached_copy_without_weights_says_to_go_online(hub):
+def test_a_cached_copy_without_weights_is_refused(hub):
     detect_checkpoint(REPO, HubOptions())
     hub.failure = 503
-    with pytest.raises(OnnxproofError, match=r"no weights in the cache.*Go online"):
+    with pytest.raises(OnnxproofError, match=r"cached copy .* lacks model\.safetensors"):
         fetched(REPO)
 
 
@@ -228,19 +160,3 @@ def test_a_full_disk_names_the_cache(hub, monkeypatch):
     monkeypatch.setattr("onnxproof.detection.hub.hf_hub_download", full)
     with pytest.raises(OnnxproofError, match=r"No space left.*--cache_dir"):
         fetched(REPO)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("model", "expected"),
-    [
-        ("sentence-transformers/all-MiniLM-L6-v2", ("pt", "sentence_transformers", "feature-extraction")),
-        ("cross-encoder/ms-marco-MiniLM-L6-v2", ("pt", "sentence_transformers", "text-classification")),
-        ("timm/resnet18.a1_in1k", ("pt", "timm", "image-classification")),
-        ("openai/whisper-tiny", ("pt", "transformers", "automatic-speech-recognition")),
-        ("Xenova/all-MiniLM-L6-v2", ("onnx", "onnx", "feature-extraction")),
-    ],
-)
-def test_published_models(model, expected):
-    found = detect_checkpoint(model, HubOptions())
-    assert (found.framework, found.library, found.task) == expected

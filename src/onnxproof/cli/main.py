@@ -151,9 +151,13 @@ def detect(
     """Show a model's framework, library and task, and the evidence for each."""
     from onnxproof.detection.detect import detect_checkpoint
     from onnxproof.views.checkpoint import checkpoint_json, checkpoint_text
+    from onnxproof.views.console import shown_progress
 
     load = load_options(options)
-    checkpoint = detect_checkpoint(model, load.hub, framework=load.framework, library=load.library, task=load.task)
+    with shown_progress(plain=True) as progress:
+        checkpoint = detect_checkpoint(
+            model, load.hub, framework=load.framework, library=load.library, task=load.task, progress=progress
+        )
     typer.echo(checkpoint_json(checkpoint) if as_json else checkpoint_text(checkpoint))
 
 

@@ -60,5 +60,10 @@ class Checkpoint:
     has_given_task: bool = field(default=False, repr=False, compare=False)
 
     @property
+    def is_from_cache(self) -> bool:
+        """Whether the Hub was not reached, so that the model may be an old one."""
+        return self.location is not None and self.location.offline
+
+    @property
     def is_adapter(self) -> bool:
         return bool(self.weights) and self.weights[0].startswith("adapter_model")

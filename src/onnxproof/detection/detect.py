@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, HubLocation, HubOptions, Library
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.tasks import canonical_task, task_for
+from onnxproof.core.text import Progress, silent
 from onnxproof.detection.files import check_weights_file, choose_weights
 from onnxproof.detection.library import (
     FRAMEWORK_OF_LIBRARY,
@@ -43,10 +44,11 @@ _HUB_URL = re.compile(
     r"(?:/(?P<view>tree|blob|resolve)/(?P<revision>refs/pr/\d+|[^/?#]+)(?P<path>/[^?#]*)?)?/?(?:[?#].*)?",
     re.ASCII,
 )
-# As huggingface_hub's file system writes it: hf://owner/name@revision/path.
+# As huggingface_hub's file system writes it: hf://[models/]owner/name@revision/path.
 _HUB_PATH = re.compile(
     r"hf://(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>refs/pr/\d+|[^/]+))?(?P<path>/.*)?", re.ASCII
 )
+_OTHER_REPO = re.compile(r"hf://(datasets|spaces|buckets|kernels)/")
 _HUB_STARTS = ("hf://", "huggingface.co/", "hf.co/")
 
 
@@ -57,6 +59,7 @@ def detect_checkpoint(
     framework: str | None = None,
     library: str | None = None,
     task: str | None = None,
+    progress: Progress = silent,
 ) -> Checkpoint:
     """Look at a folder, a weights file, a Hub name or a Hub URL. Only small JSON files are read or downloaded."""
     given_framework = canonical_framework(framework) if framework else None
@@ -65,7 +68,7 @@ def detect_checkpoint(
 
     if named := plain_file(model):
         return _detect_plain(os.fspath(model), named)
-    listing = locate(model, hub)
+    listing = locate(model, hub, progress)
     if given_framework:
         found_framework, framework_reason = given_framework, _GIVEN
     elif given_library in FRAMEWORK_OF_LIBRARY:
@@ -155,7 +158,7 @@ def _detect_plain(source: str, named: PlainFile) -> Checkpoint:
     return Checkpoint(source, "pt", "torch", None, weights, evidence, (path.name,), path.parent)
 
 
-def locate(model: str | os.PathLike[str], hub: HubOptions) -> Listing:
+def locate(model: str | os.PathLike[str], hub: HubOptions, progress: Progress = silent) -> Listing:
     """List the model that a path, a Hub name or a Hub URL stands for."""
     text = os.fspath(model)
     if not text.strip() or "\0" in text:
@@ -170,11 +173,14 @@ def locate(model: str | os.PathLike[str], hub: HubOptions) -> Listing:
 
     from onnxproof.detection.hub import list_hub
 
-    return list_hub(location, chosen, hub)
+    return list_hub(location, chosen, hub, progress)
 
 
 def _hub_location(text: str, hub: HubOptions) -> tuple[HubLocation | None, str | None]:
     """Where the text points on the Hub, and the weights file if it names one."""
+    if other := _OTHER_REPO.match(text):
+        raise OnnxproofError(f"{text} is among the Hub's {other[1]}, not its models. Download it, and give its folder.")
+    text = re.sub("^hf://models/", "hf://", text)
     if url := _HUB_URL.fullmatch(text) or _HUB_PATH.fullmatch(text):
         inside, chosen = clean_subfolder(unquote(url["path"] or "")), None
         parent, _, name = inside.rpartition("/")
@@ -210,7 +216,7 @@ def _is_checkpoint(folder: Path) -> bool:
     return holds_checkpoint(names) or any(name.startswith("checkpoint-") for name in names)
 
 
-def list_hub_graphs(onnx: str | os.PathLike[str], hub: HubOptions) -> Listing | None:
+def list_hub_graphs(onnx: str | os.PathLike[str], hub: HubOptions, progress: Progress = silent) -> Listing | None:
     """The Hub repository that `onnx` names. None for a path, even a mistyped one, whose name must not leave here."""
     text = os.fspath(onnx)
     if not text.strip() or "\0" in text:
@@ -222,7 +228,7 @@ def list_hub_graphs(onnx: str | os.PathLike[str], hub: HubOptions) -> Listing | 
             return None
         if nearest_path(Path(text).parent, cutoff=0.8):
             raise _mistyped_path(text)
-    return locate(text, hub)
+    return locate(text, hub, progress)
 
 
 def _mistyped_path(text: str) -> OnnxproofError:

@@ -1,6 +1,6 @@
 """Gets a checkpoint's files, and an adapter's base, onto this machine. Refuses unusable ones before slow work."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,17 +21,27 @@ from onnxproof.detection.listing import Listing, is_shard, joined, names_in, sta
 from onnxproof.detection.pipelines import INDEX_FILE, parts_of
 from onnxproof.detection.task import task_of_class, task_on_base
 
+DataFiles = Callable[[Listing, str], Iterable[str]]
+
 ADAPTER_CONFIG = "adapter_config.json"
 # Besides the kinds that add virtual tokens.
 _UNMERGEABLE = ("ADAPTION_PROMPT", "POLY", "XLORA")
 
 
-def fetch(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> Checkpoint:
-    """The checkpoint with `folder` set and its files checked. A loaded model has no files, and comes back as it is."""
+def fetch(
+    checkpoint: Checkpoint, hub: HubOptions, progress: Progress, data_files: DataFiles = lambda *_: ()
+) -> Checkpoint:
+    """The checkpoint with `folder` set and its files checked. A loaded model has no files, and comes back as it is.
+
+    `data_files` reads which other files of the listing an ONNX graph names.
+    """
     if checkpoint.commit is None and (checkpoint.folder is None or plain_file(checkpoint.source)):
         return checkpoint
     listing, folder, mark_fetched = _open(checkpoint, hub, progress)
     _gather(checkpoint, listing, hub)
+    for graph in checkpoint.weights if checkpoint.framework == "onnx" and checkpoint.location else ():
+        for file in data_files(listing, graph):
+            listing.path_of(file)
     fetched = replace(checkpoint, folder=folder)
     if checkpoint.is_adapter:
         fetched = _with_base(fetched, listing, folder, hub, progress)
@@ -76,11 +86,6 @@ def _gather(checkpoint: Checkpoint, listing: Listing, hub: HubOptions) -> None:
         check_side_file(listing.path_of(file))
     for file in checkpoint.weights:
         check_weights_file(listing.path_of(file))
-    # ONNX graphs keep large weights in files of their own, under the names that exporters give them.
-    starts = tuple(graph + end for graph in checkpoint.weights if graph.endswith(".onnx") for end in ("_data", ".data"))
-    for file in checkpoint.files:
-        if file.startswith(starts):
-            listing.path_of(file)
 
 
 def _with_base(adapter: Checkpoint, listing: Listing, folder: Path, hub: HubOptions, progress: Progress) -> Checkpoint:

@@ -101,7 +101,7 @@ def no_weights_error(listing: Listing, wanted: Framework | None = None) -> Weigh
     elif nested:
         problem = f"has no weights of its own, but there are some in {some_of(nested)}. Choose one with --subfolder."
     elif listing.location and listing.location.offline:
-        problem = "has no weights in the cache, and the Hub was not reached. Go online to download them."
+        problem = "has no weights in the cache, and the Hub was not reached. Run again when it answers."
     else:
         problem = (
             "has no weights (model.safetensors, pytorch_model.bin, tf_model.h5 or the like). Give the model's own "

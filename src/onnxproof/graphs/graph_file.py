@@ -244,12 +244,18 @@ def _external(graph: Path, tensor: onnx.TensorProto) -> StoredTensor:
 
 
 def _lies_inside(path: Path, graph: Path) -> bool:
-    """Whether a file is in the graph's folder or, as the Hub's cache links it, in its repository's `blobs`."""
+    """Whether a file is in the graph's folder or, as the Hub's cache links it, in its repository's `blobs`.
+
+    A blob may itself be a link, into the store that all repositories of the cache share.
+    """
     real = Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
     if real.is_relative_to(graph.parent.resolve()):
         return True
     snapshots = [parent for parent in graph.parent.resolve().parents if parent.name == "snapshots"]
-    return any(real.parent == folder.parent / "blobs" for folder in snapshots)
+    return any(
+        real.parent == folder.parent / "blobs" or real.parent.parent == folder.parent.parent / "blobs"
+        for folder in snapshots
+    )
 
 
 def _dtype(graph: Path, tensor: onnx.TensorProto) -> np.dtype[np.generic]:

@@ -12,6 +12,7 @@ import numpy as np
 from onnxproof.core.case import Array
 from onnxproof.core.graph_names import GENAI_CONFIG
 from onnxproof.core.json_files import read_json_object
+from onnxproof.runtimes.linked_model import without_links
 
 _SPARE_POSITIONS = 16  # so that a shared buffer is longer than its content, as it is in use
 _GREEDY = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "min_length": 0, "repetition_penalty": 1.0}
@@ -27,11 +28,13 @@ class GenaiModel:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         self._genai, path = import_module("onnxruntime_genai"), config_beside(graph)
         assert path
-        config = self._genai.Config(str(path.parent))
-        config.clear_providers()
         filename = graph.absolute().relative_to(path.parent).as_posix()
-        config.overlay(json.dumps({"model": {"decoder": {"filename": filename}}}))
-        self._model, settings = self._genai.Model(config), read_json_object(path)["model"]
+        with without_links(graph, path) as (_, loadable):
+            config = self._genai.Config(str(loadable.parent))
+            config.clear_providers()
+            config.overlay(json.dumps({"model": {"decoder": {"filename": filename}}}))
+            self._model = self._genai.Model(config)
+        settings = read_json_object(path)["model"]
         self._logits = settings["decoder"].get("outputs", {}).get("logits", "logits")
         self.context_length: int = settings["context_length"]
         self.pad: int = settings.get("pad_token_id", 0)

@@ -1,24 +1,47 @@
-"""A whole graph in memory, with its external data left where it is."""
+"""Graphs whose external data lies behind links. Loaders refuse those, and every file in the Hub's cache is one."""
 
 import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
 
+from onnxproof.core.folders import scratch_folder
 from onnxproof.core.graph_walk import all_graphs, all_nodes
+from onnxproof.core.wire import is_ort_format
 
 
 def load_linked(path: Path) -> tuple[onnx.ModelProto, Path]:
-    """The model, and the real path to whose folder its external data is now relative.
-
-    Loaders refuse links, and every file in the Hub's cache is one.
-    """
-    model = onnx.load(path, format="protobuf", load_external_data=False)
-    tensors = [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
-    tensors += [attribute.t for node in all_nodes(model.graph) for attribute in node.attribute]
-    entries = [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]
+    """The model without its external data, and the real path to whose folder that data is now relative."""
+    model, entries = _with_locations(path)
     files = {entry.value: (path.parent / entry.value).resolve() for entry in entries}
     folder = Path(os.path.commonpath([file.parent for file in files.values()])) if files else path.parent
     for entry in entries:
         entry.value = files[entry.value].relative_to(folder).as_posix()
     return model, folder / path.name
+
+
+@contextmanager
+def without_links(graph: Path, *beside: Path) -> Iterator[list[Path]]:
+    """These files, or copies with the graph's data if that is linked: for a runtime that loads only from a path."""
+    is_link = graph.is_symlink() and not is_ort_format(graph)
+    data = {graph.parent / entry.value for entry in _with_locations(graph)[1]} if is_link else set()
+    if not any(map(Path.is_symlink, data)):
+        yield [graph, *beside]
+        return
+    root = os.path.commonpath([path.absolute().parent for path in (graph, *beside)])
+    with scratch_folder() as scratch:
+        copies = [scratch / os.path.relpath(path, root) for path in (graph, *beside, *data)]
+        for path, copy in zip((graph, *beside, *data), copies, strict=True):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+        yield copies[: 1 + len(beside)]
+
+
+def _with_locations(path: Path) -> tuple[onnx.ModelProto, list[onnx.StringStringEntryProto]]:
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    tensors = [tensor for graph in all_graphs(model.graph) for tensor in graph.initializer]
+    tensors += [attribute.t for node in all_nodes(model.graph) for attribute in node.attribute]
+    return model, [entry for tensor in tensors for entry in tensor.external_data if entry.key == "location"]

@@ -161,6 +161,11 @@ class OnnxRuntimeSession:
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
             options.log_severity_level = _FATAL_ONLY  # originals are tried at sizes that they may refuse
+        if content is None and _has_data_behind_links(path):
+            from onnxproof.runtimes.linked_model import load_linked  # imports onnx
+
+            model, path = load_linked(path)
+            content = model.SerializeToString()
         if content is not None:
             folder = os.fspath(_NativePath(path.parent))
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
@@ -234,6 +239,15 @@ class OnnxRuntimeSession:
                 f"{self._provider.name} takes no node of {self._path.name}, so ONNX Runtime would fall back to the "
                 "CPU for all of it. Choose another --provider."
             )
+
+
+def _has_data_behind_links(path: Path) -> bool:
+    """Whether a link leads to a graph with external data. ONNX Runtime refuses that if the data's leads elsewhere."""
+    if not path.is_symlink() or wire.is_ort_format(path):
+        return False
+    with suppress(OSError, ValueError), path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+        return data.find(b"\x0a\x08location", 0) >= 0
+    return False
 
 
 def _is_long_and_light(path: Path) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.graph_names import LOGITS_TO_KEEP
+from onnxproof.runtimes.linked_model import without_links
 
 # Left to itself, OpenVINO computes in bfloat16 or float16 where the processor can, and keeps caches in 8 bits.
 _IN_FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
@@ -23,7 +24,8 @@ class OpenVinoSession:
             sys.modules[module] = None  # type: ignore[assignment]
         core = import_module("openvino").Core()
         try:
-            self._model = core.compile_model(core.read_model(str(path)), "CPU", _IN_FLOAT32)
+            with without_links(path) as (graph,):
+                self._model = core.compile_model(core.read_model(str(graph)), "CPU", _IN_FLOAT32)
         except Exception as error:
             if missing := _MISSING_OPERATORS.search(str(error)):
                 raise NotImplementedError(missing[0]) from error

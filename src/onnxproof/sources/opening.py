@@ -14,7 +14,7 @@ from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import scratch_folder
 from onnxproof.core.options import LoadOptions, Precision
-from onnxproof.core.text import Progress
+from onnxproof.core.text import Progress, silent
 from onnxproof.detection.detect import detect_checkpoint, plain_file
 from onnxproof.detection.fetch import fetch
 from onnxproof.graphs.inspection import stored_precision
@@ -27,13 +27,14 @@ from onnxproof.sources.network import ONNX, PYTORCH, Network, Source
 from onnxproof.sources.onnx.original import read_original
 from onnxproof.sources.original import Description, Original
 from onnxproof.sources.readable_folder import readable_folder
+from onnxproof.targets.discovery import named_data_files
 
 
-def detect_model(model: object, options: LoadOptions) -> Checkpoint:
+def detect_model(model: object, options: LoadOptions, progress: Progress = silent) -> Checkpoint:
     if not isinstance(model, str | os.PathLike):
         return detect_loaded(model, options.task)
     return detect_checkpoint(
-        model, options.hub, framework=options.framework, library=options.library, task=options.task
+        model, options.hub, framework=options.framework, library=options.library, task=options.task, progress=progress
     )
 
 
@@ -46,9 +47,9 @@ def is_plain(model: object) -> bool:
 
 def obtain(model: object, options: LoadOptions, progress: Progress, *, for_export: bool = True) -> Checkpoint:
     """The checkpoint: detected, on this machine, and checked."""
-    checkpoint = detect_model(model, options)
+    checkpoint = detect_model(model, options, progress)
     require_loadable(checkpoint, for_export=for_export)
-    return fetch(checkpoint, options.hub, progress)
+    return fetch(checkpoint, options.hub, progress, named_data_files)
 
 
 def source_of_model(

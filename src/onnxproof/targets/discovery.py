@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from onnxproof.core import graph_names as names
@@ -168,7 +169,7 @@ def obtain_bundle(
     with_companions = not (isinstance(model, str | os.PathLike) and os.fspath(model).lower().endswith(".onnx"))
     # --revision and --subfolder say where the original is.
     hub = hub if isinstance(model, str) and model == onnx else replace(hub, revision=None, subfolder="")
-    listing = list_hub_graphs(onnx, hub)
+    listing = list_hub_graphs(onnx, hub, progress)
     if listing is None:
         # Path.expanduser raises for an unknown user.
         return find_bundle(Path(os.path.expanduser(onnx)), with_companions=with_companions)  # noqa: PTH111
@@ -178,21 +179,28 @@ def obtain_bundle(
     return bundle
 
 
+def named_data_files(listing: Listing, graph: str) -> list[str]:
+    """Those files of the listing in which a graph, which is downloaded for this, keeps its weights."""
+    path = listing.path_of(graph)
+    with suppress(GraphError):  # reading the graph for the check gives the verdict on it
+        named = [posixpath.normpath(posixpath.join(graph, "..", each)) for each in external_locations(path)]
+        return [file for file in named if file in listing.files]
+    return []
+
+
 def _download(listing: Listing, hub: HubOptions, progress: Progress, with_companions: bool) -> Bundle:
     """Download the graphs that are taken, and the data files that they name."""
     from onnxproof.detection.hub import Snapshot
 
     assert listing.location and listing.commit
     snapshot = Snapshot(listing.location, listing.commit, hub)
+    listing = replace(listing, path_of=partial(snapshot.path_of, progress=progress))
     if listing.chosen:
         bundle = bundle_around(snapshot.folder, listing.files if with_companions else (), listing.chosen)
     else:
         bundle = bundle_among(snapshot.folder, listing.files, listing.name)
     for path in bundle.paths:
-        graph = path.relative_to(bundle.root).as_posix()
-        snapshot.download([graph], progress)
-        with suppress(GraphError):  # reading the graph for the check gives the verdict on it
-            named = [posixpath.normpath(posixpath.join(graph, "..", each)) for each in external_locations(path)]
-            snapshot.download([file for file in named if file in listing.files], progress)
+        for file in named_data_files(listing, path.relative_to(bundle.root).as_posix()):
+            listing.path_of(file)
     snapshot.remember_revision()
     return replace(bundle, notes=(f"The graphs are from {listing.evidence[0].reason}.", *bundle.notes))

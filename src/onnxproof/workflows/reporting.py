@@ -42,7 +42,8 @@ class RunRecord:
         self._suite: GeneratedSuite | None = None
         self._hashing = ThreadPoolExecutor(1)
         self._hashes: dict[tuple[Path, str], Future[str]] = {}
-        self.notes: list[str] = []
+        cached = (each for each in (source.checkpoint, source.checkpoint.base) if each and each.is_from_cache)
+        self.notes = [f"The original is from {each.evidence[0].reason}." for each in cached]
 
     def __enter__(self) -> Self:
         return self
