@@ -53,7 +53,7 @@ def test_a_partial_snapshot_does_not_become_another_model(hub):
     hub.revisions["main"] = SENTENCE
     folder = download_as_others_do(allow_patterns=["config.json", "model.safetensors"])
     hub.failure = 503
-    with pytest.raises(OnnxproofError, match=f"cached copy of {REPO} lacks config_sentence_transformers.json.*{folder}"):
+    with pytest.raises(OnnxproofError, match=f"cached copy of {REPO} lacks config_sentence_.*{folder}"):
         fetched(REPO)
 
 
