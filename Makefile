@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DECLARED := pyproject.toml $(wildcard requirements/*.txt)
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
 
 .PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-docs test-browser report-image bench-allclose bench-faults bench-precision bench-scaling
@@ -18,6 +19,17 @@ lint: .venv/installed-dev
 
 test-slow: .venv/installed-dev
 	$(BIN)/pytest -m slow
+
+.PHONY: test-oldest
+test-oldest: .peers/oldest/installed
+	.peers/oldest/bin/pytest -n 2 --dist loadfile
+
+# Each library in requirements/ at its lower bound, with whatever versions of the extras go with those.
+.peers/oldest/installed: $(DECLARED)
+	$(PYTHON) -m venv --clear .peers/oldest
+	sed 's/>=/==/' requirements/*.txt > .peers/oldest/bounds.txt
+	.peers/oldest/bin/pip install -c .peers/oldest/bounds.txt -e '.[dev]'
+	touch $@
 
 test-docs: .venv/installed-dev
 	$(BIN)/pytest -m slow tests/documentation
@@ -69,11 +81,11 @@ bytecode: | $(BIN)/pip
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml | $(BIN)/pip
+.venv/installed: $(DECLARED) | $(BIN)/pip
 	$(BIN)/pip install -e .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
+.venv/installed-dev: $(DECLARED) | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/installed
 

@@ -94,6 +94,9 @@ class _CheckKeywords(DetectKeywords, _RunKeywords, total=False):
             python="Samples that become cases: paths, or mappings of input name to array. A plain module needs them.",
         ),
     ]
+    column: Annotated[
+        Names, _each("The column or key that holds a file's texts; a second is for pairs.", "NAME", default=())
+    ]
     input_shapes: Annotated[
         Mapping[str, Sequence[int]] | None, _each("Add a case with these shapes of the inputs.", "NAME:[D0,D1,...]")
     ]

@@ -10,7 +10,8 @@ import zlib
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+import soundfile
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from safetensors.numpy import save_file
@@ -23,6 +24,7 @@ QUICK = settings(max_examples=40, derandomize=True, deadline=None, database=None
 TEXTS = ["Größe 42, bitte", "It's “fine”; really"]
 TABLE = 'id,text\n1,"Größe 42, bitte"\n2,It\'s “fine”; really\n'
 IDS = np.array([[5, 6, 7]])
+GUID_END = bytes.fromhex("000000001000800000aa00389b71")
 TONE = np.sin(np.arange(80) / 5) * 0.9
 
 
@@ -30,9 +32,9 @@ TONE = np.sin(np.arange(80) / 5) * 0.9
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("given")
 
-    def read(name, content):
+    def read(name, content, *columns):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_paths([folder / name])
+        return read_paths([folder / name], columns)
 
     return read
 
@@ -50,7 +52,7 @@ def encoded(data):
 def wav(values, code=1, channels=1, rate=8000, extensible=False):
     width = values.shape[-1] if values.ndim == 2 else values.itemsize
     form = struct.pack("<HHIIHH", 0xFFFE if extensible else code, channels, rate, 0, channels * width, 8 * width)
-    form += struct.pack("<HHIH14x", 22, 8 * width, 0, code) if extensible else b""
+    form += struct.pack("<HHIH", 22, 8 * width, 0, code) + GUID_END if extensible else b""
     chunks = [(b"LIST", b"odd"), (b"fmt ", form), (b"data", values.tobytes())]
     body = b"".join(kind + struct.pack("<I", len(data)) + data + bytes(len(data) % 2) for kind, data in chunks)
     return b"RIFF" + struct.pack("<I", len(body) + 4) + b"WAVE" + body
@@ -86,6 +88,46 @@ def test_pairs_are_found_by_their_names_and_announced(read):
     assert result.notes == ["The texts of qa.csv are those under Question and Context."]
 
 
+@pytest.mark.parametrize("text", ["Viel Spaß…\nMüller", "café", "€5", "1 £"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_short_texts_keep_their_letters(read, text, encoding):
+    assert [each.text for each in read("a.txt", text.encode(encoding)).samples] == text.split("\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts", "note"),
+    [
+        ("a.tsv", 'text\tlabel\n"Open\t1\nmid\t0\nshut"\t1', ['"Open', "mid", 'shut"'], "quotes as part"),
+        ("a.tsv", 'text\tlabel\n"Hi" she said\t1', ['"Hi" she said'], "quotes as part"),
+        ("a.tsv", 'text\tlabel\n"Two\nlines"\t1\n"a ""b"""\t0', ["Two\nlines", 'a "b"'], "under text"),
+        ("a.tsv", '"text"\t"label"\n"1"\t"a"\t\n"2"\t"b"\t', ["a", "b"], "start with a number"),
+        ("a.csv", "id,text\n1,7,a\n2,9,b", ["a", "b"], "start with a number"),
+        ("a.csv", "id,text\n1,a,\n2,b,", ["a", "b"], "under text"),
+        ("a.csv", ",text\n0,a\n1,\n2,b", ["a", "b"], "empty text: a.csv:3"),
+        ("a.jsonl", '{"text": null}\n{"text": "a"}\n" "', ["a"], "empty text: a.jsonl:1, a.jsonl:3"),
+    ],
+)
+def test_untidy_tables_lose_no_text_and_say_how_they_were_read(read, name, content, texts, note):
+    result = read(name, content)
+    assert [each.text for each in result.samples] == texts
+    assert note in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.csv", "Export\ntext;Titel;Mein Text\na;b;c"), ("a.jsonl", '{"text": "a", "Titel": "b", "Mein Text": "c"}')],
+)
+def test_chosen_columns_win(read, name, content):
+    assert [(each.text, each.pair) for each in read(name, content, "mein_text", "Titel").samples] == [("c", "b")]
+    with pytest.raises(OnnxproofError, match=r"Title.*Check --column"):
+        read(name, content, "Title")
+
+
+def test_a_chosen_key_may_hold_a_chat(read):
+    record = {"prompt": "a", "chosen": [{"role": "user", "content": "b"}]}
+    assert read("a.jsonl", json.dumps(record), "chosen").samples[0].messages[0].parts == ("b",)
+
+
 REFUSALS = [
     ("a.txt", "", "a.txt is empty"),
     ("a.txt", " \n\n", "holds no samples"),
@@ -98,21 +140,20 @@ REFUSALS = [
     ("a.csv", "text,text\na,b", "not clear"),
     ("a.csv", "id,text\n1,a\n2,Hello, world", "line 3, has 3 cells"),
     ("a.csv", 'id,text\n1,"a\n2,b', "line 2, has a quote"),
-    ("a.csv", "id,text\n1,a\n2,", "line 3, has an empty text"),
+    ("a.csv", "id,text\n1,Hello, world\n2,Bye, you", "line 2, has 3 cells"),
     ("a.csv", b"PK\x03\x04", "workbook"),
     ("a.jsonl", '{"text": "a"}\n{"text": ', "line 2, is not valid JSON"),
-    ("a.jsonl", '{"text": null}', "line 1, holds neither"),
+    ("a.jsonl", '{"text": 1}', "line 1, holds neither"),
     ("a.jsonl", '"\\ud83d"', "half of a character"),
     ("a.json", '[{"x": {"tensor": "gAI="}}]', "pickled"),
     ("a.json", json.dumps({"x": encoded(saved(np.save, np.array([{}])))}), "x in run 1 .* not an array of numbers"),
     ("a.json", '{"lst": []}', "outputs"),
     ("a.json", '[{"text": "a"}]', "Texts go in"),
     ("a.npz", saved(np.savez, x=np.array([{}])), "pickled"),
-    ("a.mp3", "ID3", "Save it as WAV"),
-    ("a.wav", "ID3", "not a WAV file"),
-    ("a.wav", wav(TONE, code=3)[:-9], "cut short"),
+    ("a.m4a", "ID3", "Save it as WAV or FLAC"),
+    ("a.wav", "ID3", "cannot be read as audio"),
+    ("a.tif", saved(Image.new("I", (2, 2), 999).save, "TIFF"), "no fixed scale"),
     ("a.wav", wav(TONE * 30000, code=3), "far outside"),
-    ("a.wav", wav(np.zeros(8, "u1"), code=7), "compressed"),
     ("a.wav", wav(np.zeros(121_000, "u1"), rate=1000), "over 120 seconds"),
     ("a.png", "<html>", "cannot be read as an image"),
     ("a.png", png_declaring(9000, 9000), "over 64,000,000 pixels"),
@@ -172,11 +213,15 @@ def test_a_folder_of_images(tmp_path):
     Image.fromarray(grey).convert("P").save(tmp_path / "palette.gif")
     Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=turned)
     clear = grey == 255
+    Image.fromarray(np.where(clear, 1, grey * np.uint16(257))).save(tmp_path / "deep_clear.png", transparency=1)
+    Image.fromarray(grey.astype(np.int32)).save(tmp_path / "int32.tif")
+    Image.fromarray(grey / np.float32(255)).save(tmp_path / "float.tif")
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.pgm")
     Image.fromarray(np.dstack([grey * ~clear, ~clear * np.uint8(255)])).save(tmp_path / "alpha.png")
     for name in ("._grey.PNG", "Thumbs.db", "labels.txt"):
         (tmp_path / name).write_text("litter")
     result = read_paths([tmp_path])
-    assert [each.image.tolist() for each in result.samples] == [np.dstack([grey] * 3).tolist()] * 5
+    assert [each.image.tolist() for each in result.samples] == [np.dstack([grey] * 3).tolist()] * 9
     assert result.notes == [f"Not read as samples: {tmp_path.name}/labels.txt."]
 
 
@@ -198,6 +243,25 @@ def test_every_kind_of_wav_gives_the_same_audio(read, values, code, channels, ex
     np.testing.assert_allclose(audio.wave, TONE, atol=1 / 250 if values.dtype == "u1" and values.ndim == 1 else 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("name", "container", "codec"),
+    [
+        ("a.flac", "FLAC", None),
+        ("a.mp3", "MP3", None),
+        ("a.ogg", "OGG", "VORBIS"),
+        ("a.opus", "OGG", "OPUS"),
+        ("a.aiff", "AIFF", None),
+        ("a.wav", "WAV", "ULAW"),
+        ("a.wav", "RF64", None),
+    ],
+)
+def test_other_audio_formats_give_the_same_tone(read, name, container, codec):
+    tone = 0.5 * np.sin(np.arange(8000) / 5)
+    audio = read(name, saved(soundfile.write, tone, 16000, codec, format=container)).samples[0].audio
+    assert (audio.rate, len(audio.wave)) == (16000, len(tone))
+    assert np.sqrt(np.mean((audio.wave - tone) ** 2)) < 0.03
+
+
 @QUICK
 @given(st.lists(st.integers(-(2**15), 2**15 - 1), min_size=1))
 def test_wav_agrees_with_the_standard_library(read, values):
@@ -215,6 +279,8 @@ def test_wav_agrees_with_the_standard_library(read, values):
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
 )
 def test_any_table_comes_back_as_written(read, texts, delimiter, encoding):
+    # Such a cell can look like two rows of a file without quoting.
+    assume(not any(delimiter == "\t" in text and "\n" in text for text in texts))
     buffer = io.StringIO()
     csv.writer(buffer, delimiter=delimiter).writerows([("id", "text"), *enumerate(texts)])
     assert [each.text for each in read("a.csv", buffer.getvalue().encode(encoding)).samples] == texts

@@ -48,6 +48,7 @@ def test_every_flag_reaches_a_record():
     for flag in flags_of(AllKeywords):
         value = [] if flag.kind is bool else [_VALUES.get(flag.name, _BY_KIND[flag.kind])]
         others = ["--quantize", "int8"] if flag.name in ("calibration", "keep_float", "max_size") else []
+        others += ["--inputs", "a.csv"] if flag.name == "column" else []
         with_flag = keywords_from_flags(*others, flag.spellings[-1], *value)
         if option_records(with_flag) == option_records(keywords_from_flags(*others)):
             unused.append(flag.name)

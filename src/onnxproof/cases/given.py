@@ -38,6 +38,7 @@ class GivenInputs:
     shapes: Mapping[str, Sequence[int]] | Sequence[str] = ()
     value_ranges: Mapping[str, tuple[float, float]] | Sequence[str] = ()
     arrays: Sequence[ArraySample] = ()  # given in Python
+    columns: Sequence[str] = ()
 
     def __bool__(self) -> bool:
         return bool(self.files or self.shapes or self.value_ranges)
@@ -53,7 +54,7 @@ class GivenInputs:
             return Given(shapes, ranges, self.arrays)
         from onnxproof.cases.readers.paths import read_paths  # imports Pillow, which most runs do without
 
-        intake = read_paths(self.files)
+        intake = read_paths(self.files, self.columns)
         return Given(shapes, ranges, intake.samples, intake.notes)
 
     def recorded(self) -> dict[str, Any]:
@@ -61,6 +62,7 @@ class GivenInputs:
         given = self.read()
         options = {
             "inputs": [os.fspath(path) for path in self.files],
+            "column": list(self.columns),
             "input_shapes": {name: list(shape) for name, shape in given.shapes.items()},
             "val_range": {"*" if name == EVERY_INPUT else name: list(ends) for name, ends in given.ranges.items()},
         }

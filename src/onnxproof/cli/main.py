@@ -19,7 +19,7 @@ from typing import Annotated, Any, Unpack
 import typer
 
 from onnxproof.cli.flags import spread_values, with_flags
-from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line
+from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line, not_installed
 from onnxproof.core.options import declared_in
 from onnxproof.core.text import printable, protect_streams
 from onnxproof.keywords import (
@@ -254,6 +254,8 @@ def _stop(number: int, frame: FrameType | None) -> None:
 def _message(error: Exception) -> str:
     if isinstance(error, OnnxproofError):
         return " ".join(str(error).splitlines())
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").isidentifier():
+        return str(not_installed(str(error.name)))
     if isinstance(error, OSError) and error.strerror:
         advice = "Free some space there, and in TMPDIR." if error.errno == errno.ENOSPC else "Check that path."
         return f"{error.strerror}: {error.filename or 'a file that was being written'}. {advice}"

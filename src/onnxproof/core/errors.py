@@ -63,6 +63,12 @@ class MissingExtraError(OnnxproofError):
         return cls(f"{needed_by} needs the '{extra}' extra, which is not installed. {advice}")
 
 
+def not_installed(module: str) -> MissingExtraError:
+    """For a package that a plain install brings, and one with `--no-deps` may have left out."""
+    part = "onnxruntime" if module == "onnxruntime" else "export"
+    return MissingExtraError(f"{module} is not installed. In the clone, run: pip install -r requirements/{part}.txt")
+
+
 def first_line(error: BaseException, limit: int = 300) -> str:
     """The gist of a library's exception, whose own text can run to pages."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]

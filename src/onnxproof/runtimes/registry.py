@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 
-from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line
+from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line, not_installed
 from onnxproof.runtimes.onnx_runtime import CPU, OnnxRuntimeSession, Provider, choose_provider
 from onnxproof.runtimes.session import CheckedSession, Opener, Session
 
@@ -83,6 +83,8 @@ def choose_runtimes(options: RunOptions) -> tuple[Runtime, ...]:
     runtimes = [_BUILT_IN.get(name) or _added(name) for name in names]
     for name in (name for name in names if name in _EXTRAS and find_spec(_EXTRAS[name]) is None):
         raise MissingExtraError.of(name, f"--runtime {name}")
+    if DEFAULT_RUNTIME in runtimes and find_spec("onnxruntime") is None:
+        raise not_installed("onnxruntime")
     provider = choose_provider(options.provider, options.device)
     if provider != CPU and DEFAULT_RUNTIME not in runtimes:
         raise OnnxproofError("--provider and --device apply to ONNX Runtime alone. Add --runtime onnxruntime.")

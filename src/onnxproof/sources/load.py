@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from onnxproof.core.checkpoint import Checkpoint, Evidence, Framework, Library
-from onnxproof.core.errors import MissingExtraError, OnnxproofError
+from onnxproof.core.errors import MissingExtraError, OnnxproofError, not_installed
 from onnxproof.core.options import LoadOptions
 from onnxproof.core.tasks import TASKS, task_for
 from onnxproof.detection.pipelines import pipeline_task
@@ -117,6 +117,8 @@ def require_loadable(checkpoint: Checkpoint, *, for_export: bool = True) -> None
             f"{checkpoint.source} is ONNX already. Give the checkpoint that it was made from, "
             "or check it against another graph with `onnxproof verify`."
         )
+    if loader.backend == PYTORCH and find_spec("torch") is None:
+        raise not_installed("torch")
     if not all(map(find_spec, loader.packages)):
         raise MissingExtraError.of(loader.extra, f"{checkpoint.source}, a {checkpoint.library} model,")
     if checkpoint.is_adapter and not all(map(find_spec, _ADAPTERS.packages)):

@@ -6,6 +6,7 @@ from typing import cast
 
 from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import AgreementLimits, ExportOptions, LoadOptions, plan_variants
 from onnxproof.keywords import Names, PathLike, load_options, with_defaults
 from onnxproof.runtimes.registry import RunOptions
@@ -20,6 +21,7 @@ def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOpti
     """
     values = with_defaults(given)
     steps = map(_listed, (values["dtype"], values["quantize"], values["optimize"]))
+    columns, calibration = tuple(_listed(values["column"])), cast(Sequence[PathLike], values["calibration"])
     export = ExportOptions(
         opset=values["opset"],
         dynamic_axes=values["dynamic_axes"] is not False,
@@ -32,18 +34,22 @@ def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOpti
         cache=values["cache"],
         variants=plan_variants(*steps, side_by_side=target_named(values["layout"]).side_by_side),
         search=values["search"],
-        calibration=GivenInputs(cast(Sequence[PathLike], values["calibration"])) if values["calibration"] else None,
+        calibration=GivenInputs(calibration, columns=columns) if calibration else None,
         keep_float=tuple(_listed(values["keep_float"])),
         max_size=values["max_size"],
     )
     files = cast(Sequence[PathLike], values["inputs"] or ())
+    if len(columns) > 2:
+        raise OnnxproofError(f"--column is given {len(columns)} times. Name one column, or the two of a pair.")
+    if columns and not (files or calibration):
+        raise OnnxproofError("--column chooses among the columns of a file. Give that file with --inputs.")
     check = CheckOptions(
         tolerances=Tolerances.parse(values["atol"], values["rtol"]),
         seed=values["seed"],
         budget=values["budget"],
         thorough=values["thorough"],
         run=RunOptions(_listed(values["runtime"]), values["provider"], values["device"], values["name_map"] or ()),
-        given=GivenInputs(files, values["input_shapes"] or (), values["val_range"] or ()),
+        given=GivenInputs(files, values["input_shapes"] or (), values["val_range"] or (), columns=columns),
         diagnose=values["diagnose"],
         save_cases=None if values["save_cases"] is None else Path(values["save_cases"]),
         precision=values["precision"],

@@ -44,7 +44,9 @@ def read_messages(
         if not (isinstance(turn, dict) and isinstance(turn.get("role"), str) and turn.get("content")):
             raise malformed
         content = turn["content"]
-        return Message(turn["role"], tuple(map(read, content if isinstance(content, list) else [content])))
+        return Message(
+            turn["role"].strip().lower(), tuple(map(read, content if isinstance(content, list) else [content]))
+        )
 
     if not (isinstance(turns, list) and turns):
         raise malformed

@@ -1,5 +1,6 @@
 """What has been read so far, held to the limits on size and count."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +17,7 @@ MOST_BYTES = 1024 * MIB
 class Intake:
     """The samples read so far. `notes` say whatever was decided about a file, so that nothing is guessed silently."""
 
+    columns: Sequence[str] = ()  # as the user chose them
     samples: list[Sample] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _bytes: int = 0

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from pathlib import Path
 
 from onnxproof.cases.readers.arrays import is_test_input, read_array_file, read_polygraphy, read_test_data_set
 from onnxproof.cases.readers.intake import Intake
-from onnxproof.cases.readers.media import IMAGE_SUFFIXES, read_audio, read_image, reserve_image
-from onnxproof.cases.readers.texts import read_json_lines, read_lines, read_table
+from onnxproof.cases.readers.media import AUDIO_SUFFIXES, IMAGE_SUFFIXES, read_audio, read_image, reserve_image
+from onnxproof.cases.readers.tables import read_table
+from onnxproof.cases.readers.texts import read_json_lines, read_lines
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.text import some_of
 
@@ -19,23 +20,23 @@ _READERS: dict[str, Callable[[Path, str, Intake], None]] = {
     ".txt": read_lines,
     **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
     **dict.fromkeys((".csv", ".tsv"), read_table),
-    ".wav": read_audio,
+    **dict.fromkeys(AUDIO_SUFFIXES, read_audio),
     **dict.fromkeys(IMAGE_SUFFIXES, read_image),
 }
 _CONVERSIONS = {
-    **dict.fromkeys((".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma"), "WAV"),
+    **dict.fromkeys((".m4a", ".aac", ".wma", ".webm"), "WAV or FLAC"),
     **dict.fromkeys((".heic", ".heif", ".avif", ".jxl", ".svg"), "PNG or JPEG"),
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "CSV"),
     **dict.fromkeys((".pt", ".pth", ".pkl", ".pickle"), ".npz or .safetensors"),
 }
-_MEDIA = (".wav", *IMAGE_SUFFIXES)
-_OTHER_MEDIA = [suffix for suffix, wanted in _CONVERSIONS.items() if wanted in ("WAV", "PNG or JPEG")]
+_MEDIA = (*AUDIO_SUFFIXES, *IMAGE_SUFFIXES)
+_OTHER_MEDIA = [suffix for suffix, wanted in _CONVERSIONS.items() if wanted in ("WAV or FLAC", "PNG or JPEG")]
 _LITTER = re.compile(r"\..*|~\$.*|__MACOSX|@eaDir|(eh)?thumbs\.db|desktop\.ini|Icon\r", re.IGNORECASE)
 _MOST_ENTRIES = 10_000
 
 
-def read_paths(paths: Iterable[str | os.PathLike[str]]) -> Intake:
-    intake = Intake()
+def read_paths(paths: Iterable[str | os.PathLike[str]], columns: Sequence[str] = ()) -> Intake:
+    intake = Intake(columns)
     for path in dict.fromkeys(Path(each).expanduser() for each in paths):
         try:
             if path.is_dir():
@@ -89,7 +90,7 @@ def _read_folder(folder: Path, intake: Intake) -> None:
     media = [path for path in files if path.suffix.lower() in (*_MEDIA, *_OTHER_MEDIA)]
     chosen = media or [path for path in files if path.suffix.lower() in (*_READERS, *_CONVERSIONS)]
     if not chosen:
-        raise OnnxproofError(f"{folder} holds no images, WAV files, texts or arrays. Check the path.")
+        raise OnnxproofError(f"{folder} holds no images, audio, texts or arrays. Check the path.")
     intake.require_room(folder, len(chosen))
     _read_files({name(path): path for path in chosen}, intake)
     if others := [name(path) for path in sorted(set(files) - set(chosen))]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soxr
 import transformers
 from PIL import Image
 
@@ -121,8 +122,8 @@ def _arrays(features: Any) -> Arrays:
 def _resampled(audio: Audio, rate: int) -> Array:
     if audio.rate == rate:
         return audio.wave
-    count = max(round(len(audio.wave) * rate / audio.rate), 1)
-    return (np.fft.irfft(np.fft.rfft(audio.wave), count) * count / len(audio.wave)).astype(np.float32)
+    wave: Array = soxr.resample(audio.wave, audio.rate, rate)
+    return wave if len(wave) else audio.wave[:1]
 
 
 def complete_side_files(model: Any, processors: Processors, signature: Signature, folder: Path) -> None:

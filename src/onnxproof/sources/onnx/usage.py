@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from tokenizers import Tokenizer
 
 from onnxproof.core.case import Arrays, RawBatch
 from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
@@ -205,6 +204,8 @@ class SideFiles:
 
 def _tokenizer(path: Path) -> Any:
     """The tokenizer, or None if the file is unusable: the report then lists real text as untested."""
+    from tokenizers import Tokenizer  # an install for `replay` alone has none
+
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except Exception:  # the library raises nothing narrower
