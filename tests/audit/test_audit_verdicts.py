@@ -96,7 +96,7 @@ def test_weights_that_were_rescaled_before_quantising_are_untested_and_no_findin
     rescaled = {"up.weight": WEIGHTS["up.weight"] * gains, "shut": WEIGHTS["shut"] * gains}
     rescaled |= {key: WEIGHTS[key] / gains[:, None] for key in ("down.weight", "rare.weight")}
     report = verify(original, in_blocks(save_graph(tmp_path / "awq.onnx", TEXT, rescaled), tmp_path / "q4.onnx"))
-    assert report.verdict == "pass"
+    assert report.verdict == "pass", report.reason
     assert any("down.weight" in each.what for each in report.untested)
 
 

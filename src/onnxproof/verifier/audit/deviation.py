@@ -21,6 +21,7 @@ _CLAMPED = 1e4  # converters to float16 may cut larger values down to this
 _SIGMAS = 6
 _EVEN = 0.03
 _WIDESPREAD = 0.25
+_SOME = 0.4
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,8 @@ def deviation(matrix: Matrix, piece: Piece) -> Deviation | None:
         fit = _Fit(matrix, piece)
         bad = [fit.strays(axis) if is_calibrated else far.lines[axis] > 0 for axis in (0, 1)]
         inputs = matrix.weight.scaling.input_axis(len(matrix.weight.shape)) if matrix.weight.scaling else None
-        # Calibration hands a huge input channel's errors to others, which can take those far off.
-        if is_calibrated and inputs is not None and not bad[1 - inputs].any():
+        # Calibration hands a huge input channel's errors to others, which can take some of those far off.
+        if is_calibrated and inputs is not None and not bad[1 - inputs].any() and bad[inputs].mean() < _SOME:
             return None
         if not (bad[0].any() or bad[1].any()):
             return None

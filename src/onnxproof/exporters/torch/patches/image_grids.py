@@ -36,7 +36,7 @@ def merged_patches(merger: Any, image_features: Tensor, image_sizes: Tensor) -> 
     inner = torch.arange(side**2)
     blocks = image_features[corner[:, None] + inner // side * width[:, None] + inner % side]
     merged: Tensor = merger.merging_layer(blocks.transpose(1, 2).flatten(1))
-    return merged
+    return merged[None]  # the model squeezes that axis, and a graph cannot squeeze only sometimes
 
 
 def any_resolution(joint: Any, pixel_values: Tensor, image_sizes: Tensor, **keywords: Any) -> Any:
