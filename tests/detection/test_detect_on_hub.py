@@ -45,7 +45,7 @@ def test_only_needed_files_are_fetched_and_only_once(hub, capfd, needed):
     assert hub.downloaded == set(needed)
     assert all((found.folder / name).read_bytes() == as_bytes(content) for name, content in needed.items())
     size = len(needed[found.weights[0]])
-    assert (f"Downloading {found.weights[0]}", size, size) in reports
+    assert any((f"Downloading {name}", size, size) in reports for name in found.weights)
     assert capfd.readouterr() == ("", "")
     assert not any("torch" in headers["User-Agent"] for _, _, headers in hub.requests)
     hub.requests.clear()

@@ -96,7 +96,7 @@ def test_side_files_are_what_a_consumer_needs(tmp_path):
 
 
 def test_side_files_include_sentence_stages(tmp_path):
-    assert set(side_files(fetched(write(tmp_path, SENTENCE)))) == {name for name in SENTENCE if name.endswith(".json")}
+    assert set(side_files(fetched(write(tmp_path, SENTENCE)))) == set(SENTENCE) - {"model.safetensors"}
 
 
 def test_side_files_include_named_code_and_its_imports(tmp_path):

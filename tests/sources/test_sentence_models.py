@@ -73,11 +73,12 @@ def test_the_graph_gives_what_encode_gives(embedder, report):
     assert all(any(said in note for note in report.notes) for said in ("40 tokens", "'q: '", "first 8 values"))
 
 
-def test_the_stages_settings_are_delivered_without_their_weights(report):
+def test_the_stages_settings_and_the_later_ones_weights_are_delivered(report):
     files = {file.path for file in report.files}
 
     assert {"modules.json", "1_Pooling/config.json", "2_Dense/config.json", "tokenizer.json"} <= files
-    assert not any(name.endswith(".safetensors") for name in files)
+    assert [name for name in files if name.endswith(".safetensors")] == ["2_Dense/model.safetensors"]
+    assert onnxproof.detect(report.folder).framework == "onnx"
 
 
 @pytest.mark.parametrize("outputs", [OUTPUTS[:1], OUTPUTS[1:]])

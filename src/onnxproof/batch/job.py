@@ -116,6 +116,10 @@ def is_usable(name: str) -> bool:
     return bool(well_formed) and not _RESERVED.fullmatch(name)
 
 
+# On Windows st_ctime is the time of creation, so a copy that keeps the time of writing would go unseen.
+_HAS_CHANGE_TIME = os.name != "nt"
+
+
 class Stamp(Record):
     """A file's hash, which is trusted while `status` stays: its size and the times of its last write and change."""
 
@@ -126,7 +130,7 @@ class Stamp(Record):
 def stamp(path: Path, known: Stamp | None = None) -> Stamp:
     found = path.stat()
     status = found.st_size, found.st_mtime_ns, found.st_ctime_ns
-    return known if known and known.status == status else Stamp(sha256=sha256(path), status=status)
+    return known if _HAS_CHANGE_TIME and known and known.status == status else Stamp(sha256=sha256(path), status=status)
 
 
 def all_intact(folder: Path, stamps: Mapping[str, Stamp]) -> bool:

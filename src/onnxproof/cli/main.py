@@ -19,9 +19,10 @@ from typing import Annotated, Any, Unpack
 import typer
 
 from onnxproof.cli.flags import spread_values, with_flags
+from onnxproof.cli.help import SectionedCommand
 from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line, not_installed
 from onnxproof.core.options import declared_in
-from onnxproof.core.text import printable, protect_streams
+from onnxproof.core.text import printable, printable_lines, protect_streams
 from onnxproof.keywords import (
     CompressKeywords,
     DetectKeywords,
@@ -41,6 +42,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show libraries' 
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -208,7 +210,7 @@ def batch(
 
 
 for command in (export, verify, compress, detect, compare, replay, batch):
-    app.command()(command)
+    app.command(cls=SectionedCommand, short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -240,7 +242,7 @@ def main() -> None:
         app(spread_values(sys.argv[1:]), prog_name="onnxproof")
     except Exception as error:
         if verbose:
-            traceback.print_exc()
+            print(printable_lines(traceback.format_exc()), end="", file=sys.stderr)
         for message in error.messages if isinstance(error, SeveralMistakesError) else [_message(error)]:
             print(f"error: {printable(message)}", file=sys.stderr)
         sys.exit(_NOTHING_JUDGED)

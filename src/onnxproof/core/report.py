@@ -11,6 +11,7 @@ from onnxproof.core import errors
 from onnxproof.core.checkpoint import Checkpoint
 from onnxproof.core.graph_names import STATE_OPERATORS
 from onnxproof.core.options import Precision, Storage
+from onnxproof.core.text import printable
 
 REPORT_NAME = "onnxproof.json"
 MANIFEST_NAME = "onnxproof-cases.json"  # of a folder of saved cases
@@ -363,6 +364,13 @@ class Report(Record):
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
+
+    def __str__(self) -> str:
+        return f"{self.verdict.upper()}: {printable(self.reason)}"
+
+    def __repr_args__(self) -> Iterable[tuple[str, Any]]:
+        """The evidence runs to pages, and a notebook would show it all."""
+        return [(name, getattr(self, name)) for name in ("verdict", "reason", "folder")]
 
     def raise_for_verdict(self) -> None:
         """Raise the error of the worst finding, or InconclusiveError. The error carries this report."""

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import sys
 import unicodedata
 from collections.abc import Iterable
@@ -25,6 +26,11 @@ def printable(text: str) -> str:
         char.encode("unicode_escape").decode("ascii") if unicodedata.category(char) in HIDDEN_CATEGORIES else char
         for char in text
     )
+
+
+def printable_lines(text: str) -> str:
+    """A library's messages without their colours, and with only tabs and line feeds left as controls."""
+    return re.sub(r"[^\t\n]+", lambda part: printable(part[0]), re.sub(r"\x1b\[[\d;]*m|\r(?=\n)", "", text))
 
 
 def encodable(value: Any) -> Any:

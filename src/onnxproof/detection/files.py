@@ -9,6 +9,7 @@ import shutil
 import zipfile
 from dataclasses import dataclass
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,6 +24,7 @@ from onnxproof.detection.listing import (
     files_under,
     framework_of_file,
     is_hidden,
+    is_of_later_stage,
     joined,
     names_in,
     onnx_graphs,
@@ -230,6 +232,8 @@ def side_file_names(listing: Listing) -> list[str]:
     found = []
     for folder in dict.fromkeys(["", *folders]):
         found += [joined(folder, name) for name in names_in(listing.files, folder) if _SIDE_FILE.fullmatch(name)]
+        weights = filter(is_of_later_stage, sorted(joined(folder, name) for name in names_in(listing.files, folder)))
+        found += islice(weights, 1)  # safetensors, if there are both
         templates = joined(folder, _TEMPLATE_FOLDER)
         found += [joined(templates, name) for name in names_in(listing.files, templates) if name.endswith(".jinja")]
     return found

@@ -13,6 +13,7 @@ from onnxproof.detection.listing import (
     clean_subfolder,
     framework_of_file,
     holds_checkpoint,
+    is_of_later_stage,
     names_in,
     onnx_graphs,
     pytorch_markers,
@@ -54,6 +55,7 @@ def framework_of(listing: Listing) -> tuple[Framework, str]:
     names = names_in(listing.files)
     pytorch, tensorflow, graphs = pytorch_markers(names), tensorflow_markers(names), onnx_graphs(listing.files)
     anywhere = [file for file in listing.files if file.endswith((".bin", ".safetensors"))]
+    anywhere = [file for file in anywhere if not (graphs and is_of_later_stage(file))]  # an export has those too
     if "model_index.json" in names and anywhere:
         return "pt", f"model_index.json, with PyTorch weights such as {anywhere[0]}"
     # The marker also travels with exports, and a folder that holds nothing else is ONNX.

@@ -131,6 +131,11 @@ def framework_of_file(name: str) -> Framework | None:
     return next((framework for framework, ends in SUFFIXES.items() if name.lower().endswith(ends)), None)
 
 
+def is_of_later_stage(file: str) -> bool:
+    """The weights of a sentence-transformers stage such as Dense, which its clients apply to the graph's result."""
+    return re.fullmatch(r"[1-9]\d*_\w+/(model\.safetensors|pytorch_model\.bin)", file) is not None
+
+
 def is_model_file(name: str) -> bool:
     return framework_of_file(name) is not None or name.lower().endswith(UNREADABLE_SUFFIXES)
 

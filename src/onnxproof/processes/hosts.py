@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import IO, Any, Generic, Self, TypeVar
 
+from onnxproof.core.text import printable_lines
 from onnxproof.processes.limits import Allowance, Effort, user_time_limit, watchdog
 from onnxproof.processes.messages import ChildDiedError, LimitError, Reply, StoppedError, exit_error, portable, send
 
@@ -182,12 +184,15 @@ class Child(_Piped[Held]):
                 [sys.executable, "-P", "-c", start],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._log,
+                stderr=self._log or subprocess.PIPE,
                 env=os.environ | _CHILD_ENVIRONMENT,
                 pass_fds=[self._far_dock, far_lifeline.fileno()] if _CAN_FORK else [],
                 start_new_session=True,  # Ctrl-C reaches only the parent, which then stops the whole group
             )
             _kill_group_on_close(far_lifeline, self._process.pid)
+        self._relay = threading.Thread(target=_show, args=(self._process.stderr,), daemon=True)
+        if self._process.stderr:
+            self._relay.start()
         assert self._process.stdin and self._process.stdout
         super().__init__(self._process.pid, self._process.stdin, self._process.stdout, Allowance())
         send(self._requests, sys.path)
@@ -211,6 +216,8 @@ class Child(_Piped[Held]):
         self._lifeline.close()
         if self._log:
             self._log.close()
+        else:
+            self._relay.join(1)  # a process that left the child's group may still hold the pipe
 
     def _fork(self) -> "_Fork[Held]":
         (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
@@ -248,6 +255,13 @@ class Child(_Piped[Held]):
             return ""
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 4000))
         return self._log.read().decode(errors="replace")
+
+
+def _show(messages: IO[bytes]) -> None:
+    """They quote names from the model's files, which may hold a terminal's escapes."""
+    with messages:
+        for line in messages:
+            print(printable_lines(line.decode(errors="replace")), end="", file=sys.stderr, flush=True)
 
 
 def _kill_group_on_close(end: socket.socket, group: int) -> None:

@@ -37,7 +37,7 @@ def readable_folder(checkpoint: Checkpoint, scratch: Path) -> Path:
         links[name] = (own if checkpoint.folder and path == checkpoint.folder / name else inherited) / name
     for name, target in (links | {ADAPTER_FOLDER: own}).items():
         (view / name).parent.mkdir(parents=True, exist_ok=True)
-        (view / name).symlink_to(target.absolute(), target.is_dir())
+        _link(view / name, target.absolute())
     return view
 
 
@@ -57,8 +57,24 @@ def _own_folder(checkpoint: Checkpoint, scratch: Path) -> Path:
         elif name in widened:
             widen(folder / name, view / name)
         else:
-            (view / name).symlink_to((folder / name).resolve())
+            _link(view / name, (folder / name).resolve())
     return view
+
+
+def _link(place: Path, target: Path) -> None:
+    """Windows allows symbolic links only with a privilege, and a hard link cannot leave its drive."""
+    try:
+        place.symlink_to(target, target.is_dir())
+    except OSError:
+        if target.is_dir():
+            place.mkdir()
+            for file in filter(Path.is_file, target.iterdir()):
+                _link(place / file.name, file)
+            return
+        try:
+            place.hardlink_to(target.resolve())
+        except OSError:
+            shutil.copyfile(target, place)
 
 
 def worth_widening(files: list[Path], scratch: Path) -> bool:

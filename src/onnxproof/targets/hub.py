@@ -25,13 +25,17 @@ def complete_for_transformers_js(folder: Path) -> None:
 
 
 def _declare_data_files(folder: Path) -> None:
-    """List the data files in config.json: transformers.js fetches only those, and fails if one is missing."""
+    """List the data files in config.json: transformers.js fetches only those, and fails if one is missing.
+
+    What the checkpoint had there, such as a default dtype, described other graphs.
+    """
     data_files = sorted((folder / names.HUB_GRAPH_FOLDER).glob(f"*.onnx{names.DATA_SUFFIX}"))
     config = read_json_object_if_present(folder / "config.json")
-    if data_files or _JS_EXTERNAL_DATA in config.get(_JS_CONFIG, {}):
-        chunks = {file.name.removesuffix(names.DATA_SUFFIX): 1 for file in data_files}
-        config[_JS_CONFIG] = config.get(_JS_CONFIG, {}) | {_JS_EXTERNAL_DATA: chunks}
-        write_json(folder / "config.json", config)
+    own = {key: value for key, value in config.items() if key != _JS_CONFIG}
+    if data_files:
+        own[_JS_CONFIG] = {_JS_EXTERNAL_DATA: {file.name.removesuffix(names.DATA_SUFFIX): 1 for file in data_files}}
+    if own != config:
+        write_json(folder / "config.json", own)
 
 
 def _declare_decoder_depth(folder: Path) -> None:
