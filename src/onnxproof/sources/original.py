@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -46,6 +47,7 @@ class Arithmetic:
     kind: Literal["plain", "float64", "perturbed", "rounded", "other_ties"] = "plain"
     draw: int = 0
     bits: int = FLOAT32_BITS
+    ties_in_order: bool = False
 
 
 class Original(ABC):
@@ -73,6 +75,10 @@ class Original(ABC):
     def run_with_other_ties(self, case: Case) -> Iterator[Arrays]:
         """With equal scores sorted in another order. Nothing if the library fixes their order, or sorts none."""
         return iter(())
+
+    def with_ties_in_order(self) -> AbstractContextManager[object]:
+        """While it is entered, the first of equal scores is sorted first, where the library promises no order."""
+        return nullcontext()
 
     def carried_state(self, case: Case) -> list[str]:
         """The tensors in which it remembers a call, if they change the result of the next."""
@@ -113,6 +119,11 @@ def random_weights_error(source: str, task: str | None, names: list[str]) -> Onn
 
 
 def run(original: Original, case: Case, arithmetic: Arithmetic, spool: Path) -> Spooled:
+    with original.with_ties_in_order() if arithmetic.ties_in_order else nullcontext():
+        return Spooled.write(_steps(original, case, arithmetic), spool)
+
+
+def _steps(original: Original, case: Case, arithmetic: Arithmetic) -> Iterator[Arrays]:
     match arithmetic.kind:
         case "plain":
             steps = original.run(case)
@@ -124,4 +135,4 @@ def run(original: Original, case: Case, arithmetic: Arithmetic, spool: Path) -> 
             steps = original.run_rounded(case, arithmetic.bits, arithmetic.draw)
         case "other_ties":
             steps = original.run_with_other_ties(case)
-    return Spooled.write(steps, spool)
+    return steps

@@ -12,6 +12,7 @@ from onnxproof.comparison.ties import Ties
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.comparison.values import Unlike
 from onnxproof.core.case import Arrays, Case
+from onnxproof.core.options import FLOAT32_BITS
 from onnxproof.core.report import Finding, Untested
 from onnxproof.core.signature import Output
 from onnxproof.processes.spool import Spooled
@@ -27,6 +28,10 @@ _TIES = (
     "The original sorts scores that are tied, and promises no order among them. Their rows were matched as a set, "
     "in one order for all outputs."
 )
+_TIES_IN_ORDER = (
+    "The original sorts scores that are tied, and promises no order among them. It was run with the first of equal "
+    "scores first, as ONNX prescribes. In PyTorch's own order it may keep other rows."
+)
 
 
 class Judge:
@@ -39,22 +44,36 @@ class Judge:
 
     def judge_case(self, case: Case, route: str, runtime: str, actual: Spooled) -> dict[Output, Judgement]:
         """All outputs together, since tied rows that change places must do so in each."""
+        found = self._judge_with_ties(case, route, runtime, actual)
+        if _is_open(found) and len(actual.steps) == 1 and self._expected.put_ties_in_order(case):
+            found = self._judge_with_ties(case, route, runtime, actual)
+            found = {output: replace(each, remark=each.remark or _TIES_IN_ORDER) for output, each in found.items()}
+        for output, each in found.items():
+            if each.finding and each.measurement and each.measurement.limit:
+                self._exceeded_limits[output.name].append(each.measurement.limit)
+            elif each.finding and each.finding.kind == "shape" and self._has_no_set_shape(case, output):
+                found[output] = Judgement(
+                    doubt=Doubt(f"rounding alone changes the shape of the original's {output.name}")
+                )
+        return found
 
+    def _has_no_set_shape(self, case: Case, output: Output) -> bool:
+        bits = self.rule.mantissa_bits if isinstance(self.rule, NoiseRule) else FLOAT32_BITS
+        return self._expected.rounding_changes_shape(case, output, bits)
+
+    def _judge_with_ties(self, case: Case, route: str, runtime: str, actual: Spooled) -> dict[Output, Judgement]:
         def judged(arrays: Arrays | None = None) -> dict[Output, Judgement]:
             result = actual if arrays is None else Spooled(({**actual.steps[0], **arrays},))
             outputs = self._expected.signature.outputs_of(case.inputs)
             return {each: self.judge(case, each, route, runtime, result) for each in outputs}
 
         found = judged()
-        if any(each.finding or each.doubt for each in found.values()) and len(actual.steps) == 1:
+        if _is_open(found) and len(actual.steps) == 1:
             signature = self._expected.signature
             ours, theirs = (numeric_outputs(signature, each) for each in (actual, self._expected.result(case)))
             fits = all(name in ours and ours[name].shape == array.shape for name, array in theirs.items())
             if fits and (ties := self._expected.ties(case)):
                 found = _allowing_for(ties, {name: ours[name] for name in theirs}, theirs, judged)
-        for output, each in found.items():
-            if each.finding and each.measurement and each.measurement.limit:
-                self._exceeded_limits[output.name].append(each.measurement.limit)
         return found
 
     def judge(self, case: Case, output: Output, route: str, runtime: str, actual: Spooled) -> Judgement:
@@ -102,6 +121,10 @@ class Judge:
             return Judgement(measurement)
         message = f"differs by {excess.difference:.3g}, where the tolerance allows {excess.allowed:.3g},"
         return Judgement(measurement, seen.fault("tolerance", message, step))
+
+
+def _is_open(found: dict[Output, Judgement]) -> bool:
+    return any(each.finding or each.doubt for each in found.values())
 
 
 def _allowing_for(

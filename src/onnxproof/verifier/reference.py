@@ -11,6 +11,8 @@ from operator import methodcaller
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from onnxproof.comparison.distance import distance, unequal_share
 from onnxproof.comparison.ties import Ties, find_ties
 from onnxproof.core.case import Arrays, Case
@@ -69,6 +71,14 @@ class Expectations(ABC):
         """What ties among the original's scores leave free in its result, if anything."""
         return None
 
+    def put_ties_in_order(self, case: Case) -> bool:
+        """If it changes the result of `case`, expect from now on that equal scores keep their order. Says if it did."""
+        return False
+
+    def rounding_changes_shape(self, case: Case, output: Output, bits: int) -> bool:
+        """As it may where scores decide how many rows are kept."""
+        return self.noise_floor(output, bits) < inf and inf in self.noise_estimates(case, output, bits)
+
     def carried_state(self, case: Case) -> list[str]:
         """The tensors in which the original remembers a call, if they change the result of the next."""
         return []
@@ -105,6 +115,7 @@ class Reference(Expectations):
         self._noise: dict[tuple[str, Arithmetic], dict[str, float]] = {}
         self.stand_ins: dict[str, Case] = {}  # by the name of a case, another that shows its noise
         self._ties: dict[str, Ties | None] = {}
+        self._was_seen_sorting = self._ties_in_order = False
         self._calibration: Sequence[Case] = ()
         self._calibrates_lazily = False
         if signature.decoding:
@@ -168,6 +179,7 @@ class Reference(Expectations):
             with suppress(RejectedError), _original_running():
                 other = self._submit(case, Arithmetic("other_ties")).result()
                 if other.steps:
+                    self._was_seen_sorting = True
                     floors = (self.noise_floor(output, FLOAT32_BITS) for output in self.signature.outputs)
                     margin = NOISE_MULTIPLE * max((each for each in floors if each < _CALM), default=FLOAT32_EPSILON)
                     usual, rotated = (numeric_outputs(self.signature, each) for each in (self.result(case), other))
@@ -175,7 +187,32 @@ class Reference(Expectations):
                 other.discard()
         return self._ties.get(case.name)
 
+    def put_ties_in_order(self, case: Case) -> bool:
+        if self._ties_in_order or not self._sorts(case):
+            return False
+        with suppress(RejectedError), _original_running():
+            ordered = self._submit(case, Arithmetic(ties_in_order=True)).result()
+            usual, other = (numeric_outputs(self.signature, each) for each in (self.result(case), ordered))
+            self._ties_in_order = not all(np.array_equal(usual[name], other[name], equal_nan=True) for name in usual)
+            ordered.discard()
+        if self._ties_in_order:
+            for known in (self._results, self._float64_runs, self._noise, self._ties):
+                known.clear()
+        return self._ties_in_order
+
+    def rounding_changes_shape(self, case: Case, output: Output, bits: int) -> bool:
+        return self._sorts(case) and super().rounding_changes_shape(case, output, bits)
+
+    def _sorts(self, case: Case) -> bool:
+        if not self._was_seen_sorting:
+            self.ties(case)
+        return self._was_seen_sorting
+
+    def _as_expected(self, arithmetic: Arithmetic) -> Arithmetic:
+        return replace(arithmetic, ties_in_order=True) if self._ties_in_order else arithmetic
+
     def _submit(self, case: Case, arithmetic: Arithmetic) -> Future[Spooled]:
+        arithmetic = self._as_expected(arithmetic)
         return self.host.submit(original.run, case, arithmetic, self.spool, effort=self._effort(case, arithmetic))
 
     def _effort(self, case: Case, arithmetic: Arithmetic) -> Effort:
@@ -189,8 +226,8 @@ class Reference(Expectations):
             started = self._float64_runs.pop(case.name, None) if arithmetic == _FLOAT64 else None
             try:
                 with _original_running():
-                    effort = self._effort(case, arithmetic)
-                    run = partial(self.host.call, original.run, case, arithmetic, self.spool, effort=effort)
+                    effort, way = self._effort(case, arithmetic), self._as_expected(arithmetic)
+                    run = partial(self.host.call, original.run, case, way, self.spool, effort=effort)
                     other = started.result() if started else run()
                     is_rounded = arithmetic.kind == "rounded"
                     gain = self.host.call(methodcaller("rounding_gain", arithmetic.bits)) if is_rounded else 1.0

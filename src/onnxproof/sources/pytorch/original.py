@@ -18,7 +18,7 @@ from onnxproof.core.graph_names import FIRST_LAYERS
 from onnxproof.sources.original import Description, Original
 from onnxproof.sources.pytorch.arithmetic import in_blocks, in_float64, perturbed, rounded, use_all_threads
 from onnxproof.sources.pytorch.memory import Memory
-from onnxproof.sources.pytorch.ties import OtherTies
+from onnxproof.sources.pytorch.ties import OtherTies, TiesInOrder
 from onnxproof.sources.pytorch.weights import weights_of
 from onnxproof.sources.weights import Weight
 
@@ -90,6 +90,9 @@ class TorchOriginal(Original):
         steps = list(self._run(case, mode, EncoderMemo())) if self._sorts else []
         self._sorts = mode.sorted
         return iter(steps if self._sorts else ())
+
+    def with_ties_in_order(self) -> AbstractContextManager[object]:
+        return TiesInOrder()
 
     def carried_state(self, case: Case) -> list[str]:
         if not self._memory.changed:

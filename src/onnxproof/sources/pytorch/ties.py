@@ -1,4 +1,4 @@
-"""Breaks a module's ties in another way. PyTorch promises no order among equal values in `topk` or `sort`."""
+"""Breaks a module's ties in other ways. PyTorch promises no order among equal values in `topk` or `sort`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,19 +18,38 @@ class OtherTies(DispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func is _aten.topk.default:
-            axis, descending = _given(args[2:], [-1, True])
-        elif func is _aten.sort.default:
-            axis, descending = _given(args[1:], [-1, False])
-        elif func is _aten.sort.stable and not kwargs["stable"]:
-            axis, descending = kwargs.get("dim", -1), kwargs.get("descending", False)
-        else:
+        if (sorting := _unstable_sorting(func, args, kwargs)) is None:
             return result
+        axis, descending = sorting
         self.sorted = True
         if not (result[1].ndim and result[1].numel()):
             return result
         indices = _rotated(args[0].movedim(axis, -1), result[1].movedim(axis, -1), descending).movedim(-1, axis)
         return args[0].gather(axis, indices).contiguous(), indices.contiguous()
+
+
+class TiesInOrder(DispatchMode):
+    """Of equal values the first comes first, as ONNX prescribes. What ties in float32 also does in a wider run."""
+
+    def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if (sorting := _unstable_sorting(func, args, kwargs)) is None or not result[1].ndim:
+            return result
+        axis, descending = sorting
+        values = args[0].float().double() if args[0].dtype == torch.float64 else args[0]
+        ranked = values.sort(dim=axis, descending=descending, stable=True)
+        return tuple(each.narrow(axis, 0, result[1].shape[axis]).contiguous() for each in ranked)
+
+
+def _unstable_sorting(func: Any, args: Sequence[Any], kwargs: Any) -> list[Any] | None:
+    """Its axis, and whether it descends. None for any other operator."""
+    if func is _aten.topk.default:
+        return _given(args[2:], [-1, True])
+    if func is _aten.sort.default:
+        return _given(args[1:], [-1, False])
+    if func is _aten.sort.stable and not kwargs["stable"]:
+        return [kwargs.get("dim", -1), kwargs.get("descending", False)]
+    return None
 
 
 def _given(arguments: Sequence[Any], defaults: list[Any]) -> list[Any]:
