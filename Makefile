@@ -64,6 +64,10 @@ bench-decode: .venv/installed-dev
 coverage: .venv/installed
 	$(BIN)/python -m benchmarks.coverage --write
 
+.PHONY: coverage-operators
+coverage-operators: .venv/installed
+	$(BIN)/python -m benchmarks.operators --write
+
 .PHONY: node-tests
 node-tests: .venv/installed bytecode
 	$(BIN)/python benchmarks/node_tests.py

@@ -1,6 +1,7 @@
 """What became of each row, the score, and their place in the docs."""
 
 import csv
+import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
@@ -9,18 +10,31 @@ from pathlib import Path
 
 _PAGE, _DATA = Path("docs/coverage.md"), Path("docs/coverage-operators.csv")
 _START, _END = "<!-- operators:start -->", "<!-- operators:end -->"
+_LATEST = Path("build/operators.json")
 _TARGET = 0.97
 
 
 @dataclass(frozen=True)
 class Result:
-    """`outcome` is a verdict, `refused` (exit 2), `wrong pass`, or `broken` where the trial did not finish."""
+    """`outcome` is a verdict, `refused` (exit 2), `wrong pass`, `not run`, or `broken` where the trial did not finish."""
 
     outcome: str
     cases: int = 0
     cross_check: str = ""
     cpu_seconds: float = 0.0
     detail: str = ""
+    run: str = ""
+
+
+def load_results() -> dict[str, Result]:
+    """Each row's latest result, so that a later run can redo only some."""
+    saved = json.loads(_LATEST.read_text()) if _LATEST.exists() else {}
+    return {name: Result(**each) for name, each in saved.items()}
+
+
+def save_result(name: str, result: Result) -> None:
+    _LATEST.parent.mkdir(exist_ok=True)
+    _LATEST.write_text(json.dumps({key: asdict(each) for key, each in (load_results() | {name: result}).items()}))
 
 
 def target_is_met(results: Mapping[str, Result]) -> bool:
@@ -43,6 +57,8 @@ def publish(results: Mapping[str, Result]) -> None:
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxscript", "onnxruntime"))
     minutes = sum(result.cpu_seconds for result in results.values()) / 60
     lines = [f"**{summary(results)}**", "", f"Measured with {libraries}, in {minutes:.0f} minutes of CPU time."]
+    if (runs := len({result.run for result in results.values() if result.run})) > 1:
+        lines.append(f"The rows come from {runs} runs, between which the code changed; each is its latest result.")
     if others := [f"`{name}` ({each.outcome})" for name, each in results.items() if each.outcome != "pass"]:
         lines.append(f"Not passing: {', '.join(others)}.")
     before, _, rest = _PAGE.read_text().partition(_START)

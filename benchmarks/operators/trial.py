@@ -48,6 +48,7 @@ def try_apart(name: str) -> Result:
 
 def _timed(name: str) -> Result:
     resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
+    gc.disable()  # the process is short-lived
     result = try_here(ROWS[name])
     return replace(result, cpu_seconds=round(sum(os.times()[:4]), 1))
 

@@ -52,7 +52,8 @@ def build_case(signature: Signature, probe: Probe, seed: int) -> Case:
         # Cases that vary only the decoder share the encoder's input, so that its result can be used again.
         shared = signature.decoding is not None and spec.role in ("pixels", "waveform", "values")
         generator = _generator(seed, f"{probe.content}{shape}" if shared else probe.name, spec.name)
-        inputs[spec.name] = _values(spec, probe, shape, mask, generator).astype(spec.dtype)
+        values = _values(spec, probe, shape, mask, generator)
+        inputs[spec.name] = (-np.sort(-values) if spec.descending else values).astype(spec.dtype)
     made_up = probe.made_up(signature)
     steps = (sizes[str(signature.decoded_axis)] - made_up - sum(probe.steps), *probe.steps) if probe.steps else ()
     return Case(probe.name, inputs, steps, made_up=made_up, first_layers_of=probe.first_layers_of)

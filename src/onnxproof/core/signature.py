@@ -84,6 +84,7 @@ class Input:
     vocabulary: Vocabulary | None = None
     optional: bool = False  # users commonly leave it out, so a graph may lack it
     words: tuple[str, ...] = ()  # what an input of strings is drawn from
+    descending: bool = False  # the original takes its values in no other order, as the lengths of rows to pack
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,8 @@ class PlainOriginal(CalledModule):
         described = []
         for name, array in first.items():
             shape = tuple(names.get((name, index), size) for index, size in enumerate(array.shape))
-            described.append(input_like(name, [arrays[name] for arrays in self._samples.arrays.values()], shape))
+            spec, note = input_like(name, [arrays[name] for arrays in self._samples.arrays.values()], shape)
+            described.append((replace(spec, descending=self.needs_descending(first, name)), note))
         return Signature(None, tuple(spec for spec, _ in described), (), axes), [note for _, note in described if note]
 
     def _joined(self, names: dict[InputAxis, str], stated: AxisNames) -> dict[InputAxis, str]:

@@ -82,6 +82,17 @@ class CalledModule(TorchOriginal):
         by_place = [f"output_{path}" if path else "output" for path in tensors]
         return dict(zip([*self._output_names, *by_place[len(self._output_names) :]], tensors.values(), strict=False))
 
+    def needs_descending(self, arrays: Arrays, name: str) -> bool:
+        """Whether it refuses a sample with that row of integers in rising order."""
+        values = arrays[name]
+        if values.ndim != 1 or values.dtype.kind != "i" or len(set(values)) < 2 or (np.diff(values) > 0).any():
+            return False
+        try:
+            self.try_inputs(arrays | {name: values[::-1]})
+        except RuntimeError:
+            return True
+        return False
+
     def try_sample(self, what: str, arrays: Arrays, advice: str) -> Tensors:
         shapes = ", ".join(f"{key} {list(array.shape)}" for key, array in arrays.items())
         with explained(f"{type(self._called).__name__} rejects {what} ({shapes})", advice):
@@ -186,6 +197,8 @@ def _read(module: torch.nn.Module, name: str, sample: object) -> tuple[ModuleCal
         positional = () if takes_keywords(module, list(arguments)) else tuple(arguments)
     else:
         values = sample if type(sample) in (tuple, list) and isinstance(sample, Sequence) else (sample,)
+        if _is_picture_for_detector(module, sample):
+            values = ([sample],)
         positional = positional_names(module, len(values))
         arguments = dict(zip(positional, values, strict=True))
     arrays: Arrays = {}
@@ -204,6 +217,12 @@ def _read(module: torch.nn.Module, name: str, sample: object) -> tuple[ModuleCal
             "or a list of such samples."
         )
     return call, arrays
+
+
+def _is_picture_for_detector(module: torch.nn.Module, sample: object) -> bool:
+    """torchvision's detectors take a list of pictures, which as `inputs` is a list of samples."""
+    is_detector = type(getattr(module, "transform", None)).__name__ == "GeneralizedRCNNTransform"
+    return is_detector and getattr(sample, "ndim", None) == 3
 
 
 def _same(first: object, second: object) -> bool:
