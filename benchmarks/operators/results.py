@@ -16,7 +16,7 @@ _TARGET = 0.97
 
 @dataclass(frozen=True)
 class Result:
-    """`outcome` is a verdict, `refused` (exit 2), `wrong pass`, `not run`, or `broken` where the trial did not finish."""
+    """`outcome` is a verdict, `refused` (exit 2), `wrong pass`, `not run`, or `broken` if the trial died."""
 
     outcome: str
     cases: int = 0
