@@ -61,11 +61,22 @@ class DetectKeywords(TypedDict, total=False):
 class _RunKeywords(TypedDict, total=False):
     """What every command that runs graphs takes."""
 
-    runtime: Annotated[Names, _each("onnxruntime (default), reference, openvino or genai.", "NAME", default=())]
+    runtime: Annotated[
+        Names, _each("onnxruntime (default), wasm, webgpu, reference, openvino or genai.", "NAME", default=())
+    ]
     provider: Annotated[
         str | None, _check("ONNX Runtime's execution provider.", "NAME", spellings=("--provider", "--providers"))
     ]
     device: Annotated[str | None, _check("cpu, cuda or cuda:N, for ONNX Runtime.", "NAME")]
+    provider_option: Annotated[Mapping[str, object] | None, _each("An option of the execution provider.", "KEY=VALUE")]
+    custom_ops: Annotated[
+        PathLike | Sequence[PathLike],
+        _check("A shared library of custom operators, for ONNX Runtime.", "LIBRARY", default=(), takes=list[Path]),
+    ]
+    ort_web: Annotated[
+        PathLike | None,
+        _check("The folder of onnxruntime-web. Default: the nearest in node_modules.", "DIR", takes=Path),
+    ]
     atol: Annotated[ToleranceOption, _tolerance("An absolute")]
     rtol: Annotated[ToleranceOption, _tolerance("A relative")]
     timeout: Annotated[

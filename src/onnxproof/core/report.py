@@ -228,6 +228,35 @@ class Timing(Record):
     quartiles_ms: tuple[float, float]
 
 
+class Adapter(Record):
+    """The GPU that a browser offers for WebGPU."""
+
+    name: str
+    is_software: bool
+    has_float16: bool
+
+
+class Placement(Record):
+    """How many of a graph's nodes WebGPU took and left to the CPU, and the names of the latter by their operator."""
+
+    graph: str
+    on_gpu: int
+    on_cpu: int
+    cpu_nodes: dict[str, tuple[str, ...]] = {}
+
+
+class BrowserRun(Record):
+    """The graphs on `wasm` or `webgpu`, in that version of the `browser`. The latency is measured inside the page."""
+
+    runtime: str
+    browser: str
+    threads: int
+    adapter: Adapter | None = None
+    placements: tuple[Placement, ...] = ()
+    latency_ms: float | None = None
+    timing: Timing | None = None
+
+
 class Neighbours(Record):
     """Of the `nearest` other samples to each of the `samples` by the original's embeddings, the `share` that stay so.
 
@@ -311,6 +340,7 @@ class Check(_Result):
     compression: Compression | None = None
     weights: WeightAudit | None = None
     twin: FloatTwin | None = None
+    browsers: tuple[BrowserRun, ...] = ()
 
     @property
     def name(self) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +15,9 @@ from onnxproof.core.json_files import read_json_object
 from onnxproof.graphs.program import LOGIT_COLUMNS, Program, is_padded_on_the_left
 from onnxproof.processes.spool import Misdeclared
 from onnxproof.runtimes.genai_runtime import GenaiModel, config_beside
+
+if TYPE_CHECKING:  # pydantic is slow to import
+    from onnxproof.core.report import BrowserRun
 
 PADS_RIGHT = "onnxruntime-genai pads on the right"
 _Row = dict[int, Array]  # the logits that are known, by their column
@@ -59,6 +64,7 @@ class GenerationLoop:
 
     def __init__(self) -> None:
         self.misdeclared: list[Misdeclared] = []  # genai allocates the outputs, so that would be a crash
+        self.browser: BrowserRun | None = None
 
     def open(self, program: Program) -> "GenerationLoop":
         self._program, self._model = program, GenaiModel(program.graphs[0].path)
@@ -71,6 +77,9 @@ class GenerationLoop:
         rows = rows or [self._alone(row[:length], spans) for row, length in zip(tokens, lengths, strict=True)]
         for span in spans:
             yield _of_span(rows, lengths, span)
+
+    def clock(self) -> float:
+        return perf_counter()
 
     def _alone(self, tokens: Array, spans: list[slice]) -> _Row:
         spans, known = [span for span in spans if span.start < len(tokens)], _Row()

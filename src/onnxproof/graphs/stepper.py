@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from onnxproof.graphs.program import (
 from onnxproof.processes.spool import Misdeclared, Spooled
 from onnxproof.runtimes.session import Opener, Session
 
+if TYPE_CHECKING:  # pydantic is slow to import
+    from onnxproof.core.report import BrowserRun
+
 _FEWEST_TIMED_RUNS, _MOST_TIMED_RUNS = 3, 15
 _ENOUGH_SECONDS = 1.0
 _Shape = tuple[int | str | None, ...]
@@ -36,10 +39,15 @@ class Runner(Protocol):
     """What runs cases in a runtime's process."""
 
     misdeclared: list[Misdeclared]
+    browser: "BrowserRun | None"
 
     def open(self, program: Program) -> "Runner": ...
 
     def run(self, case: Case) -> Iterator[Arrays]: ...
+
+    def clock(self) -> float:
+        """Seconds that pass while it runs."""
+        ...
 
 
 class Stepper:
@@ -50,6 +58,7 @@ class Stepper:
         self._sessions: dict[Path, Session] = {}
         self._memos: dict[Path, EncoderMemo[Arrays]] = defaultdict(EncoderMemo)
         self.misdeclared: list[Misdeclared] = []  # in the latest case
+        self.browser: BrowserRun | None = None
 
     def open(self, program: Program) -> "Stepper":
         self._program = program
@@ -76,6 +85,13 @@ class Stepper:
                 carried = (each for each in program.states if each.input in state)
                 state |= {each.input: each.lengthened(state[each.input], case) for each in carried}
 
+    def clock(self) -> float:
+        return perf_counter()
+
+    def _generates(self, case: Case) -> bool:
+        """Whether only the last token's logits are asked for."""
+        return bool(case.steps) and not case.real
+
     def _once(self, stage: Stage, case: Case, results: Arrays) -> Arrays:
         read = [feed.name for feed in stage.feeds.values() if isinstance(feed, CaseInput) and feed.name in case.inputs]
         moment = Moment(case.inputs, results)
@@ -100,7 +116,7 @@ class Stepper:
             stage = program.stage("step" if start else "prompt")
             assert stage
             stop = start + 1 if stage.takes_one_token(case.inputs) else span.stop
-            moment = Moment(case.inputs, results, slice(start, stop), generates=bool(case.steps) and not case.real)
+            moment = Moment(case.inputs, results, slice(start, stop), generates=self._generates(case))
             outputs = self._call(stage, moment, state)
             pieces.append(outputs | _logit_columns(stage, moment, outputs))
             start = stop
@@ -176,8 +192,8 @@ def feeds_for(program: Program, stage: Stage, moment: Moment, state: Mapping[str
     return feeds
 
 
-def open_program(stepper: Runner, program: Program) -> None:
-    stepper.open(program)
+def open_program(stepper: Runner, program: Program) -> "BrowserRun | None":
+    return stepper.open(program).browser
 
 
 def run_case(stepper: Runner, case: Case, spool: Path) -> Spooled:
@@ -189,7 +205,7 @@ def time_runs(stepper: Runner, program: Program, case: Case) -> list[float]:
     list(stepper.open(program).run(case))
     seconds: list[float] = []
     while len(seconds) < (_MOST_TIMED_RUNS if sum(seconds) < _ENOUGH_SECONDS else _FEWEST_TIMED_RUNS):
-        start = perf_counter()
+        start = stepper.clock()
         list(stepper.run(case))
-        seconds.append(perf_counter() - start)
+        seconds.append(stepper.clock() - start)
     return [1000 * each for each in seconds]

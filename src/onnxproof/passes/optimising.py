@@ -6,7 +6,7 @@ import onnx
 
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.passes.files import save
-from onnxproof.runtimes.onnx_runtime import CPU, imported_onnxruntime
+from onnxproof.runtimes.onnx_runtime import CPU, imported_onnxruntime, register_custom_operators
 
 
 def optimised(model: onnx.ModelProto, level: str, scratch: Path) -> onnx.ModelProto:
@@ -21,6 +21,7 @@ def optimised(model: onnx.ModelProto, level: str, scratch: Path) -> onnx.ModelPr
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimised.data")
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry("optimization.enable_gelu_approximation", str(int(level == "O3")))
+    register_custom_operators(options)
     onnxruntime.InferenceSession(source, options, providers=[CPU.name])
     if level == "O1":
         result = onnx.load(target)

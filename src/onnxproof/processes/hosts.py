@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import IO, Any, Generic, Self, TypeVar
 
 from onnxproof.core.text import printable_lines
+from onnxproof.processes.inherited import inheriting
 from onnxproof.processes.limits import Allowance, Effort, user_time_limit, watchdog
 from onnxproof.processes.messages import ChildDiedError, LimitError, Reply, StoppedError, exit_error, portable, send
 
@@ -201,7 +202,7 @@ class Child(_Piped[Held]):
     def _hold(self, factory: Work[Held], arguments: tuple[object, ...], effort: Effort | None) -> None:
         self._again = partial(Child[Held], factory, *arguments, effort=effort)
         self._usual = Allowance(user_time_limit.get(), effort, effort.weight_bytes if effort else 0)
-        self._queue.submit(self._exchange, "hold", factory, arguments, self._usual)
+        self._queue.submit(self._exchange, "hold", inheriting(factory), arguments, self._usual)
 
     def clone(self) -> Host[Held]:
         """A fork shares the imports and the weights. The held object must not have started a thread pool."""

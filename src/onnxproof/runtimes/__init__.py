@@ -1,1 +1,1 @@
-"""What runs one ONNX graph: ONNX Runtime, OpenVINO, the reference evaluator, and plug-ins."""
+"""What runs one ONNX graph: ONNX Runtime, OpenVINO, a browser, the reference evaluator, and plug-ins."""

@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
@@ -15,6 +15,7 @@ from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DATA_SUFFIX
 from onnxproof.core.values import boxed, is_narrow, unboxed
+from onnxproof.processes.inherited import operator_libraries
 from onnxproof.processes.limits import available_memory
 from onnxproof.runtimes.session import UnreadError, UnsupportedError
 
@@ -41,12 +42,14 @@ _PREAMBLE = re.compile(
 class Provider:
     name: str
     device_id: int | None = None
+    given: tuple[tuple[str, str], ...] = ()  # the user's options
 
     @property
     def options(self) -> dict[str, str]:
         # TF32 keeps 10 bits of a float32's 23, so that every correct graph would fail.
         options = {"use_tf32": "0"} if self.name == _CUDA else {}
-        return options if self.device_id is None else options | {"device_id": str(self.device_id)}
+        device = {} if self.device_id is None else {"device_id": str(self.device_id)}
+        return options | device | dict(self.given)
 
 
 CPU = Provider(f"CPU{_SUFFIX}")
@@ -78,6 +81,19 @@ def choose_provider(provider: str | None, device: str | None) -> Provider:
     return Provider(name, device_id)
 
 
+def with_options(provider: Provider, given: Mapping[str, object] | Sequence[str]) -> Provider:
+    """`given` is a mapping, or strings `KEY=VALUE`."""
+    words = [f"{key}={value}" for key, value in given.items()] if isinstance(given, Mapping) else given
+    options = {key.strip(): value for key, _, value in (word.partition("=") for word in words)}
+    if wrong := [word for word in words if "=" not in word or not word.partition("=")[0].strip()]:
+        raise OnnxproofError(f"--provider-option is '{wrong[0]}'. Give KEY=VALUE, as in gpu_mem_limit=2147483648.")
+    if options and provider == CPU:
+        raise OnnxproofError("ONNX Runtime's CPU provider would ignore --provider-option. Add --provider, or drop it.")
+    if provider.device_id is not None and options.get("device_id") not in (None, str(provider.device_id)):
+        raise OnnxproofError(f"--device contradicts --provider-option device_id={options['device_id']}. Drop either.")
+    return replace(provider, given=tuple(options.items()))
+
+
 def _device(device: str | None) -> tuple[bool, int | None]:
     match = re.fullmatch(r"cpu|(cuda)(?::([0-9]{1,4}))?", "cpu" if device is None else device.strip().lower())
     if match is None:
@@ -106,6 +122,24 @@ def cpu_features() -> str:
     return " ".join(feature for feature in _FEATURES if feature in words) or "none"
 
 
+def threads_allowed() -> int:
+    """0 if any number is. ONNX Runtime does not read the variable by which a batch gives each job its cores."""
+    threads = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(threads), os.cpu_count() or 1) if threads.isdecimal() else 0
+
+
+def register_custom_operators(options: Any) -> None:
+    """Add the libraries of `--custom-ops` to a session's options."""
+    for library in operator_libraries.get():
+        try:
+            options.register_custom_ops_library(os.fspath(_NativePath(library)))
+        except Exception as error:  # its errors have no common base
+            raise OnnxproofError(
+                f"ONNX Runtime cannot use --custom-ops {library}: {_cause(error).rstrip('.')}. "
+                "Give a shared library that exports RegisterCustomOps, built for this machine."
+            ) from error
+
+
 class LoadError(RuntimeError):
     """ONNX Runtime refuses a graph for another reason than a limit of its own."""
 
@@ -120,9 +154,14 @@ class _NativePath:
         return os.fsencode(self.path) if re.search("[\udc80-\udcff]", str(self.path)) else str(self.path)
 
 
+def without_preamble(message: str) -> str:
+    """The gist of one of ONNX Runtime's messages."""
+    return first_line(RuntimeError(_PREAMBLE.sub("", message)))
+
+
 def _cause(error: Exception) -> str:
     text = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
-    return first_line(RuntimeError(_PREAMBLE.sub("", text)))
+    return without_preamble(text)
 
 
 def _lacking(error: Exception) -> str:
@@ -149,9 +188,8 @@ class OnnxRuntimeSession:
         self._provider, self._path = provider, path
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # ONNX Runtime does not read this itself. A batch gives each job its share of the cores with it.
-        if (threads := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()).isdecimal():
-            options.intra_op_num_threads = min(int(threads), os.cpu_count() or 1)
+        options.intra_op_num_threads = threads_allowed()
+        register_custom_operators(options)
         data = path.with_name(path.name + DATA_SUFFIX)
         if data.is_file() and data.stat().st_size > _MEMORY_SHARE_FOR_PACKING * available_memory():
             options.add_session_config_entry("session.disable_prepacking", "1")
@@ -186,7 +224,7 @@ class OnnxRuntimeSession:
         except Exception as error:  # its errors have no common base
             from onnxproof.runtimes.onnx_runtime_limits import unknown_to_runtime  # imports onnx, which is slow
 
-            if limit := unknown_to_runtime(onnxruntime, path, content):
+            if limit := unknown_to_runtime(onnxruntime, path, content, _cause(error)):
                 raise UnreadError(limit) from error
             raise LoadError(_cause(error)) from error
         self._session.disable_fallback()

@@ -7,6 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxproof.core.graph_walk import all_nodes
+from onnxproof.processes.inherited import operator_libraries
 
 _OWN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")
 _OLD_IR, _OLD_OPSET = 7, 13
@@ -14,7 +15,7 @@ _MOST_VERSIONS_TRIED = 64
 _FATAL_ONLY = 4
 
 
-def unknown_to_runtime(onnxruntime: Any, path: Path, content: bytes | None) -> str | None:
+def unknown_to_runtime(onnxruntime: Any, path: Path, content: bytes | None, refusal: str) -> str | None:
     """The version or the operator of a graph that the runtime does not know, and what to do about it."""
     try:
         model = onnx.load_from_string(content or path.read_bytes())
@@ -37,9 +38,11 @@ def unknown_to_runtime(onnxruntime: Any, path: Path, content: bytes | None) -> s
     defined = {(function.domain, function.name) for function in model.functions}
     for node in (*all_nodes(model.graph), *(node for function in model.functions for node in function.node)):
         if node.domain not in _OWN_DOMAINS and (node.domain, node.op_type) not in defined:
+            if operator_libraries.get() and f"{node.domain}:{node.op_type}(" not in refusal:  # a library has it
+                continue
             return (
                 f"{runtime} lacks an operator, {node.op_type} of {node.domain}, and the file has no function of that "
-                "name. Export the model with standard operators, or name a --runtime that has it."
+                "name. Give its library with --custom-ops, or export the model with standard operators."
             )
     return None
 

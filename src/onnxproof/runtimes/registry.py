@@ -8,22 +8,29 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line, not_installed
-from onnxproof.runtimes.onnx_runtime import CPU, OnnxRuntimeSession, Provider, choose_provider
+from onnxproof.runtimes.browser.installation import PACKAGE, Installation, find_installation
+from onnxproof.runtimes.onnx_runtime import CPU, OnnxRuntimeSession, Provider, choose_provider, with_options
 from onnxproof.runtimes.session import CheckedSession, Opener, Session
 
 ENTRY_POINT_GROUP = "onnxproof.runtimes"
+WASM, WEBGPU = "wasm", "webgpu"
+_IN_BROWSER = {WASM: 5, WEBGPU: 25}  # each with its slowness. Most machines that test have only a GPU in software.
 
 
 @dataclass(frozen=True)
 class RunOptions:
     """How the user wants the graphs run and bound.
 
-    `names` maps a graph's tensor names to the original's: a mapping, or strings `ONNX_NAME=NAME`."""
+    `names` maps a graph's tensor names to the original's: a mapping, or strings `ONNX_NAME=NAME`.
+    `provider_options` has the same two forms."""
 
     runtimes: Sequence[str] = ()
     provider: str | None = None
     device: str | None = None
     names: Mapping[str, str] | Sequence[str] = ()
+    provider_options: Mapping[str, object] | Sequence[str] = ()
+    custom_ops: Sequence[Path] = ()
+    ort_web: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Runtime:
     provider: Provider | None = None
     slowness: float = 1.0  # how many times its work counts in the budget
     generates: bool = False  # it takes a folder and tokens, and runs the loop itself
+    web: Installation | None = None  # it runs in a browser, whose page opens the graphs
 
     @property
     def label(self) -> str:
@@ -43,7 +51,12 @@ class Runtime:
 
     @property
     def is_built_in(self) -> bool:
-        return self.name in _BUILT_IN
+        return self.name in _BUILT_IN or self.name in _IN_BROWSER
+
+    @property
+    def compiles(self) -> bool:
+        """Whether a new shape may take long, as on TensorRT and for WebGPU's shaders."""
+        return self.provider not in (None, CPU) or self.name == WEBGPU
 
     def open(self, path: Path) -> Session:
         if self.provider:
@@ -80,15 +93,23 @@ _BUILT_IN = {
 def choose_runtimes(options: RunOptions) -> tuple[Runtime, ...]:
     """The runtimes that were asked for. Raises if one is unknown or not installed. It loads none of them."""
     names = dict.fromkeys(name.strip().lower() for name in options.runtimes or [DEFAULT_RUNTIME.name])
-    runtimes = [_BUILT_IN.get(name) or _added(name) for name in names]
+    runtimes = [_BUILT_IN.get(name) or _in_browser(name, options.ort_web) or _added(name) for name in names]
+    if options.ort_web and not any(each.web for each in runtimes):
+        raise OnnxproofError("--ort-web is for the browser. Add --runtime wasm or --runtime webgpu, or drop it.")
     for name in (name for name in names if name in _EXTRAS and find_spec(_EXTRAS[name]) is None):
         raise MissingExtraError.of(name, f"--runtime {name}")
     if DEFAULT_RUNTIME in runtimes and find_spec("onnxruntime") is None:
         raise not_installed("onnxruntime")
-    provider = choose_provider(options.provider, options.device)
+    provider = with_options(choose_provider(options.provider, options.device), options.provider_options)
     if provider != CPU and DEFAULT_RUNTIME not in runtimes:
         raise OnnxproofError("--provider and --device apply to ONNX Runtime alone. Add --runtime onnxruntime.")
     return tuple(replace(runtime, provider=provider) if runtime.provider else runtime for runtime in runtimes)
+
+
+def _in_browser(name: str, ort_web: Path | None) -> Runtime | None:
+    if name not in _IN_BROWSER:
+        return None
+    return Runtime(name, "", PACKAGE, slowness=_IN_BROWSER[name], web=find_installation(name, ort_web))
 
 
 def _added(name: str) -> Runtime:
@@ -99,6 +120,6 @@ def _added(name: str) -> Runtime:
         raise OnnxproofError(f"{' and '.join(sorted(found.values()))} each add a runtime {name}. Uninstall one.")
     if found:
         return Runtime(name, *found.popitem())
-    known = list(dict.fromkeys([*_BUILT_IN, *sorted(point.name.lower() for point in points)]))
+    known = list(dict.fromkeys([*_BUILT_IN, *_IN_BROWSER, *sorted(point.name.lower() for point in points)]))
     near = "".join(f" Did you mean {each}?" for each in get_close_matches(name, known, 1, cutoff=0.5))
     raise OnnxproofError(f"Unknown runtime '{name}'.{near} Choose from: {', '.join(known)}.")

@@ -30,6 +30,7 @@ class Target:
     side_by_side: bool = False
     variant_names: Mapping[str, str] = field(default_factory=dict)
     complete: Callable[[Path], None] = _as_it_is
+    is_for_browsers: bool = False
     always_fuses: bool = False
     pads_right: bool = False
     feeds_token_types: bool = False
@@ -49,6 +50,7 @@ HUB = Target(
     side_by_side=True,
     variant_names={"int8": "quantized"},  # what transformers.js loads by default in a browser
     complete=complete_for_transformers_js,
+    is_for_browsers=True,
     logits="asked",
 )
 GENAI = Target("genai", complete=complete_for_genai, always_fuses=True, pads_right=True, logits="last")

@@ -1,7 +1,7 @@
 """The graphs on one runtime, in a child process that is replaced if a case kills it."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
@@ -11,6 +11,8 @@ from typing import Self
 
 from onnxproof.core.case import Case
 from onnxproof.core.graph_walk import all_nodes
+from onnxproof.core.report import BrowserRun
+from onnxproof.graphs.browser_stepper import BrowserStepper
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.graphs.generation_loop import GenerationLoop, why_not_in_genai
 from onnxproof.graphs.program import Program
@@ -19,7 +21,6 @@ from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitError, StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
-from onnxproof.runtimes.onnx_runtime import CPU
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
 
 _FEW_NODES = 1000
@@ -35,12 +36,16 @@ class RefusedError(Exception):
 
 
 class CandidateRuns:
-    """The child starts when it is first needed, and `stop` frees its memory until it is needed again."""
+    """The child starts when it is first needed, and `stop` frees its memory until it is needed again.
+
+    `browser` says where the graphs ran, once they have been loaded in one.
+    """
 
     def __init__(self, runtime: Runtime, candidate: Candidate, spool: Path) -> None:
         self.runtime, self._candidate, self.spool = runtime, candidate, spool
         self._started: Child[Runner] | None = None
-        self._opening: tuple[Program, Future[None]] | None = None
+        self._opening: tuple[Program, Future[BrowserRun | None]] | None = None
+        self.browser: BrowserRun | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -55,8 +60,8 @@ class CandidateRuns:
         while True:
             for case in islice(upcoming, 1 + _AHEAD - len(pending)):
                 self._ensure_open(program)
-                compiles = self.runtime.provider not in (None, CPU)  # as TensorRT does, for each new shape
-                effort = Effort(self.runtime.slowness * self._candidate.signature.work_of(case), slow=compiles)
+                work = self.runtime.slowness * self._candidate.signature.work_of(case)
+                effort = Effort(work, slow=self.runtime.compiles)
                 pending.append((case, self._child.submit(run_case, case, self.spool, effort=effort)))
             if not pending:
                 return
@@ -113,7 +118,7 @@ class CandidateRuns:
         self.preload(program)
         assert self._opening
         try:
-            self._opening[1].result()
+            self.browser = self._opening[1].result()
         except LimitError:
             raise
         except WorkError as error:
@@ -123,6 +128,10 @@ class CandidateRuns:
     @property
     def _child(self) -> Child[Runner]:
         if self._started is None:
-            runner = GenerationLoop if self.runtime.generates else partial(Stepper, self.runtime.open)
-            self._started = Child(runner, effort=Effort(weight_bytes=self._candidate.bundle.bytes))
+            self._started = Child(self._runner(), effort=Effort(weight_bytes=self._candidate.bundle.bytes))
         return self._started
+
+    def _runner(self) -> Callable[[], Runner]:
+        if self.runtime.web:
+            return partial(BrowserStepper, self.runtime.web, self.runtime.name, self.spool)
+        return GenerationLoop if self.runtime.generates else partial(Stepper, self.runtime.open)

@@ -72,4 +72,5 @@ def run_cases(
     judge = Judge(rule, suite.expected, suite.tolerances)
     verification = Verification(suite, candidate, judge, runs, progress)
     checked = Checked(verification.run(), candidate.bundle, Ran(candidate, suite, judge, verification.cases))
-    return checked.updated(precision=rule.precision, rule=rule.name, bytes=candidate.bundle.bytes)
+    browsers = tuple(each.browser for each in runs if each.browser)
+    return checked.updated(precision=rule.precision, rule=rule.name, bytes=candidate.bundle.bytes, browsers=browsers)

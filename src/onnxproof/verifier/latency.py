@@ -3,16 +3,17 @@
 from contextlib import suppress
 from pathlib import Path
 from statistics import quantiles
+from typing import Any
 
 from onnxproof.cases.plan import default_budget
 from onnxproof.cases.probes import Probe, one_row, token_inputs
 from onnxproof.core.case import Case
-from onnxproof.core.report import Check, Finding, Timing
+from onnxproof.core.report import BrowserRun, Check, Finding, Timing
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
 from onnxproof.graphs.program import Program
 from onnxproof.processes.messages import LimitError, WorkError
-from onnxproof.runtimes.registry import RunOptions, choose_runtimes
+from onnxproof.runtimes.registry import RunOptions, Runtime, choose_runtimes
 from onnxproof.verifier.candidate_runs import CandidateRuns
 from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.generated_suite import GeneratedSuite
@@ -25,44 +26,61 @@ _DRIFT, _LEAST_MILLISECONDS = 1.1, 1.0
 
 
 class Stopwatch:
-    """Times one network's float32 graphs and their variants on one case, while nothing else of ours runs."""
+    """Times one network's float32 graphs and their variants on one case, while nothing else of ours runs.
 
-    def __init__(self, options: RunOptions, spool: Path, progress: Progress) -> None:
-        self._options, self._spool, self._progress = options, spool, progress
+    A browser is always timed. Of the other runtimes only the first is, and only if there are variants to compare.
+    """
+
+    def __init__(self, options: RunOptions, spool: Path, progress: Progress, *, has_variants: bool = False) -> None:
+        self._spool, self._progress = spool, progress
+        self._first, *others = choose_runtimes(options)
+        self._runtimes = [each for each in (self._first, *others) if each.web or (has_variants and each is self._first)]
         self._case: Case | None = None
-        self._float32: Check | None = None
+        self._float32: dict[str, Check | BrowserRun] = {}
 
     def timed(self, checked: Checked) -> Checked:
-        """The check with its latency on the first runtime. The one without a variant must come first."""
+        """The check with its latencies, if it has passed. The one without a variant must come first."""
+        for runtime in self._runtimes:
+            if checked.check.verdict == "pass":
+                with suppress(LimitError):  # the verdict does not rest on the time or memory that timing takes
+                    checked = self._timed_on(runtime, checked)
+        return checked
+
+    def _timed_on(self, runtime: Runtime, checked: Checked) -> Checked:
         assert checked.ran
         self._progress("Timing")
-        runtime, signature = choose_runtimes(self._options)[0], checked.ran.suite.signature
-        with suppress(LimitError), CandidateRuns(runtime, checked.ran.candidate, self._spool) as runs:
-            case = self._case = self._case or _timed_case(checked.ran.suite, runs, checked.ran.candidate.programs[0])
+        suite, candidate = checked.ran.suite, checked.ran.candidate
+        with CandidateRuns(runtime, candidate, self._spool) as runs:
+            slowness = max(each.slowness for each in self._runtimes)
+            case = self._case = self._case or _timed_case(suite, runs, candidate.programs[0], slowness)
             try:
                 lower, median, upper = quantiles(runs.milliseconds(case), method="inclusive")
-            except LimitError:  # the verdict does not rest on the time or memory that timing takes
+            except LimitError:
                 raise
             except WorkError as error:
                 message = f"The graph failed while it was timed on {case.shapes}, which the original takes: {error}"
                 return checked.amended([Finding(kind="crash", message=message, runtime=runtime.label)])
-            shapes = {each.name: case.shapes[each.name] for each in signature.inputs if each.role not in _BESIDE_TOKENS}
-            timing = Timing(shapes=shapes, steps=case.steps, quartiles_ms=(round(lower, 3), round(upper, 3)))
-            checked = checked.updated(latency_ms=round(median, 3), timing=timing)
+        shapes = {x.name: case.shapes[x.name] for x in suite.signature.inputs if x.role not in _BESIDE_TOKENS}
+        timing = Timing(shapes=shapes, steps=case.steps, quartiles_ms=(round(lower, 3), round(upper, 3)))
+        figures: dict[str, Any] = {"latency_ms": round(median, 3), "timing": timing}
+        browsers = [x.model_copy(update=figures) if x.runtime == runtime.name else x for x in checked.check.browsers]
+        checked = checked.updated(browsers=tuple(browsers), **(figures if runtime is self._first else {}))
+        timed = next((each for each in browsers if each.runtime == runtime.name), checked.check)
         if not checked.check.variant:
-            self._float32 = checked.check
-        return checked.noted(*remarks_on_speed(checked.check, self._float32))
+            self._float32[runtime.name] = timed
+        return checked.noted(*remarks_on_speed(timed, self._float32.get(runtime.name)))
 
 
-def remarks_on_speed(check: Check, float32: Check | None) -> list[str]:
-    """A note if most runs of `check` were clearly slower than most of `float32`."""
-    if not (float32 and float32.timing and float32.latency_ms and check.timing and check.latency_ms):
+def remarks_on_speed(timed: Check | BrowserRun, float32: Check | BrowserRun | None) -> list[str]:
+    """A note if most runs of `timed` were clearly slower than most of `float32`."""
+    if not (float32 and float32.timing and float32.latency_ms and timed.timing and timed.latency_ms):
         return []
-    ours, theirs = check.timing.quartiles_ms[0], float32.timing.quartiles_ms[1]
+    ours, theirs = timed.timing.quartiles_ms[0], float32.timing.quartiles_ms[1]
     if ours <= max(_DRIFT * theirs, theirs + _LEAST_MILLISECONDS):
         return []
+    where = f"on {timed.runtime}" if isinstance(timed, BrowserRun) else "here"
     return [
-        f"It is slower than float32 here: {check.latency_ms:.1f} ms against {float32.latency_ms:.1f} ms. "
+        f"It is slower than float32 {where}: {timed.latency_ms:.1f} ms against {float32.latency_ms:.1f} ms. "
         "If speed matters more than size, time both on the hardware that will run them."
     ]
 
@@ -87,11 +105,11 @@ def realistic_probe(signature: Signature) -> Probe | None:
     return Probe("realistic_size", sizes, steps=(1,) * steps)
 
 
-def _timed_case(suite: Suite, runs: CandidateRuns, program: Program) -> Case:
+def _timed_case(suite: Suite, runs: CandidateRuns, program: Program, slowness: float) -> Case:
     """The usual shape stands in where the realistic one costs too much, or either side refuses it."""
     signature, cases = suite.signature, list(suite.essential)
     probe = realistic_probe(signature)
-    is_affordable = probe and signature.estimate_work(probe.sizes, calls=0) <= default_budget(signature)
+    is_affordable = probe and slowness * signature.estimate_work(probe.sizes, calls=0) <= default_budget(signature)
     if probe and is_affordable and isinstance(suite, GeneratedSuite):
         cases.insert(0, suite.case_of(probe))
     return next(case for case in cases if not runs.why_left_out(program, case) and suite.expected.accepts(case))

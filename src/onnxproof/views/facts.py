@@ -18,6 +18,7 @@ from onnxproof.core.report import (
     Report,
     Status,
     Summary,
+    Timing,
 )
 from onnxproof.core.text import some_of
 
@@ -192,13 +193,15 @@ def overview_rows(checks: Sequence[Check]) -> list[Row]:
 
 def timing_lines(checks: Sequence[Check]) -> list[str]:
     """What the latencies are for: a line for each network."""
-    lines = []
-    for network, timing in {each.network: each.timing for each in checks if each.timing}.items():
-        size = ", ".join(f"{name} {list(shape)}" for name, shape in timing.shapes.items())
-        if timing.steps:
-            size += f", as a prompt of {timing.steps[0]} and {len(timing.steps) - 1} cached steps"
-        lines.append(f"Latency{network and f' of {network}'} is for {size}.")
-    return lines
+    timings = {each.network: each.timing for each in checks if each.timing}
+    return [f"Latency{network and f' of {network}'} is for {timed_size(each)}." for network, each in timings.items()]
+
+
+def timed_size(timing: Timing) -> str:
+    size = ", ".join(f"{name} {list(shape)}" for name, shape in timing.shapes.items())
+    if not timing.steps:
+        return size
+    return f"{size}, as a prompt of {timing.steps[0]} and {len(timing.steps) - 1} cached steps"
 
 
 def output_rows(check: Check) -> list[Row]:

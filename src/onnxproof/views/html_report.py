@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from onnxproof.core.report import CaseResult, Check, Measurement, ModuleError, Report, Summary
 from onnxproof.core.text import printable
 from onnxproof.views import facts
+from onnxproof.views.browser import browser_lines
 from onnxproof.views.compression import compression_lines
 from onnxproof.views.facts import CaseState, case_state
 
@@ -63,7 +64,9 @@ def _environment() -> "Environment":
     )
     environment.filters.update(number=facts.number, counted=Counter)
     environment.globals.update(lay_out_cases=case_chart, lay_out_depth=depth_chart, facts=facts)
-    environment.globals.update(log_scale=LogScale.around, compression_lines=compression_lines)
+    environment.globals.update(
+        log_scale=LogScale.around, compression_lines=compression_lines, browser_lines=browser_lines
+    )
     return environment
 
 

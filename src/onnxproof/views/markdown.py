@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from onnxproof.core.report import Check, Finding, Report
 from onnxproof.core.text import printable
 from onnxproof.views import facts
+from onnxproof.views.browser import browser_lines
 from onnxproof.views.compression import compression_lines
 from onnxproof.views.facts import Row, agreement_lines, columns, output_rows, overview_rows
 
@@ -56,6 +57,7 @@ def _evidence(check: Check, findings: tuple[Finding, ...]) -> dict[str, list[str
         "On the real samples": _bullets(agreement_lines(check)),
         "Compression": _bullets(compression_lines(check)),
         "Weights": _bullets(facts.audit_lines(check)),
+        "In the browser": _bullets(browser_lines(check)),
     }
 
 

@@ -12,6 +12,7 @@ from rich.text import Text
 from onnxproof.core.report import EXIT_CODES, FAILING_CASES, Report, Summary, Untested
 from onnxproof.core.text import printable, some_of
 from onnxproof.views import facts
+from onnxproof.views.browser import browser_lines
 from onnxproof.views.compression import compression_lines
 from onnxproof.views.facts import Row, agreement_lines, columns, output_rows, overview_rows
 
@@ -59,6 +60,7 @@ def print_report(report: Report, console: Console) -> None:
         section(f"{check.name} on the real samples" if several else "On the real samples", agreement_lines(check))
         section(f"Compression of {check.name}", compression_lines(check))
         section(f"Weights of {check.name}" if several else "Weights", facts.audit_lines(check))
+        section(f"{check.name} in the browser" if several else "In the browser", browser_lines(check))
     section("Not tested", _untested_lines(report.untested))
     section("Notes", report.notes)
     section("Other findings", facts.first_entries([each.message for each in report.findings[1:]], _MOST_FINDINGS))

@@ -16,7 +16,9 @@ from onnxproof.exporters.recipe import Recipe
 from onnxproof.exporters.table import EXPORTERS
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.inspection import stored_precision
+from onnxproof.graphs.wasm_limits import remarks_on_wasm
 from onnxproof.processes.messages import LimitReachedError
+from onnxproof.runtimes.registry import WASM
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.targets.discovery import find_bundle
 from onnxproof.targets.table import Target
@@ -54,7 +56,7 @@ class Builder:
             else EXPORTERS[network.network.backend.exporter](network, self._progress, self._graph_cache)
         )
         self.suites = Suites(network, check)
-        self._stopwatch = Stopwatch(check.run, network.scratch, self._progress)
+        self._stopwatch = Stopwatch(check.run, network.scratch, self._progress, has_variants=bool(options.variants))
         self._variants = VariantMaker(self.suites, options, self._progress)
 
     def checks(self, target: Target) -> Iterator[tuple[Checked, LiveBaseline]]:
@@ -124,8 +126,9 @@ class Builder:
         refuse_if_media_fails(attempt, self._network.source)
         if checked.check.verdict == "pass" and attempt.build:
             self._exporter.remember()
-        if checked.check.verdict == "pass" and self._options.variants:
-            checked = self._stopwatch.timed(checked)
+        checked = self._stopwatch.timed(checked)
+        if recipe.target.is_for_browsers and all(each.runtime != WASM for each in checked.check.browsers):
+            checked = checked.noted(*remarks_on_wasm(checked.bundle))
         run_captured = partial(self._exporter.run_captured, recipe) if attempt.build else None
         checked = diagnosed(checked, self.suites, self._progress, run_captured)
         return recipe, self._variants.explained(checked, misses_limits=attempt.misses_limits)

@@ -18,7 +18,7 @@ from onnxproof.graphs.bundle import Bundle
 from onnxproof.passes.quantising.samples import require_usable
 from onnxproof.processes.limits import time_limit
 from onnxproof.processes.messages import reported_as
-from onnxproof.runtimes.readiness import require_ready, require_type_runs
+from onnxproof.runtimes.readiness import ready_to_run
 from onnxproof.runtimes.registry import GENAI_RUNTIME, choose_runtimes
 from onnxproof.saved_cases.saver import CaseSaver, saving_cases
 from onnxproof.sources.network import Network, Source
@@ -74,10 +74,8 @@ def build_and_publish(
         require_usable(options.calibration, check.given)
     with ExitStack() as stack:
         stack.enter_context(time_limit(check.timeout))
-        require_ready(check.run)
         check.limits.require_use([each.precision for each in options.variants if options.verify])
-        for variant in options.variants:
-            require_type_runs(Variant(dtype=variant.half).precision, check.run)
+        stack.enter_context(ready_to_run(check.run, [Variant(dtype=each.half).precision for each in options.variants]))
         all_cases = stack.enter_context(saving_cases(check.save_cases))
         destination = stack.enter_context(Destination(output, options.overwrite))
         destination.require_no_conflict(target.graph_folder)

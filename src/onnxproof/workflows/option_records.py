@@ -1,5 +1,6 @@
 """Turns options, from Python, the command line or a manifest, into the records that the workflows take."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
@@ -8,7 +9,7 @@ from onnxproof.cases.given import GivenInputs
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import AgreementLimits, ExportOptions, LoadOptions, plan_variants
-from onnxproof.keywords import Names, PathLike, load_options, with_defaults
+from onnxproof.keywords import AllKeywords, Names, PathLike, load_options, with_defaults
 from onnxproof.runtimes.registry import RunOptions
 from onnxproof.targets.table import target_named
 from onnxproof.verifier.settings import CheckOptions
@@ -48,7 +49,7 @@ def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOpti
         seed=values["seed"],
         budget=values["budget"],
         thorough=values["thorough"],
-        run=RunOptions(_listed(values["runtime"]), values["provider"], values["device"], values["name_map"] or ()),
+        run=_run_options(values),
         given=GivenInputs(files, values["input_shapes"] or (), values["val_range"] or (), columns=columns),
         diagnose=values["diagnose"],
         save_cases=None if values["save_cases"] is None else Path(values["save_cases"]),
@@ -57,6 +58,19 @@ def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOpti
         timeout=values["timeout"],
     )
     return export, load_options(given), check
+
+
+def _run_options(values: AllKeywords) -> RunOptions:
+    libraries, options = values["custom_ops"] or (), values["provider_option"] or ()
+    return RunOptions(
+        _listed(values["runtime"]),
+        values["provider"],
+        values["device"],
+        values["name_map"] or (),
+        provider_options=[options] if isinstance(options, str) else options,
+        custom_ops=tuple(map(Path, [libraries] if isinstance(libraries, str | os.PathLike) else libraries)),
+        ort_web=None if values["ort_web"] is None else Path(values["ort_web"]),
+    )
 
 
 def _listed(names: Names | None) -> Sequence[str]:

@@ -12,11 +12,13 @@ from onnxproof.core.report import Report, Untested
 from onnxproof.core.text import Progress, some_of
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.processes.limits import time_limit
-from onnxproof.runtimes.readiness import require_ready
+from onnxproof.runtimes.readiness import ready_to_run, require_float16_on_webgpu
 from onnxproof.saved_cases.our_folder import open_saved
 from onnxproof.saved_cases.recorded import SavedFolder
 from onnxproof.targets.discovery import bundle_of_network, find_bundle, is_graph_file, obtain_bundle
 from onnxproof.verifier.check import check_bundle
+from onnxproof.verifier.latency import Stopwatch
+from onnxproof.verifier.overflows import holds_float16
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.reporting import file_records, make_report, recorded_options, relative
 
@@ -26,8 +28,7 @@ _ABOUT_MAKING_CASES = ("seed", "budget_gflop", "thorough")
 def replay_cases(cases: Path, onnx: str | None, check: CheckOptions, progress: Progress) -> Report:
     """Of `check`, only the tolerances, the time limit and the way of running apply."""
     folder = Path(os.path.expanduser(cases))  # noqa: PTH111 - Path.expanduser raises for an unknown user
-    with time_limit(check.timeout), scratch_folder() as spool:
-        require_ready(check.run)
+    with time_limit(check.timeout), scratch_folder() as spool, ready_to_run(check.run):
         progress("Reading the cases")
         folders = open_saved(folder)
         is_pipeline = folders[0].folder != folder
@@ -37,6 +38,8 @@ def replay_cases(cases: Path, onnx: str | None, check: CheckOptions, progress: P
             check.tolerances.check_networks(list(dict.fromkeys(networks)))
         root = Path(os.path.commonpath([os.path.abspath(bundle.root) for _, bundle in pairs]))  # noqa: PTH100
         root = pairs[0][1].root if len(pairs) == 1 else root
+        if any(holds_float16(bundle) for _, bundle in pairs if not bundle.fault):
+            require_float16_on_webgpu(check.run)
         checks = []
         for network, (saved, bundle) in zip(networks, pairs, strict=True):
             saved.override(check.tolerances.of_network(network))
@@ -48,7 +51,7 @@ def replay_cases(cases: Path, onnx: str | None, check: CheckOptions, progress: P
                 files=tuple(relative(path, root) for path in bundle.files),
                 notes=(f"Replayed {saved.folder} on {', '.join(map(str, bundle.paths))}{rule}.", *checked.check.notes),
             )
-            checks.append(checked.check)
+            checks.append(Stopwatch(check.run, spool, progress).timed(checked).check)
     options = {name: value for name, value in recorded_options(check).items() if name not in _ABOUT_MAKING_CASES}
     files = file_records(root, [path for _, bundle in pairs for path in bundle.files])
     options["replayed"] = str(folder)

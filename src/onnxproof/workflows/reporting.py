@@ -18,6 +18,7 @@ from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.processes.messages import LimitReachedError
 from onnxproof.runtimes.onnx_runtime import cpu_features
+from onnxproof.runtimes.readiness import library_files
 from onnxproof.runtimes.registry import Runtime, choose_runtimes
 from onnxproof.sources.network import Network, Source
 from onnxproof.sources.opening import OpenNetwork, open_network
@@ -150,12 +151,14 @@ def _with_uncompared_cases_marked(check: Check) -> Check:
 
 def recorded_options(options: CheckOptions, work_budget: float | None = None) -> dict[str, Any]:
     tolerances = {name: _for_json(value) for name, value in vars(options.tolerances).items() if value not in (None, {})}
+    libraries = [{"path": str(path), "sha256": sha256(path)} for path in library_files(options.run)]
     return {
         "seed": options.seed,
         "budget_gflop": options.budget if work_budget is None else round(work_budget / GIGA, 1),
         "thorough": options.thorough,
         "runtimes": [_runtime_record(runtime) for runtime in choose_runtimes(options.run)],
         **({"timeout": _for_json(options.timeout)} if options.timeout else {}),
+        **({"custom_ops": libraries} if libraries else {}),
         **tolerances,
         **options.limits.given,
         **options.given.recorded(),
@@ -164,12 +167,15 @@ def recorded_options(options: CheckOptions, work_budget: float | None = None) ->
 
 def _runtime_record(runtime: Runtime) -> dict[str, Any]:
     record: dict[str, Any] = {"name": runtime.name, "package": runtime.package}
+    if runtime.web:
+        return record | {"version": runtime.web.version}
     if runtime.provider is None:
         return record | {"version": _version(runtime.package)}
     # Each build of ONNX Runtime is a package of another name.
     package = next((name for name in _ONNX_RUNTIME_BUILDS if _version(name)), runtime.package)
     provider = {"provider": runtime.provider.name, "device_id": runtime.provider.device_id}
-    return record | {"package": package, "version": _version(package)} | provider
+    given = {"provider_options": dict(runtime.provider.given)} if runtime.provider.given else {}
+    return record | {"package": package, "version": _version(package)} | provider | given
 
 
 def _for_json(limit: object) -> object:

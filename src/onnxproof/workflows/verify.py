@@ -16,7 +16,7 @@ from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.inspection import stored_precision
 from onnxproof.graphs.matching import read_name_map
 from onnxproof.processes.limits import time_limit
-from onnxproof.runtimes.readiness import require_ready
+from onnxproof.runtimes.readiness import ready_to_run, require_float16_on_webgpu
 from onnxproof.saved_cases.saver import saving_cases
 from onnxproof.sources.load import loader_of
 from onnxproof.sources.network import Source
@@ -24,6 +24,8 @@ from onnxproof.sources.opening import detect_model, detected_source, obtain, pre
 from onnxproof.targets.discovery import bundle_of_network, folder_of_networks, obtain_bundle
 from onnxproof.targets.side_files import side_file_places
 from onnxproof.verifier.check import LiveBaseline, Suites, check_bundle, unreadable
+from onnxproof.verifier.latency import Stopwatch
+from onnxproof.verifier.overflows import holds_float16
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.reporting import RunRecord
 from onnxproof.workflows.side_files import start_side_check
@@ -34,12 +36,13 @@ def verify_model(
 ) -> Report:
     """Returns the report, whatever its verdict."""
     check.given.read()
-    with time_limit(check.timeout), saving_cases(check.save_cases) as saver:
-        require_ready(check.run)
+    with time_limit(check.timeout), saving_cases(check.save_cases) as saver, ready_to_run(check.run):
         source, root, bundles = find_graphs(model, onnx, load, check, progress)
         rules = {name: _precision(each, source.checkpoint, check) for name, each in bundles.items() if not each.fault}
         if rules:
             check.limits.require_use([precision for precision, _ in rules.values()])
+        if any(holds_float16(bundles[name]) for name in rules):
+            require_float16_on_webgpu(check.run)
         with RunRecord(source, root, check, progress) as run:
             for network in source.networks:
                 bundle = bundles[network.name]
@@ -57,7 +60,8 @@ def verify_model(
                     checked = checked.updated(precision=precision, notes=(*notes, *checked.check.notes))
                     checked = diagnosed(checked, suites, own_progress)
                     saver.save([(checked, baseline)], own_progress)
-                    run.add(opened, with_side_files(checked), suite=suites.latest)
+                    checked = Stopwatch(options.run, opened.scratch, own_progress).timed(with_side_files(checked))
+                    run.add(opened, checked, suite=suites.latest)
             run.notes += [*source.remarks_on(root), *saver.settle(source.networks)]
             if check.save_cases:
                 saver.finish(check.save_cases, root, root)

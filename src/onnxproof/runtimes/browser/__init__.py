@@ -1,0 +1,1 @@
+"""onnxruntime-web in headless Chromium, on WebAssembly or WebGPU."""
