@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 DECLARED := pyproject.toml $(wildcard requirements/*.txt)
 DEMO_MODEL := distilbert/distilbert-base-uncased-finetuned-sst-2-english
+ORT_WEB := tests/browser/node_modules/installed
 
 .PHONY: bytecode bench bench-diagnosis demo test lint test-slow test-docs test-browser report-image bench-allclose bench-faults bench-precision bench-scaling
 
 demo: .venv/installed
 	$(BIN)/onnxproof export $(DEMO_MODEL) build/demo --overwrite
 
-test: lint bytecode
+test: lint bytecode $(if $(CI),$(ORT_WEB))
 	$(BIN)/pytest -n 2 --dist loadfile $(if $(CI),-m 'not slow')
 
 lint: .venv/installed-dev
@@ -17,7 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-slow: .venv/installed-dev
+test-slow: .venv/installed-dev $(ORT_WEB)
 	$(BIN)/pytest -m slow
 
 .PHONY: test-oldest
@@ -31,10 +32,10 @@ test-oldest: .peers/oldest/installed
 	.peers/oldest/bin/pip install -c .peers/oldest/bounds.txt -e '.[dev]'
 	touch $@
 
-test-docs: .venv/installed-dev
+test-docs: .venv/installed-dev $(ORT_WEB)
 	$(BIN)/pytest -m slow tests/documentation
 
-test-browser: .venv/installed-dev
+test-browser: .venv/installed-dev $(ORT_WEB)
 	$(BIN)/pytest -m browser
 
 report-image: demo
@@ -138,6 +139,6 @@ $(CONSUMED)/random-hybrid/config.json: consumers/make_hybrid.py | .venv/installe
 $(CONSUMED)/pytorch.json: consumers/ask_pytorch.py consumers/questions.py $(CONSUMED_EXPORTS)
 	$(OFFLINE) $(BIN)/python $< $@
 
-consumers/node_modules/installed: consumers/package-lock.json
-	cd consumers && npm ci --ignore-scripts
+consumers/node_modules/installed $(ORT_WEB): %/node_modules/installed: %/package-lock.json
+	cd $* && npm ci --ignore-scripts
 	touch $@

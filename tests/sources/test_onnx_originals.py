@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support.onnx_graphs import POSITIONS, VOCABULARY, matrices, save_encoder, save_graph, save_optimised
+from support.onnx_graphs import POSITIONS, VOCABULARY, matrices, save_decoder, save_encoder, save_graph, save_optimised
 
 import onnxproof
 from onnxproof.core.errors import GraphError, OnnxproofError
@@ -133,25 +133,9 @@ def test_sizes_that_cannot_be_guessed_are_asked_for(tmp_path):
     assert onnxproof.verify(path, path, input_shapes={"x": (2, 77)}, budget=0).verdict == "pass"
 
 
-def _save_decoder(path, total="Concat<axis = 1>(past, new)"):
-    """Each token's logits are a running sum, which later steps take from the cache."""
-    text = f"""
-    decoder (int64[n, s] input_ids, float[n, p, 8] past) => (float[n, s, 20] logits, float[n, t, 8] present) {{
-        new = Gather(words, input_ids)
-        present = {total}
-        sums = CumSum(present, step)
-        length = Shape<start = 1>(input_ids)
-        start = Neg(length)
-        own = Slice(sums, start, end, axis)
-        logits = MatMul(own, head)
-    }}"""
-    text = text.replace("past", '"past_key_values.0.key"').replace("present", '"present.0.key"')
-    return save_graph(path, text, matrices(words=(20, 8), head=(8, 20)) | {"step": 1, "end": [1 << 30], "axis": [1]})
-
-
 def test_a_decoder_is_stepped_on_its_cache(tmp_path):
-    right = _save_decoder(tmp_path / "a.onnx")
-    report = onnxproof.verify(right, _save_decoder(tmp_path / "b.onnx", "Identity(new)"), budget=0, diagnose=False)
+    right = save_decoder(tmp_path / "a.onnx")
+    report = onnxproof.verify(right, save_decoder(tmp_path / "b.onnx", "Identity(new)"), budget=0, diagnose=False)
     assert {case.name for case in report.cases if case.status != "agreed"} == {"decode_from_one_token", "decode_batch"}
     assert report.findings[0].step == 1
 

@@ -81,3 +81,19 @@ def save_optimised(source, path):
     options.optimized_model_filepath = str(path)
     onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     return path
+
+
+def save_decoder(path, total="Concat<axis = 1>(past, new)"):
+    """Each token's logits are a running sum, which later steps take from the cache."""
+    text = f"""
+    decoder (int64[n, s] input_ids, float[n, p, 8] past) => (float[n, s, 20] logits, float[n, t, 8] present) {{
+        new = Gather(words, input_ids)
+        present = {total}
+        sums = CumSum(present, step)
+        length = Shape<start = 1>(input_ids)
+        start = Neg(length)
+        own = Slice(sums, start, end, axis)
+        logits = MatMul(own, head)
+    }}"""
+    text = text.replace("past", '"past_key_values.0.key"').replace("present", '"present.0.key"')
+    return save_graph(path, text, matrices(words=(20, 8), head=(8, 20)) | {"step": 1, "end": [1 << 30], "axis": [1]})

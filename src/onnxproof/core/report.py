@@ -237,12 +237,16 @@ class Adapter(Record):
 
 
 class Placement(Record):
-    """How many of a graph's nodes WebGPU took and left to the CPU, and the names of the latter by their operator."""
+    """How many of a graph's nodes WebGPU took and left to the CPU, and the names of the latter by their operator.
+
+    It was not offered those in `kept_off_gpu`.
+    """
 
     graph: str
     on_gpu: int
     on_cpu: int
     cpu_nodes: dict[str, tuple[str, ...]] = {}
+    kept_off_gpu: tuple[str, ...] = ()
 
 
 class BrowserRun(Record):

@@ -5,11 +5,19 @@ from pathlib import Path
 from onnxproof.core import wire
 from onnxproof.core.case import Case
 from onnxproof.core.graph_names import LOGITS_TO_KEEP
-from onnxproof.graphs.graph_file import external_locations
+from onnxproof.core.graph_walk import all_nodes
+from onnxproof.core.report import Untested
+from onnxproof.graphs.graph_file import external_locations, read_graph
 from onnxproof.graphs.program import Program
 from onnxproof.graphs.stepper import Stepper
 from onnxproof.runtimes.browser.installation import Installation
 from onnxproof.runtimes.browser.page import Page, PageSession
+
+# SwiftShader's would fail every rotary embedding, and say nothing of a user's GPU.
+_COARSE_IN_SOFTWARE = ("Sin", "Cos")
+KEPT_OFF_GPU = Untested(
+    what="Sin and Cos on WebGPU", why="a GPU in software gets only four digits of them right, so the CPU ran them"
+)
 
 
 class BrowserStepper(Stepper):
@@ -36,5 +44,14 @@ class BrowserStepper(Stepper):
         return super()._generates(case) or any(LOGITS_TO_KEEP not in session.inputs for session in counting)
 
     def _load(self, path: Path) -> PageSession:
-        self._loaded[path] = self._page.load(path, () if wire.is_ort_format(path) else external_locations(path))
+        if wire.is_ort_format(path):
+            self._loaded[path] = self._page.load(path)
+        else:
+            self._loaded[path] = self._page.load(path, external_locations(path), self._too_coarse(path))
         return self._loaded[path]
+
+    def _too_coarse(self, path: Path) -> list[str]:
+        if not (self._page.adapter and self._page.adapter.is_software):
+            return []
+        nodes = all_nodes(read_graph(path).model.graph)
+        return [node.name for node in nodes if node.op_type in _COARSE_IN_SOFTWARE and node.name]

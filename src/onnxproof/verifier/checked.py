@@ -7,6 +7,7 @@ from typing import Any
 from onnxproof.core.case import Case
 from onnxproof.core.report import Check, Finding, FloatTwin, Obstacle, Untested
 from onnxproof.core.text import Progress
+from onnxproof.graphs.browser_stepper import KEPT_OFF_GPU
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.candidate import Candidate
 from onnxproof.verifier.candidate_runs import CandidateRuns
@@ -73,4 +74,6 @@ def run_cases(
     verification = Verification(suite, candidate, judge, runs, progress)
     checked = Checked(verification.run(), candidate.bundle, Ran(candidate, suite, judge, verification.cases))
     browsers = tuple(each.browser for each in runs if each.browser)
+    if any(placement.kept_off_gpu for each in browsers for placement in each.placements):
+        checked = checked.with_untested(KEPT_OFF_GPU)
     return checked.updated(precision=rule.precision, rule=rule.name, bytes=candidate.bundle.bytes, browsers=browsers)

@@ -29,6 +29,7 @@ _FLAGS = (
     "--disable-features=MediaRouter,OptimizationHints,SpareRendererForSitePerProcess,Translate,InitialWebUI,"
     "PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,WebUIReloadButton",
     "--disable-renderer-backgrounding",
+    "--js-flags=--wasm-lazy-validation",  # a graph uses a small part of the runtime's 27 MB
 )
 _LONGEST_TEMPORARY_PATH = 55  # Chromium makes a socket under it, whose whole path may have 103 bytes
 _LOG_BYTES = 4000

@@ -40,9 +40,9 @@ const commands = {
     return { browser: uaFullVersion, adapter: backend === "webgpu" ? await describeAdapter() : null };
   },
 
-  async load({ graph, data }) {
+  async load({ graph, data, onCpu }) {
     const session = await ort.InferenceSession.create(graph, {
-      executionProviders: [backend],
+      executionProviders: [onCpu.length ? { name: backend, forceCpuNodeNames: onCpu } : backend],
       externalData: data,
       logSeverityLevel: backend === "webgpu" ? VERBOSE : ERRORS_ONLY,
     });

@@ -69,12 +69,12 @@ class Page:
         facts = {"browser": self._browser, "threads": self._threads, "adapter": self.adapter}
         return BrowserRun(runtime=self._backend, **facts, placements=tuple(self._placements.values()))
 
-    def load(self, path: Path, locations: Sequence[str] = ()) -> "PageSession":
-        """`locations` are the names that the graph has for its external data."""
+    def load(self, path: Path, locations: Sequence[str] = (), on_cpu: Sequence[str] = ()) -> "PageSession":
+        """`locations` are the graph's names for its external data. The nodes named in `on_cpu` stay off the GPU."""
         data = [{"path": each, "data": self._serve(path.parent / each)} for each in locations]
         graph = self._serve(path)
         try:
-            loaded, _ = self._call("load", graph=graph, data=data)
+            loaded, _ = self._call("load", graph=graph, data=data, onCpu=list(on_cpu))
         except OutOfMemoryError as error:  # no larger machine would help
             raise WorkError(f"{error}. WebAssembly has 4 GB at most, so try a smaller variant", error.details) from None
         if loaded["unfit"]:
@@ -83,7 +83,7 @@ class Page:
             )
         self._threads = loaded["threads"]
         if self._backend == "webgpu" and (placement := placement_in(loaded["log"], path.name)):
-            self._placements[path] = placement
+            self._placements[path] = placement.model_copy(update={"kept_off_gpu": tuple(on_cpu)})
         return PageSession(self, graph, tuple(loaded["inputs"]))
 
     def run(self, graph: str, outputs: Sequence[str], feeds: Arrays) -> list[Array]:
