@@ -68,6 +68,7 @@ def filled(tmp_path_factory):
 @pytest.fixture
 def run(installed, filled, tmp_path):
     folder, environment = shutil.copytree(filled, tmp_path / "reader"), os.environ | {"PYTHONPATH": str(installed)}
+    (tmp_path / "node_modules").symlink_to(ROOT / "tests/browser/node_modules")
     return lambda *words: subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
 
 
