@@ -22,7 +22,8 @@ _ROUNDING = 1e-3  # of the largest logit
 
 def decoder_with_cache(original: DecoderOriginal, signature: Signature) -> Unit:
     """A decoder for all steps. The prompt comes on keys and values of no length, and on states of zeros."""
-    signature = signature.without(quirk_of(original.model.config.model_type).without_on_cache)
+    if not signature.media:
+        signature = signature.without(quirk_of(original.model.config.model_type).without_on_cache)
     examples, axes = example_inputs(signature), input_axes(signature)
     past_length, length = _split(examples["input_ids"].shape[1])
     prompt = {name: tensor[:, :past_length] for name, tensor in examples.items()}
