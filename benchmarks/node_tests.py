@@ -35,7 +35,7 @@ from onnx import numpy_helper
 import onnxproof
 from onnxproof.core.text import silent
 from onnxproof.processes import hosts
-from onnxproof.runtimes.onnx_runtime import imported_onnxruntime
+from onnxproof.runtimes.providers import imported_onnxruntime
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.replay import replay_cases
 

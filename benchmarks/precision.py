@@ -19,7 +19,7 @@ import numpy as np
 import onnxproof
 from onnxproof.core.report import Check, Report
 from onnxproof.graphs.graph_file import read_graph
-from onnxproof.runtimes.onnx_runtime import imported_onnxruntime
+from onnxproof.runtimes.providers import imported_onnxruntime
 
 _PROSE_TOPICS, _PROSE_TOKENS = ("objects", "naming", "exceptions", "callable-types"), 384
 _TIMED_RUNS = 40

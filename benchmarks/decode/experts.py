@@ -20,7 +20,7 @@ from torch import Tensor
 
 import onnxproof
 from onnxproof.exporters.torch.patches import experts, table
-from onnxproof.runtimes.onnx_runtime import imported_onnxruntime
+from onnxproof.runtimes.providers import imported_onnxruntime
 
 _EXPERTS, _CHOSEN, _PROMPT_TOKENS, _STEPS, _ROUNDS = 64, 4, 512, 16, 3
 _LIMITS = {"prompt": 1.0, "step": 0.25}

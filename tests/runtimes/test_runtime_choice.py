@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from support.onnx_graphs import save_encoder, save_graph
 
 import onnxproof
 from onnxproof.core.errors import MissingExtraError, OnnxproofError
-from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession, Provider, choose_provider, imported_onnxruntime
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+from onnxproof.runtimes.providers import Provider, choose_provider, imported_onnxruntime
 from onnxproof.runtimes.registry import RunOptions, choose_runtimes
 from onnxproof.runtimes.session import CheckedSession
 
@@ -174,6 +176,9 @@ class _FallingSession:
     def __init__(self, *arguments, **options):
         self.providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
 
+    def get_provider_graph_assignment_info(self):
+        return [SimpleNamespace(ep_name=self.providers[0], get_nodes=lambda: ["Tanh"])]
+
     def get_outputs(self):
         return []
 
@@ -195,7 +200,7 @@ def test_falling_back_in_a_run_is_refused(monkeypatch, tanh):
 
 
 def test_a_provider_that_takes_no_node_is_refused(monkeypatch, tanh):
-    monkeypatch.setattr(_FallingSession, "get_provider_graph_assignment_info", list, raising=False)
+    monkeypatch.setattr(_FallingSession, "get_provider_graph_assignment_info", list)
     monkeypatch.setattr(imported_onnxruntime(), "InferenceSession", _FallingSession)
     with pytest.raises(OnnxproofError, match=r"takes no node of tanh\.onnx"):
         OnnxRuntimeSession(tanh, Provider("CUDAExecutionProvider"))

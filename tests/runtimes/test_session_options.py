@@ -9,7 +9,8 @@ from support.onnx_graphs import save_graph
 
 import onnxproof
 from onnxproof import OnnxproofError
-from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession, imported_onnxruntime
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+from onnxproof.runtimes.providers import imported_onnxruntime
 from onnxproof.runtimes.registry import RunOptions, choose_runtimes
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.reporting import recorded_options

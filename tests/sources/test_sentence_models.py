@@ -44,7 +44,7 @@ def report(embedder, tmp_path_factory):
 
 
 def run_graph(report, features):
-    from onnxproof.runtimes.onnx_runtime import imported_onnxruntime
+    from onnxproof.runtimes.providers import imported_onnxruntime
 
     session = imported_onnxruntime().InferenceSession(f"{report.folder}/model.onnx")
     feed = {port.name: features[port.name].numpy() for port in session.get_inputs()}

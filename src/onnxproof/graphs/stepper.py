@@ -25,6 +25,7 @@ from onnxproof.graphs.program import (
     main_input,
 )
 from onnxproof.processes.spool import Misdeclared, Spooled
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
 from onnxproof.runtimes.session import Opener, Session
 
 if TYPE_CHECKING:  # pydantic is slow to import
@@ -84,6 +85,10 @@ class Stepper:
             if case.made_up and not span.start:
                 carried = (each for each in program.states if each.input in state)
                 state |= {each.input: each.lengthened(state[each.input], case) for each in carried}
+
+    def remarks(self) -> list[str]:
+        """What an accelerator left to the CPU, for each open graph."""
+        return [each.remark for each in self._sessions.values() if isinstance(each, OnnxRuntimeSession)]
 
     def clock(self) -> float:
         return perf_counter()

@@ -6,7 +6,8 @@ import onnx
 
 from onnxproof.core.graph_walk import all_nodes
 from onnxproof.passes.files import save
-from onnxproof.runtimes.onnx_runtime import CPU, imported_onnxruntime, register_custom_operators
+from onnxproof.runtimes.onnx_runtime import register_custom_operators
+from onnxproof.runtimes.providers import CPU, imported_onnxruntime
 
 
 def optimised(model: onnx.ModelProto, level: str, scratch: Path) -> onnx.ModelProto:

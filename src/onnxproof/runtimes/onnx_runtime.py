@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
+from dataclasses import dataclass
 from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,13 @@ from onnxproof.core import wire
 from onnxproof.core.case import Array, Arrays
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import DATA_SUFFIX
+from onnxproof.core.text import some_of
 from onnxproof.core.values import boxed, is_narrow, unboxed
 from onnxproof.processes.inherited import operator_libraries
 from onnxproof.processes.limits import available_memory
+from onnxproof.runtimes.providers import CPU, Provider, imported_onnxruntime
 from onnxproof.runtimes.session import UnreadError, UnsupportedError
 
-_SUFFIX = "ExecutionProvider"
-_CUDA = f"CUDA{_SUFFIX}"
-_ON_CUDA_DEVICES = (_CUDA, f"Tensorrt{_SUFFIX}", f"NvTensorRTRTX{_SUFFIX}")
 _FEATURES = (
     *("avx2", "avx512bw", "avx512_vnni", "avx_vnni", "avx_vnni_int8", "amx_int8", "avx512_fp16"),
     *("asimddp", "i8mm", "asimdhp"),
@@ -36,81 +35,6 @@ _PREAMBLE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed:"
     r"|\S+\.(cc|h):\d+ [^()]*\([^()]*\)(::<\S*>| const| \[with [^]]*\])* "
 )
-
-
-@dataclass(frozen=True)
-class Provider:
-    name: str
-    device_id: int | None = None
-    given: tuple[tuple[str, str], ...] = ()  # the user's options
-
-    @property
-    def options(self) -> dict[str, str]:
-        # TF32 keeps 10 bits of a float32's 23, so that every correct graph would fail.
-        options = {"use_tf32": "0"} if self.name == _CUDA else {}
-        device = {} if self.device_id is None else {"device_id": str(self.device_id)}
-        return options | device | dict(self.given)
-
-
-CPU = Provider(f"CPU{_SUFFIX}")
-
-
-def imported_onnxruntime() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    return onnxruntime
-
-
-def choose_provider(provider: str | None, device: str | None) -> Provider:
-    on_cuda, device_id = _device(device)
-    if provider is None and not on_cuda:
-        return CPU
-    library = imported_onnxruntime()
-    available = library.get_available_providers()
-    name = _CUDA if provider is None else _full_name(provider, [*available, *library.get_all_providers()])
-    if device is not None and on_cuda != (name in _ON_CUDA_DEVICES):
-        raise OnnxproofError(f"--device {device} contradicts --provider {name}. Drop either.")
-    if name not in available:
-        package = "onnxruntime-gpu in place of onnxruntime" if name in _ON_CUDA_DEVICES else "a build that has it"
-        raise OnnxproofError(
-            f"The installed ONNX Runtime has no {name}, only {', '.join(available)}. Install {package}, "
-            f"or leave out {'--device' if provider is None else '--provider'}."
-        )
-    return Provider(name, device_id)
-
-
-def with_options(provider: Provider, given: Mapping[str, object] | Sequence[str]) -> Provider:
-    """`given` is a mapping, or strings `KEY=VALUE`."""
-    words = [f"{key}={value}" for key, value in given.items()] if isinstance(given, Mapping) else given
-    options = {key.strip(): value for key, _, value in (word.partition("=") for word in words)}
-    if wrong := [word for word in words if "=" not in word or not word.partition("=")[0].strip()]:
-        raise OnnxproofError(f"--provider-option is '{wrong[0]}'. Give KEY=VALUE, as in gpu_mem_limit=2147483648.")
-    if options and provider == CPU:
-        raise OnnxproofError("ONNX Runtime's CPU provider would ignore --provider-option. Add --provider, or drop it.")
-    if provider.device_id is not None and options.get("device_id") not in (None, str(provider.device_id)):
-        raise OnnxproofError(f"--device contradicts --provider-option device_id={options['device_id']}. Drop either.")
-    return replace(provider, given=tuple(options.items()))
-
-
-def _device(device: str | None) -> tuple[bool, int | None]:
-    match = re.fullmatch(r"cpu|(cuda)(?::([0-9]{1,4}))?", "cpu" if device is None else device.strip().lower())
-    if match is None:
-        raise OnnxproofError(f"Unknown device '{device}'. Give cpu, cuda, or cuda:N with the number of a GPU.")
-    return bool(match[1]), int(match[2]) if match[2] else None
-
-
-def _full_name(given: str, known: list[str]) -> str:
-    """The provider with that name in any case, or with a start of it that only one provider has."""
-    short = {name.removesuffix(_SUFFIX).lower(): name for name in known}
-    wanted = given.strip().lower().removesuffix(_SUFFIX.lower())
-    matches = [wanted] if wanted in short else [name for name in short if wanted and name.startswith(wanted)]
-    if len(matches) == 1:
-        return short[matches[0]]
-    near = matches or get_close_matches(wanted, short, 1)
-    advice = f"Did you mean {' or '.join(near)}?" if near else f"Choose from: {', '.join(short)}."
-    raise OnnxproofError(f"Unknown provider '{given}'. {advice}")
 
 
 def cpu_features() -> str:
@@ -172,7 +96,7 @@ def _lacking(error: Exception) -> str:
 class OnnxRuntimeSession:
     """A graph on ONNX Runtime. `content` stands in for the file's own, with its external data beside `path`.
 
-    The graph is written to `save_as` as the runtime has read it.
+    The graph is written to `save_as` as the runtime has read it. `remark` says what an accelerator left to the CPU.
     """
 
     def __init__(
@@ -213,9 +137,10 @@ class OnnxRuntimeSession:
             options.optimized_model_filepath = os.fspath(_NativePath(save_as))
         if provider != CPU:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        providers = provider.prepare(options)
         try:
             self._session = onnxruntime.InferenceSession(
-                content or _NativePath(path), options, providers=[(provider.name, provider.options)], enable_fallback=0
+                content or _NativePath(path), options, providers=providers, enable_fallback=0
             )
         except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented as error:
             raise UnsupportedError(_lacking(error)) from error
@@ -229,9 +154,10 @@ class OnnxRuntimeSession:
             raise LoadError(_cause(error)) from error
         self._session.disable_fallback()
         self._narrow_outputs = {name for name, kind in self.output_types.items() if _NARROW_TYPE.fullmatch(kind)}
+        self.remark = ""
         if provider != CPU:
             self._require_provider()
-            self._require_work_on_provider()
+            self.remark = self._share_of_provider()
 
     @property
     def output_types(self) -> dict[str, str]:
@@ -269,14 +195,19 @@ class OnnxRuntimeSession:
                 "Check that provider's device, driver and libraries; --verbose shows ONNX Runtime's reason."
             )
 
-    def _require_work_on_provider(self) -> None:
-        """Refuse a provider that takes no node. It may leave some to the CPU, as CUDA does with shapes."""
-        assignment = getattr(self._session, "get_provider_graph_assignment_info", None)  # from ONNX Runtime 1.24
-        if assignment and all(part.ep_name != self._provider.name for part in assignment()):
+    def _share_of_provider(self) -> str:
+        """Refuses a provider that takes no node. It may leave some to the CPU, as CUDA does with shapes."""
+        parts = self._session.get_provider_graph_assignment_info()
+        taken = sum(len(part.get_nodes()) for part in parts if part.ep_name == self._provider.name)
+        left = Counter(node.op_type for part in parts if part.ep_name == CPU.name for node in part.get_nodes())
+        if not taken:
             raise OnnxproofError(
                 f"{self._provider.name} takes no node of {self._path.name}, so ONNX Runtime would fall back to the "
                 "CPU for all of it. Choose another --provider."
             )
+        rest = f", and left {left.total()} to the CPU: {some_of((kind for kind, _ in left.most_common()), 6)}"
+        share = f"{taken} of the {taken + left.total()} nodes of {self._path.name}"
+        return f"{self._provider.name} took {share}{rest if left else ''}."
 
 
 def _has_data_behind_links(path: Path) -> bool:

@@ -16,7 +16,8 @@ from onnxproof.processes.inherited import operator_libraries
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import WorkError
 from onnxproof.runtimes.browser.page import Page
-from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession, Provider
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+from onnxproof.runtimes.providers import Provider
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, WEBGPU, RunOptions, Runtime, choose_runtimes
 
 # Every provider that computes at all takes one of these operators.

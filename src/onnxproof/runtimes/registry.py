@@ -9,7 +9,8 @@ from pathlib import Path
 
 from onnxproof.core.errors import MissingExtraError, OnnxproofError, first_line, not_installed
 from onnxproof.runtimes.browser.installation import PACKAGE, Installation, find_installation
-from onnxproof.runtimes.onnx_runtime import CPU, OnnxRuntimeSession, Provider, choose_provider, with_options
+from onnxproof.runtimes.onnx_runtime import OnnxRuntimeSession
+from onnxproof.runtimes.providers import CPU, Provider, choose_provider, with_options
 from onnxproof.runtimes.session import CheckedSession, Opener, Session
 
 ENTRY_POINT_GROUP = "onnxproof.runtimes"

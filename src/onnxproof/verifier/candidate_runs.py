@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from operator import methodcaller
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +22,7 @@ from onnxproof.processes.hosts import Child
 from onnxproof.processes.limits import Effort
 from onnxproof.processes.messages import LimitError, StoppedError, WorkError
 from onnxproof.processes.spool import Spooled
+from onnxproof.runtimes.providers import CPU
 from onnxproof.runtimes.registry import DEFAULT_RUNTIME, Runtime
 
 _FEW_NODES = 1000
@@ -46,6 +48,7 @@ class CandidateRuns:
         self._started: Child[Runner] | None = None
         self._opening: tuple[Program, Future[BrowserRun | None]] | None = None
         self.browser: BrowserRun | None = None
+        self.remarks: dict[str, list[str]] = {}  # of an accelerator, for each program
 
     def __enter__(self) -> Self:
         return self
@@ -119,6 +122,8 @@ class CandidateRuns:
         assert self._opening
         try:
             self.browser = self._opening[1].result()
+            if self.runtime.provider not in (None, CPU) and program.name not in self.remarks:
+                self.remarks[program.name] = self._child.call(methodcaller("remarks"))
         except LimitError:
             raise
         except WorkError as error:

@@ -73,6 +73,8 @@ def run_cases(
     judge = Judge(rule, suite.expected, suite.tolerances)
     verification = Verification(suite, candidate, judge, runs, progress)
     checked = Checked(verification.run(), candidate.bundle, Ran(candidate, suite, judge, verification.cases))
+    remarks = dict.fromkeys(text for each in runs for texts in each.remarks.values() for text in texts)
+    checked = checked.updated(notes=(*checked.check.notes, *remarks))
     browsers = tuple(each.browser for each in runs if each.browser)
     if any(placement.kept_off_gpu for each in browsers for placement in each.placements):
         checked = checked.with_untested(KEPT_OFF_GPU)

@@ -174,8 +174,7 @@ def _runtime_record(runtime: Runtime) -> dict[str, Any]:
     # Each build of ONNX Runtime is a package of another name.
     package = next((name for name in _ONNX_RUNTIME_BUILDS if _version(name)), runtime.package)
     provider = {"provider": runtime.provider.name, "device_id": runtime.provider.device_id}
-    given = {"provider_options": dict(runtime.provider.given)} if runtime.provider.given else {}
-    return record | {"package": package, "version": _version(package)} | provider | given
+    return record | {"package": package, "version": _version(package)} | provider | runtime.provider.settings
 
 
 def _for_json(limit: object) -> object:
