@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 from onnxproof.comparison.tolerance import ToleranceOption
 from onnxproof.core.checkpoint import HubOptions
 from onnxproof.core.options import DEFAULT_OPSET, PRECISIONS, SHAPES, Keyword, LoadOptions, Precision, declared_in
-from onnxproof.targets.table import TARGETS
 
 if TYPE_CHECKING:
     from onnxproof.compat.configs import ExporterConfig
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 DynamicAxes = Mapping[str, Mapping[int, str]]
 Names = str | Sequence[str]
+LAYOUTS = ("optimum", "hub", "genai")  # as in `targets.table`, which imports onnx
 
 _model = partial(Keyword, panel="Model")
 _check = partial(Keyword, panel="Verification")
@@ -153,9 +153,7 @@ class _WritingKeywords(_CheckKeywords, total=False):
 
     layout: Annotated[
         str,
-        Keyword(
-            "hub is for transformers.js, and genai for onnxruntime-genai.", default="optimum", choices=tuple(TARGETS)
-        ),
+        Keyword("hub is for transformers.js, and genai for onnxruntime-genai.", default="optimum", choices=LAYOUTS),
     ]
     overwrite: Annotated[bool, _switch("Replace files in the output folder.")]
     dtype: Annotated[Names, _variants("fp32, fp16 or bf16.", "TYPE")]

@@ -13,7 +13,8 @@ from onnxproof.batch.manifest import keywords_of, options_of
 from onnxproof.cli.flags import with_flags
 from onnxproof.cli.main import app
 from onnxproof.core.options import ExportOptions, LoadOptions, flags_of
-from onnxproof.keywords import AllKeywords, ExportKeywords
+from onnxproof.keywords import LAYOUTS, AllKeywords, ExportKeywords
+from onnxproof.targets.table import TARGETS
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.option_records import option_records
 
@@ -41,6 +42,10 @@ def keywords_from_flags(*arguments):
 def test_the_defaults_are_those_of_the_records():
     assert option_records({}) == option_records(keywords_from_flags())
     assert option_records({}) == (ExportOptions(), LoadOptions(), CheckOptions())
+
+
+def test_the_layouts_on_offer_are_those_that_exist():
+    assert tuple(TARGETS) == LAYOUTS
 
 
 def test_every_flag_reaches_a_record():
