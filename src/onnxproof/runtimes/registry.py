@@ -15,7 +15,7 @@ from onnxproof.runtimes.session import CheckedSession, Opener, Session
 
 ENTRY_POINT_GROUP = "onnxproof.runtimes"
 WASM, WEBGPU = "wasm", "webgpu"
-_IN_BROWSER = {WASM: 5, WEBGPU: 25}  # each with its slowness. Most machines that test have only a GPU in software.
+_IN_BROWSER = {WASM: 5, WEBGPU: 500}  # each with its slowness. Most machines that test have only a GPU in software.
 
 
 @dataclass(frozen=True)

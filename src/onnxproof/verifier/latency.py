@@ -26,7 +26,7 @@ _DRIFT, _LEAST_MILLISECONDS = 1.1, 1.0
 
 
 class Stopwatch:
-    """Times one network's float32 graphs and their variants on one case, while nothing else of ours runs.
+    """Times one network's float32 graphs and their variants on one case a runtime, while nothing else of ours runs.
 
     A browser is always timed. Of the other runtimes only the first is, and only if there are variants to compare.
     """
@@ -35,7 +35,7 @@ class Stopwatch:
         self._spool, self._progress = spool, progress
         self._first, *others = choose_runtimes(options)
         self._runtimes = [each for each in (self._first, *others) if each.web or (has_variants and each is self._first)]
-        self._case: Case | None = None
+        self._cases: dict[str, Case] = {}
         self._float32: dict[str, Check | BrowserRun] = {}
 
     def timed(self, checked: Checked) -> Checked:
@@ -51,8 +51,10 @@ class Stopwatch:
         self._progress("Timing")
         suite, candidate = checked.ran.suite, checked.ran.candidate
         with CandidateRuns(runtime, candidate, self._spool) as runs:
-            slowness = max(each.slowness for each in self._runtimes)
-            case = self._case = self._case or _timed_case(suite, runs, candidate.programs[0], slowness)
+            if runtime.name not in self._cases:
+                slowness = _slowness(runtime, checked.check)
+                self._cases[runtime.name] = _timed_case(suite, runs, candidate.programs[0], slowness)
+            case = self._cases[runtime.name]
             try:
                 lower, median, upper = quantiles(runs.milliseconds(case), method="inclusive")
             except LimitError:
@@ -103,6 +105,12 @@ def realistic_probe(signature: Signature) -> Probe | None:
     sizes = {name: signature.axes[name].nearest(size) for name, size in sizes.items()} | one_row(signature)
     steps = min(_STEPS, sizes[decoded] - 1) if decoding and decoding.cached else 0
     return Probe("realistic_size", sizes, steps=(1,) * steps)
+
+
+def _slowness(runtime: Runtime, check: Check) -> float:
+    """WebGPU's is that of a GPU in software, and by now the adapter is known."""
+    adapters = (each.adapter for each in check.browsers if each.runtime == runtime.name)
+    return 1 if any(each and not each.is_software for each in adapters) else runtime.slowness
 
 
 def _timed_case(suite: Suite, runs: CandidateRuns, program: Program, slowness: float) -> Case:
