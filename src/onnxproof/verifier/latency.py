@@ -62,7 +62,8 @@ class Stopwatch:
             except WorkError as error:
                 message = f"The graph failed while it was timed on {case.shapes}, which the original takes: {error}"
                 return checked.amended([Finding(kind="crash", message=message, runtime=runtime.label)])
-        shapes = {x.name: case.shapes[x.name] for x in suite.signature.inputs if x.role not in _BESIDE_TOKENS}
+        shown = {each.name for each in suite.signature.inputs if each.role not in _BESIDE_TOKENS}
+        shapes = {name: shape for name, shape in case.shapes.items() if name in shown}
         timing = Timing(shapes=shapes, steps=case.steps, quartiles_ms=(round(lower, 3), round(upper, 3)))
         figures: dict[str, Any] = {"latency_ms": round(median, 3), "timing": timing}
         browsers = [x.model_copy(update=figures) if x.runtime == runtime.name else x for x in checked.check.browsers]
@@ -115,7 +116,7 @@ def _slowness(runtime: Runtime, check: Check) -> float:
 
 def _timed_case(suite: Suite, runs: CandidateRuns, program: Program, slowness: float) -> Case:
     """The usual shape stands in where the realistic one costs too much, or either side refuses it."""
-    signature, cases = suite.signature, list(suite.essential)
+    signature, cases = suite.signature, [*suite.essential, *suite.cases]
     probe = realistic_probe(signature)
     is_affordable = probe and slowness * signature.estimate_work(probe.sizes, calls=0) <= default_budget(signature)
     if probe and is_affordable and isinstance(suite, GeneratedSuite):
