@@ -152,6 +152,7 @@ REFUSALS = [
     ("a.npz", saved(np.savez, x=np.array([{}])), "pickled"),
     ("a.m4a", "ID3", "Save it as WAV or FLAC"),
     ("a.wav", "ID3", "cannot be read as audio"),
+    ("a.wav", wav(TONE, code=3)[:-90], "cut short"),
     ("a.tif", saved(Image.new("I", (2, 2), 999).save, "TIFF"), "no fixed scale"),
     ("a.wav", wav(TONE * 30000, code=3), "far outside"),
     ("a.wav", wav(np.zeros(121_000, "u1"), rate=1000), "over 120 seconds"),

@@ -212,10 +212,10 @@ class Stage:
     when: Literal["once", "embed", "prompt", "step", "every"]
     feeds: Mapping[str, Feed]
     outputs: Mapping[str, str]
-    media: Media | None = None
     one_token_a_call: bool = False
     one_token_in_batches: bool = False
     logits: Logits = "all"
+    media: Media | None = None
 
     @property
     def prepares(self) -> bool:

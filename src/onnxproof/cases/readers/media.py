@@ -20,6 +20,7 @@ _MOST_PIXELS = 64_000_000
 _MOST_ELONGATION = 100  # processors enlarge the short side, and the long one with it
 _RATES = range(1000, 768_001)
 _MOST_SECONDS = 120
+_UNKNOWN_LENGTH = 0x7FFF0000  # programs that write to a pipe declare this much, or more
 _LOUDEST = 16  # floats may overshoot 1 a little; far beyond, they are on another scale
 _AUDIO_ADVICE = "Save it again as 16-bit WAV or FLAC."
 
@@ -101,6 +102,8 @@ def decoded_audio(path: Path, intake: Intake) -> Audio:
     except soundfile.LibsndfileError as error:
         cause = error.error_string.rstrip(".")
         raise OnnxproofError(f"{path} cannot be read as audio ({cause}). {_AUDIO_ADVICE}") from error
+    if _is_cut_short(path):
+        raise OnnxproofError(f"{path} is cut short: it is smaller than its header says. Copy it again.")
     if not len(values):
         raise OnnxproofError(f"{path} holds no audio. {_AUDIO_ADVICE}")
     if len(values) > _MOST_SECONDS * rate:
@@ -108,3 +111,10 @@ def decoded_audio(path: Path, intake: Intake) -> Audio:
     if not (np.abs(values) <= _LOUDEST).all():
         raise OnnxproofError(f"{path} holds values that are NaN, or far outside -1 to 1. {_AUDIO_ADVICE}")
     return Audio(values.mean(axis=1).clip(-1, 1), rate)
+
+
+def _is_cut_short(path: Path) -> bool:
+    """libsndfile reads such a WAV file as far as it goes."""
+    with path.open("rb") as file:
+        mark, declared = file.read(4), int.from_bytes(file.read(4), "little")
+    return mark == b"RIFF" and path.stat().st_size < declared < _UNKNOWN_LENGTH
