@@ -66,8 +66,13 @@ class Page:
     @property
     def record(self) -> BrowserRun:
         """Where the graphs have run so far."""
-        facts = {"browser": self._browser, "threads": self._threads, "adapter": self.adapter}
-        return BrowserRun(runtime=self._backend, **facts, placements=tuple(self._placements.values()))
+        return BrowserRun(
+            runtime=self._backend,
+            browser=self._browser,
+            threads=self._threads,
+            adapter=self.adapter,
+            placements=tuple(self._placements.values()),
+        )
 
     def load(self, path: Path, locations: Sequence[str] = (), on_cpu: Sequence[str] = ()) -> "PageSession":
         """`locations` are the graph's names for its external data. The nodes named in `on_cpu` stay off the GPU."""
