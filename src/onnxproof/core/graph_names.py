@@ -54,12 +54,12 @@ TRACED_BOUNDS_KEY = "onnxproof.traced_bounds"
 TASK_KEY = "onnxproof.task"
 
 
-def graph_for_genai(config: Mapping[str, Any]) -> str | None:
-    """The decoder's file, as a genai_config.json names it."""
-    match config:
-        case {"model": {"decoder": {"filename": str(name)}}}:
-            return name
-    return None
+def file_for_genai(config: Mapping[str, Any], section: str = "decoder", key: str = "filename") -> str | None:
+    """A file, as a section of genai_config.json names it."""
+    value: Any = config
+    for step in ("model", section, key):
+        value = value.get(step) if isinstance(value, Mapping) else None
+    return value if isinstance(value, str) and value else None
 
 
 def state_name(side: str, kind: str, layer: int | str, index: int | str = 0) -> str:

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import ExportRecord
 from onnxproof.exporters.exporter import Build, Exporter
 from onnxproof.exporters.recipe import Recipe
@@ -14,6 +15,11 @@ class GivenGraphs(Exporter):
         self._bundle = bundle
 
     def build(self, recipe: Recipe, folder: Path) -> Build:
+        if len({path.name for path in self._bundle.paths}) < len(self._bundle.paths):
+            raise OnnxproofError(
+                f"The graphs in {self._bundle.root} share a file name, so they do not fit in one folder. "
+                "Export the original with the same flags instead."
+            )
         for graph in self._bundle.graphs:
             for path in (graph.path, *graph.data_files):
                 target = folder / path.relative_to(graph.path.parent)

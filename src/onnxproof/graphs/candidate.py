@@ -13,7 +13,7 @@ from onnxproof.graphs.binding import bind, state_faults, wire
 from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.graphs.expected import Expected
 from onnxproof.graphs.fused_attention import attends_to_left_padding, has_rotary_table
-from onnxproof.graphs.generation_loop import PADS_RIGHT
+from onnxproof.graphs.generation_loop import PADS_RIGHT, has_grid_positions
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import SENTENCE_OUTPUTS, GivenNames, check_targets, read_name_map
 from onnxproof.graphs.program import NEUTRAL, BoundGraph, Program
@@ -191,6 +191,8 @@ def _narrow_to_genai(candidate: Candidate) -> None:
         why = "a convolution or recurrent state takes the padding in and goes wrong"
     elif has_window and program.takes_left_padding:
         why = "the attention's window counts the padding and goes wrong"
+    elif has_grid_positions(program):
+        why = "for this family it goes wrong in the steps that follow padding"
     elif program.refuses_padding:
         why = "a cache that holds only a window refuses the padding"
     elif prompt.logits == "last":

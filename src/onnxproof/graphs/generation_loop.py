@@ -1,6 +1,6 @@
 """Runs a case in onnxruntime-genai's own loop, in place of the stepper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
@@ -12,7 +12,8 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import GENAI_CONFIG
 from onnxproof.core.json_files import read_json_object
-from onnxproof.graphs.program import LOGIT_COLUMNS, Program, is_padded_on_the_left
+from onnxproof.graphs.media_feeds import GridPositions
+from onnxproof.graphs.program import LOGIT_COLUMNS, CaseInput, Program, Stage, is_padded_on_the_left
 from onnxproof.processes.spool import Misdeclared
 from onnxproof.runtimes.genai_runtime import GenaiModel, config_beside
 
@@ -20,17 +21,32 @@ if TYPE_CHECKING:  # pydantic is slow to import
     from onnxproof.core.report import BrowserRun
 
 PADS_RIGHT = "onnxruntime-genai pads on the right"
+_IMAGE_INPUTS = {"pixel_values", "image_grid_thw", "image_sizes"}
 _Row = dict[int, Array]  # the logits that are known, by their column
 
 
 def require_genai_folder(program: Program) -> None:
-    graph = program.graphs[0].path
-    if len(program.graphs) > 1 or not program.stage("step"):
+    graph = _decoder(program)
+    decoders = {stage.graph.path for stage in program.stages if not stage.media and stage.when != "embed"}
+    if len(decoders) > 1 or not program.stage("step"):
         raise OnnxproofError(f"--runtime genai runs a decoder with its cache, and {graph} is none. Leave it out.")
     if not config_beside(graph):
         raise OnnxproofError(
             f"--runtime genai needs {GENAI_CONFIG} beside {graph}. Give a folder that was exported with --layout genai."
         )
+
+
+def _decoder(program: Program) -> Path:
+    return program.stages[-1].graph.path
+
+
+def has_grid_positions(program: Program) -> bool:
+    """For these models genai makes the positions and the mask with other code."""
+    return isinstance(program.stages[-1].feeds.get("position_ids"), GridPositions)
+
+
+def _encoder_for(program: Program, case: Case) -> Stage | None:
+    return next((stage for stage in program.stages if stage.media and stage.media.is_in(case.inputs)), None)
 
 
 def why_not_in_genai(program: Program, case: Case) -> str | None:
@@ -41,16 +57,24 @@ def why_not_in_genai(program: Program, case: Case) -> str | None:
         return "it takes no cache from outside"
     if is_padded_on_the_left(case) or not mask[:, 0].all():
         return PADS_RIGHT
+    if (encoder := _encoder_for(program, case)) and (media := encoder.media):
+        if unknown := sorted({spec.name for spec in media.inputs} - _IMAGE_INPUTS):
+            return f"onnxproof cannot give it {unknown[0]}"
+        if len(mask) > 1:
+            return "it takes images with one prompt at a time"
     if ((positions != np.arange(length)) & mask).any():
         return "it counts the positions itself"
-    limit = _context_length(program.graphs[0].path)
+    pad = _number_in_config(_decoder(program), "pad_token_id")
+    if has_grid_positions(program) and ((case.inputs[program.tokens] == pad) & mask).any():
+        return "for this family it takes every padding token in a prompt for padding"
+    limit = _number_in_config(_decoder(program), "context_length")
     return f"{GENAI_CONFIG} has a context_length of {limit}" if limit and length > limit else None
 
 
-def _context_length(graph: Path) -> int | None:
+def _number_in_config(graph: Path, key: str) -> int | None:
     with suppress(OnnxproofError, KeyError, TypeError, ValueError):  # then the runtime refuses the folder
         if config := config_beside(graph):
-            return int(read_json_object(config)["model"]["context_length"])
+            return int(read_json_object(config)["model"][key])
     return None
 
 
@@ -67,23 +91,30 @@ class GenerationLoop:
         self.browser: BrowserRun | None = None
 
     def open(self, program: Program) -> "GenerationLoop":
-        self._program, self._model = program, GenaiModel(program.graphs[0].path)
+        self._program, self._model = program, GenaiModel(_decoder(program))
         return self
 
     def run(self, case: Case) -> Iterator[Arrays]:
         name = str(self._program.tokens)
         tokens, spans, lengths = case.inputs[name], case.spans(name), _mask(self._program, case).sum(1)
+        encoder = _encoder_for(self._program, case)
+        images = _image_tensors(encoder, case.inputs) if encoder else None
         rows = self._in_a_batch(tokens, lengths, spans[0].stop) if len(tokens) > 1 else None
-        rows = rows or [self._alone(row[:length], spans) for row, length in zip(tokens, lengths, strict=True)]
+        rows = rows or [self._alone(row[:end], spans, images) for row, end in zip(tokens, lengths, strict=True)]
+        early = Arrays()
+        if encoder and (media := encoder.media):
+            features = self._model.features
+            early[media.features] = features.reshape(-1, features.shape[-1])[:, : media.width]
         for span in spans:
-            yield _of_span(rows, lengths, span)
+            yield early | _of_span(rows, lengths, span)
+            early = {}
 
     def clock(self) -> float:
         return perf_counter()
 
-    def _alone(self, tokens: Array, spans: list[slice]) -> _Row:
+    def _alone(self, tokens: Array, spans: list[slice], images: Arrays | None) -> _Row:
         spans, known = [span for span in spans if span.start < len(tokens)], _Row()
-        for span, logits in zip(spans, self._model.appending([tokens[span] for span in spans]), strict=True):
+        for span, logits in zip(spans, self._model.appending([tokens[span] for span in spans], images), strict=True):
             known |= dict(enumerate(logits, min(span.stop, len(tokens)) - len(logits)))
         return known
 
@@ -104,6 +135,18 @@ class GenerationLoop:
             for row, end, own in zip(rows, ends, logits, strict=True):
                 row[end + step] = own[0]
         return rows
+
+
+def _image_tensors(encoder: Stage, inputs: Mapping[str, Array]) -> Arrays:
+    """As genai's processors give them: by its own names, and by the graph's."""
+    assert encoder.media
+    tensors = {spec.name: inputs[spec.name] for spec in encoder.media.inputs}
+    for name, port in encoder.graph.inputs.items():
+        if isinstance(feed := encoder.feeds.get(name), CaseInput):
+            tensors[port.name] = np.asarray(inputs[feed.name], port.dtype)
+    count = (inputs["input_ids"] == encoder.media.placeholder).sum()
+    is_by_image = len(encoder.graph.outputs[encoder.media.features].shape or ()) == 3
+    return tensors | {"num_image_tokens": np.array([count // len(inputs["pixel_values"]) if is_by_image else count])}
 
 
 def _of_span(rows: list[_Row], lengths: Array, span: slice) -> Arrays:

@@ -15,14 +15,25 @@ FEATURE_ROWS = "rows of all features"  # the encoder's result, as [tokens, chann
 
 @dataclass(frozen=True)
 class Features:
-    """The encoder's rows for the new tokens. Without an image, or without `media`, there are none of that `width`."""
+    """The encoder's rows for the new tokens. Without an image, or without `media`, there are none.
+
+    They get the `declared` shape, which is [rows, width] or [images, rows, width].
+    """
 
     media: Media | None
-    width: int = 0
+    declared: tuple[int | str | None, ...] = ()
 
     def value(self, moment: Moment) -> Array:
+        rows = self._rows(moment)
+        if len(self.declared) != 3:
+            return rows
+        per_image = self.declared[1]
+        return rows.reshape(-1, per_image, rows.shape[1]) if isinstance(per_image, int) and per_image else rows[None]
+
+    def _rows(self, moment: Moment) -> Array:
         if self.media is None or (rows := moment.results.get(FEATURE_ROWS)) is None:
-            return np.zeros((0, self.width), np.float32)
+            width = self.declared[-1] if self.declared else None
+            return np.zeros((0, width if isinstance(width, int) else 0), np.float32)
         is_placeholder = moment.inputs["input_ids"] == self.media.placeholder
         if len(rows) != is_placeholder.sum():
             raise ValueError(f"the encoder gives {len(rows)} rows of features for {is_placeholder.sum()} tokens")

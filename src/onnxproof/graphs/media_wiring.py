@@ -22,18 +22,18 @@ def stages_before_decoder(
     """Those stages, and what the decoder takes from them in the place of its tokens, with the feeds for that."""
     media = signature.media
     _require_parts(files, signature)
-    widths = {port.name: (port.shape or (0,))[-1] for port in files["embedding"].inputs if port.name in _KINDS}
-    taken = [signature.input(_TOKENS), *(_floats(name) for name in widths)]
+    shapes = {port.name: port.shape or () for port in files["embedding"].inputs if port.name in _KINDS}
+    taken = [signature.input(_TOKENS), *(_floats(name) for name in shapes)]
     table = bound(files["embedding"], Expected(taken, [names.EMBEDDINGS], [names.LAYER_EMBEDDINGS]))
     table_feeds: dict[str, Feed] = {_TOKENS: CaseInput(_TOKENS, "new")}
-    for name, width in widths.items():  # such a table merges by itself
+    for name, shape in shapes.items():  # such a table merges by itself
         own = media if media and name == media.features else None
-        table_feeds[name] = Features(own, width if isinstance(width, int) else 0)
+        table_feeds[name] = Features(own, shape)
     stages = [Stage(table, "embed", table_feeds, {name: name for name in table.outputs})]
     feeds: dict[str, Feed] = {name: OutputOf(name) for name in table.outputs}
     if media:
         stages.insert(0, _encoder(files[media.kind], media, bound))
-        feeds |= {} if media.features in widths else {names.EMBEDDINGS: MergedEmbeddings(media)}
+        feeds |= {} if media.features in shapes else {names.EMBEDDINGS: MergedEmbeddings(media)}
         feeds[names.TOKEN_TYPES] = TokenTypes(media)
     return stages, [_floats(name) for name in table.outputs], feeds
 

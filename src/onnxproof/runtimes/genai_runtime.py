@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -36,16 +36,29 @@ class GenaiModel:
             self._model = self._genai.Model(config)
         settings = read_json_object(path)["model"]
         self._logits = settings["decoder"].get("outputs", {}).get("logits", "logits")
+        self._features = settings.get("embedding", {}).get("inputs", {}).get("image_features", "image_features")
+        self.features: Array = np.zeros(0)  # of the latest images
         self.context_length: int = settings["context_length"]
         self.pad: int = settings.get("pad_token_id", 0)
         self.stops: Array = np.ravel(settings.get("eos_token_id", self.pad))
 
-    def appending(self, pieces: Sequence[Array]) -> Iterator[Array]:
-        """The logits after each piece of one row, as a chat adds its turns."""
+    def appending(self, pieces: Sequence[Array], images: Mapping[str, Array] | None = None) -> Iterator[Array]:
+        """The logits after each piece of one row, as a chat adds its turns. `images` are the first one's tensors."""
         generator = self._generator(1, sum(map(len, pieces)))
-        for piece in pieces:
-            generator.append_tokens(piece.astype(np.int32))
+        for index, piece in enumerate(pieces):
+            if images and not index:
+                generator.set_inputs(self._named({**images, "input_ids": piece[None].astype(np.int32)}))
+                self.features = np.array(generator.get_input(self._features), np.float32)
+            else:
+                generator.append_tokens(piece.astype(np.int32))
             yield np.array(generator.get_output(self._logits), np.float32)[0]
+
+    def _named(self, arrays: Mapping[str, Array]) -> Any:
+        tensors = self._genai.NamedTensors()
+        self._held = {name: np.ascontiguousarray(array) for name, array in arrays.items()}  # it copies none of them
+        for name, array in self._held.items():
+            tensors[name] = array
+        return tensors
 
     def generating(self, prompts: Array, replies: Array) -> Iterator[Array]:
         """The logits of padded prompts, and then of each token of the replies, which the search is made to choose."""

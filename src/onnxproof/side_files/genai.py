@@ -12,10 +12,16 @@ from onnxproof.graphs.fused_attention import copies_cache
 from onnxproof.graphs.graph_file import GraphFile, read_graph
 from onnxproof.side_files.comparison import Comparison, Failure, Subject, attempt, shown
 from onnxproof.side_files.folder import CONFIG
+from onnxproof.side_files.genai_vision import compare_image_processor, wrong_vision_settings
 from onnxproof.side_files.generation import has_generation_settings, require_same_tokens
 from onnxproof.targets.genai import declared_sizes, layers_with, tensor_settings
 
 _ADVICE = "Correct it, or build the folder again."
+# The sections of a vision-language model, with the tensors that genai must find in their graphs.
+_BEFORE_DECODER = {
+    "vision": {"inputs": ["pixel_values"], "outputs": ["image_features"]},
+    "embedding": {"inputs": ["input_ids", "image_features"], "outputs": [names.EMBEDDINGS]},
+}
 _DEFAULT_NAMES = {
     f"{key}_{kind}_names": f"{prefix}.%d.{kind}{ending}"
     for key, prefix in (("past", names.PAST), ("present", names.PRESENT))
@@ -38,26 +44,41 @@ def _compare(comparison: Comparison) -> str:
 
 def _compare_with_graph(comparison: Comparison, config: Mapping[str, Any]) -> None:
     model = config["model"]
-    if "pipeline" in model["decoder"] or "embedding" in model:
+    if "pipeline" in model["decoder"]:
         comparison.leave_out(f"the names and sizes in {GENAI_CONFIG}", "it chains several graphs")
         return
-    path = comparison.copy.paths[GENAI_CONFIG].parent / (filename := model["decoder"]["filename"])
-    if not path.is_file():
-        comparison.fault(GENAI_CONFIG, f"names the graph {shown(filename)}, which is not in the folder", _ADVICE)
-        return
-    try:
-        graph = read_graph(path)
-    except GraphError as error:
-        comparison.leave_out(f"the names and sizes in {GENAI_CONFIG}", str(error))
-        return
-    stated = comparison.original.json(CONFIG)
+    has_images = bool(comparison.signature.media and comparison.signature.media.kind == "image")
+    graphs = {}
+    for section in ("decoder", *(_BEFORE_DECODER if has_images else ())):
+        path = comparison.copy.paths[GENAI_CONFIG].parent / (filename := model[section]["filename"])
+        if not path.is_file():
+            comparison.fault(GENAI_CONFIG, f"names the graph {shown(filename)}, which is not in the folder", _ADVICE)
+            return
+        try:
+            graphs[section] = read_graph(path)
+        except GraphError as error:
+            comparison.leave_out(f"the names and sizes in {GENAI_CONFIG}", str(error))
+            return
+    graph, stated = graphs.pop("decoder"), comparison.original.json(CONFIG)
     depth = (stated.get("text_config") or stated).get("num_hidden_layers")
     faults = [*_wrong_names(model["decoder"], graph), *_wrong_sizes(model, graph, depth), *_wrong_search(config, graph)]
+    if has_images:
+        faults += [*_missing_tensors(model, graphs), *wrong_vision_settings(comparison, model)]
     axis = comparison.signature.axes.get(comparison.signature.decoded_axis or "")
     if axis and axis.maximum and model["context_length"] > axis.maximum:
         faults.append(f"a context_length of {model['context_length']}, where the original takes {axis.maximum} tokens")
     if faults:
         comparison.fault(GENAI_CONFIG, f"has {some_of(dict.fromkeys(faults))}", _ADVICE)
+    if has_images:
+        compare_image_processor(comparison, config)
+
+
+def _missing_tensors(model: Mapping[str, Any], graphs: Mapping[str, GraphFile]) -> Iterator[str]:
+    for section, graph in graphs.items():
+        for side, ports in (("inputs", graph.inputs), ("outputs", graph.outputs)):
+            for key in _BEFORE_DECODER[section][side]:
+                if (name := model[section].get(side, {}).get(key, key)) not in {port.name for port in ports}:
+                    yield f"{key} {shown(name)} among the {side} of {section}, which {graph.path.name} lacks"
 
 
 def _wrong_names(decoder: Mapping[str, Any], graph: GraphFile) -> Iterator[str]:

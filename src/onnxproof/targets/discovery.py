@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from onnxproof.detection.listing import Listing, entry_names, suggest_path, walk
 from onnxproof.detection.pipelines import INDEX_FILE
 from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.graphs.graph_file import external_locations
-from onnxproof.targets.side_files import download_side_files, graph_named_for_genai
+from onnxproof.targets.side_files import download_side_files, graphs_named_for_genai
 
 _MOST_NAMED = 12
 # As transformers.exporters names the graphs for the prompt and for the steps.
@@ -40,10 +40,17 @@ def find_bundle(path: Path, *, with_companions: bool = False) -> Bundle:
         raise OnnxproofError(f"{path} does not exist. {advice}")
     inner = [f"{names.HUB_GRAPH_FOLDER}/{name}" for name in entry_names(path / names.HUB_GRAPH_FOLDER)]
     files = [file for file in (*entry_names(path), *inner) if not (path / file).is_dir()]
-    named = graph_named_for_genai(path)
-    if named and named != names.MODEL_FILE and named in walk(path, depth=1):
-        return Bundle(path, (GraphSet.of(path / named),), (f"Took {named}, which {names.GENAI_CONFIG} names.",))
-    return bundle_among(path, files, str(path))
+    named = _bundle_for_genai(path, walk(path, depth=1)) if names.GENAI_CONFIG in files else None
+    return named or bundle_among(path, files, str(path))
+
+
+def _bundle_for_genai(root: Path, files: Collection[str]) -> Bundle | None:
+    """The graphs that genai_config.json names, unless they have the usual names."""
+    named = graphs_named_for_genai(root)
+    graph_set = GraphSet({part: root / name for part, name in named.items()})
+    if named.get("first") not in files or graph_set in _sets({name: root / name for name in named.values()}):
+        return None
+    return Bundle(root, (graph_set,), (f"Took {_listed(root, graph_set.paths)}, which {names.GENAI_CONFIG} names.",))
 
 
 def folder_of_networks(onnx: str | os.PathLike[str]) -> Path | None:
@@ -198,7 +205,10 @@ def _download(listing: Listing, hub: HubOptions, progress: Progress, with_compan
     if listing.chosen:
         bundle = bundle_around(snapshot.folder, listing.files if with_companions else (), listing.chosen)
     else:
-        bundle = bundle_among(snapshot.folder, listing.files, listing.name)
+        if names.GENAI_CONFIG in listing.files:
+            listing.path_of(names.GENAI_CONFIG)
+        named_set = _bundle_for_genai(snapshot.folder, listing.files)
+        bundle = named_set or bundle_among(snapshot.folder, listing.files, listing.name)
     for path in bundle.paths:
         for file in named_data_files(listing, path.relative_to(bundle.root).as_posix()):
             listing.path_of(file)

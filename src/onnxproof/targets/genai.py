@@ -8,11 +8,13 @@ from typing import Any
 from onnxproof.core import graph_names as names
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.json_files import read_json_object_if_present, write_json
+from onnxproof.graphs.bundle import Bundle, Part
 from onnxproof.graphs.fused_attention import can_share_cache, head_sizes
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import cache_name, usual_name
 from onnxproof.graphs.program import Port
 from onnxproof.targets.discovery import find_bundle, is_graph_file
+from onnxproof.targets.genai_vision import complete_vision
 
 _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_target_positions")
 _USUAL_LENGTH = 4096  # for a model that names no limit
@@ -21,7 +23,7 @@ _SEARCH_KEYS = (
     *("num_beams", "length_penalty", "min_length"),
 )
 _TOP_K = 50  # transformers' default
-_PLAIN_TENSORS = ("input_ids", "attention_mask", "position_ids", "logits")
+_PLAIN_TENSORS = ("input_ids", "attention_mask", "position_ids", names.EMBEDDINGS, "logits")
 _STATE = re.compile(r"(?:past_key_values|present|[a-z]+_(?P<state>[a-z]+))\.(?P<layer>\d+)(?:\.(?P<entry>key|value))?")
 
 
@@ -29,8 +31,9 @@ def complete_for_genai(folder: Path) -> None:
     """Before there is a graph, the config holds only what the checkpoint says."""
     path, own = folder / names.GENAI_CONFIG, read_json_object_if_present(folder / "config.json")
     bundle = find_bundle(folder) if any(is_graph_file(each.name) for each in folder.glob("*")) else None
-    graph = bundle.graphs[0] if bundle and not bundle.fault else None
-    if names.graph_for_genai(read_json_object_if_present(path)) and not (graph and graph.is_ours):
+    graphs = _by_part(bundle) if bundle and not bundle.fault else {}
+    graph = graphs.get("first")
+    if names.file_for_genai(read_json_object_if_present(path)) and not (graph and graph.is_ours):
         return  # it came with another exporter's graph
     sections = (own.get("text_config") or {}, own)
     stated = {key: value for section in sections for key, value in section.items() if value is not None}
@@ -40,11 +43,17 @@ def complete_for_genai(folder: Path) -> None:
     search = {"max_length": length, "top_k": _TOP_K}
     search |= {key: generation[key] for key in _SEARCH_KEYS if generation.get(key) is not None}
     if graph:
-        model |= _of_graph(graph, folder)
+        vision = complete_vision(folder, graphs, own) if "embedding" in graphs else {}
+        model |= _of_graph(graph, folder) | vision
         model |= _tokens([generation, stated, _of_tokenizer(folder)], model["vocab_size"])
         search["past_present_share_buffer"] = can_share_cache(graph) and not _has_recurrent_state(graph)
     folder.mkdir(parents=True, exist_ok=True)
     write_json(path, {"model": model, "search": search})
+
+
+def _by_part(bundle: Bundle) -> dict[Part, GraphFile]:
+    graphs = {graph.path: graph for graph in bundle.graphs}
+    return {part: graphs[path] for part, path in bundle.sets[0].files.items()}
 
 
 def tensor_settings(ports: Iterable[Port], side: str) -> dict[str, tuple[str, int | None]]:
@@ -71,7 +80,9 @@ def declared_sizes(graph: GraphFile) -> dict[str, list[int]]:
     inferred = head_sizes(graph)
     keys = [port for port in layers_with(graph, "key").values() if port.shape and len(port.shape) == 4]
     logits = [port for port in graph.outputs if usual_name(port.name) == "logits"]
+    embeddings = [port for port in graph.inputs if usual_name(port.name) == names.EMBEDDINGS]
     sizes = {
+        "hidden_size": [port.shape[-1] for port in embeddings if port.shape],
         "num_key_value_heads": [port.shape[1] for port in keys if port.shape],
         "head_size": [size for port in keys if port.shape for size in (port.shape[3], inferred.get(port.name))],
         "vocab_size": [port.shape[-1] for port in logits if port.shape],

@@ -8,6 +8,7 @@ from typing import Literal
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
 from onnxproof.targets.genai import complete_for_genai
+from onnxproof.targets.genai_vision import require_known_family
 from onnxproof.targets.hub import complete_for_transformers_js
 
 
@@ -23,6 +24,8 @@ class Target:
     `complete` adds to a model's folder what the layout's clients need. It may run several times.
     A fused decoder may rely on clients that `pads_right`. Its `logits` are for all tokens, for as many as a client
     has `asked` for, or for the last one unless it asks.
+    `admit_multimodal` refuses, by its side files, such a model that the clients cannot run. With `merges_features`
+    its table of embeddings takes the encoder's rows. With `renames_media` inputs have transformers.js's names.
     """
 
     name: str
@@ -34,6 +37,9 @@ class Target:
     always_fuses: bool = False
     pads_right: bool = False
     feeds_token_types: bool = False
+    admit_multimodal: Callable[[Path], None] = _as_it_is
+    merges_features: bool = False
+    renames_media: bool = True
     logits: Literal["all", "asked", "last"] = "all"
 
     def variant_path(self, graph: Path, variant: str) -> Path:
@@ -53,7 +59,16 @@ HUB = Target(
     is_for_browsers=True,
     logits="asked",
 )
-GENAI = Target("genai", complete=complete_for_genai, always_fuses=True, pads_right=True, logits="last")
+GENAI = Target(
+    "genai",
+    complete=complete_for_genai,
+    always_fuses=True,
+    pads_right=True,
+    admit_multimodal=require_known_family,
+    merges_features=True,
+    renames_media=False,
+    logits="last",
+)
 TARGETS = {target.name: target for target in (OPTIMUM, HUB, GENAI)}
 
 

@@ -12,7 +12,7 @@ from onnxproof.core.folders import files_in
 from onnxproof.core.options import ExportOptions, LoadOptions, Variant
 from onnxproof.core.report import FAILING_CASES, Report
 from onnxproof.core.signature import Signature
-from onnxproof.core.tasks import asks_for_cache
+from onnxproof.core.tasks import TASKS, asks_for_cache
 from onnxproof.core.text import Progress
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.passes.quantising.samples import require_usable
@@ -130,7 +130,9 @@ def _export_network(
 
 
 def _require_place(network: Network, destination: Destination, target: Target) -> None:
-    """Refuse, before the slow work, an OUTPUT that cannot take a network's graphs or the side files so far."""
+    """Refuse, before the slow work, a layout or OUTPUT that cannot take a network's graphs or side files."""
+    if (task := TASKS.get(network.checkpoint.task or "")) and task.media:
+        target.admit_multimodal(destination.staging / network.name)
     target.complete(destination.staging / network.name)
     destination.require_no_conflict(Path(network.name, target.graph_folder).as_posix())
 

@@ -86,5 +86,5 @@ class GraphCache:
             recipe.parts,
             part,
         )
-        asked += (recipe.fuse and recipe.target.name,)
+        asked += ((recipe.fuse or bool(signature.media)) and recipe.target.name,)
         return self.folder / f"{fingerprint}-{hashlib.sha256(repr(asked).encode()).hexdigest()[:32]}.graph"

@@ -33,6 +33,7 @@ class MultimodalUnits:
         self._original, self._model, self._signature = original, original.model, recipe.signature
         self._media, self._language_model = recipe.signature.media, original.model.get_decoder()
         self._marks = int(self._media.two_way == "media" and not recipe.target.feeds_token_types)
+        self._target, self._feature_axes = recipe.target, (f"num_{self._media.features}", None)
         adds = hasattr(self._language_model, _ADDS_FEATURES) and self._media.kind == "image"
         self._depth = len(self._model.config.vision_config.deepstack_visual_indexes) if adds else 0
 
@@ -40,7 +41,8 @@ class MultimodalUnits:
         return {"language_model": self._decoder, "embedding": self._embedding}.get(part, self._encoder)()
 
     def _encoder(self) -> Unit:
-        media, renamed = self._media, quirk_of(self._model.config.model_type).client_names
+        media = self._media
+        renamed = quirk_of(self._model.config.model_type).client_names if self._target.renames_media else ()
         layout = next(each for each in self._original.possible_layouts() if each.inputs == media.inputs)
         arrays = as_tensors(layout.arrays(_EXAMPLE_ROWS, seed=0))
         taken = (spec for spec in media.inputs if spec.name != media.cropped_by)
@@ -59,7 +61,7 @@ class MultimodalUnits:
 
         axes = {name: tuple(x if isinstance(x, str) else None for x in spec.shape) for name, spec in specs.items()}
         examples = {name: arrays[spec.name] for name, spec in specs.items()}
-        return Unit(forward, examples, axes, {media.features: (f"num_{media.features}", None)})
+        return Unit(forward, examples, axes, {media.features: self._feature_axes})
 
     def _embedded(self, inputs: Tensors) -> Tensors:
         given = language_inputs(self._model, inputs["input_ids"])
@@ -72,7 +74,21 @@ class MultimodalUnits:
 
     def _embedding(self) -> Unit:
         tokens = {"input_ids": example_inputs(self._signature)["input_ids"]}
-        return Unit(self._embedded, tokens, input_axes(self._signature))
+        axes, name = input_axes(self._signature), self._media.features
+        if not self._target.merges_features:
+            return Unit(self._embedded, tokens, axes)
+        features = torch.ones(5, (1 + self._depth) * self._media.width + self._marks)
+        return Unit(self._merged, tokens | {name: features}, axes | {name: self._feature_axes})
+
+    def _merged(self, inputs: Tensors) -> Tensors:
+        """A placeholder beyond the features, as in a reply, keeps its own embedding. There may be no features."""
+        results, features = self._embedded(inputs), inputs[self._media.features]
+        is_placeholder = inputs["input_ids"] == self._media.placeholder
+        rows = torch.cat([torch.zeros(1, features.shape[1]), features])
+        numbers = is_placeholder.long().flatten().cumsum(0).view_as(is_placeholder)
+        has_row = is_placeholder & (numbers < rows.shape[0])
+        merged = torch.where(has_row[..., None], rows[numbers * has_row], results[names.EMBEDDINGS])
+        return results | {names.EMBEDDINGS: merged}
 
     def _decoder(self) -> Unit:
         text, media = decoder_with_cache(self._original, self._signature), self._media

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from onnxproof.core.graph_names import PAST, RMS_NORM
+from onnxproof.core.graph_names import EMBEDDINGS, PAST, RMS_NORM
 from onnxproof.exporters.torch.editing import turn_into
 from onnxproof.passes.fusing.editing import maker
 from onnxproof.passes.fusing.sizes import Sizes
@@ -31,7 +31,7 @@ def _same_as(node: ir.Node) -> ir.Value | None:
 
 def count_rows_in_tokens(graph: ir.Graph) -> None:
     """The tracer may take the batch size from the cache, which a conversion to float16 would then cast whole."""
-    tokens = next(value for value in graph.inputs if value.name == "input_ids")
+    tokens = next(value for value in graph.inputs if value.name in ("input_ids", EMBEDDINGS))
     for value in (value for value in graph.inputs if str(value.name).startswith(PAST)):
         for node in value.consumers():
             if node.op_type == "Shape" and node.attributes.get_int("end") == 1:

@@ -124,13 +124,15 @@ class MultimodalOriginal(DecoderOriginal):
         return self._with_grid_positions(text_around(self._text_signature, probe.name, runs, seed) | arrays)
 
     def _run_of(self, size: Size) -> list[int]:
-        """The tokens of one image."""
+        """The tokens of one image. Some clients find an image by the token that opens it."""
         assert self._media
         if size not in self._counts:
             inputs = as_tensors(self._layout.arrays([[size]], seed=0))
             with torch.no_grad():
                 self._counts[size] = len(features_of(self.model, self.kind, self._media.placeholder, inputs)[0])
-        return [self._media.placeholder] * self._counts[size]
+        opening: Any = getattr(self.model.config, "vision_start_token_id", None)
+        is_token = isinstance(opening, int) and 0 <= opening < self.model.get_input_embeddings().num_embeddings
+        return [opening] * is_token + [self._media.placeholder] * self._counts[size]
 
     def _with_grid_positions(self, arrays: Arrays) -> Arrays:
         """With the positions that `generate` would work out, if they follow the images' grids."""
