@@ -105,8 +105,8 @@ def export(model: object, output: PathLike, **options: Unpack[ExportKeywords]) -
         'pass'
     """
     making, load, check = _records(model, options)
-    workflow = partial(export_model, model, Path(output), making, load, check)
     command = command_from_call("export", (model, output), ExportKeywords, options)
+    workflow = partial(export_model, model, Path(output), replace(making, command=command), load, check)
     return _published(workflow, Path(output), options.get("report", ()), command)
 
 

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict, cast
 
 from onnxproof.comparison.tolerance import ToleranceOption
 from onnxproof.core.checkpoint import HubOptions
-from onnxproof.core.options import DEFAULT_OPSET, PRECISIONS, SHAPES, Keyword, LoadOptions, Precision, declared_in
+from onnxproof.core.options import (
+    DEFAULT_OPSET,
+    PRECISIONS,
+    SHAPES,
+    TRACERS,
+    Keyword,
+    LoadOptions,
+    Precision,
+    declared_in,
+)
 
 if TYPE_CHECKING:
     from onnxproof.compat.configs import ExporterConfig
@@ -136,6 +145,10 @@ class _CheckKeywords(DetectKeywords, _RunKeywords, total=False):
         int | None,
         _model("For a classifier whose config has none.", "N", spellings=("--pad_token_id", "--pad-token-id")),
     ]
+    output_names: Annotated[
+        Names,
+        _model("Names for a plain module's outputs, in order and with commas.", "NAMES", default=(), takes=list[str]),
+    ]
     shapes: Annotated[
         Mapping[str, int] | None,
         Keyword(
@@ -183,7 +196,10 @@ class _WritingKeywords(_CheckKeywords, total=False):
 class ExportKeywords(_WritingKeywords, total=False):
     """The options of `export`."""
 
-    opset: Annotated[int, Keyword("The ONNX opset.", "N", default=DEFAULT_OPSET)]
+    opset: Annotated[int, Keyword("The ONNX opset. If not given, it rises where need be.", "N", default=DEFAULT_OPSET)]
+    tracer: Annotated[
+        str, Keyword("PyTorch's tracer. auto tries export, and then torchscript.", default="auto", choices=TRACERS)
+    ]
     dynamic_axes: Annotated[
         bool | DynamicAxes,
         Keyword(
@@ -254,4 +270,8 @@ def load_options(given: Mapping[str, object]) -> LoadOptions:
     hub = HubOptions(**{each.name: cast(Any, values)[each.name] for each in fields(HubOptions)})
     shapes = values["shapes"] or {}
     found_by = (hub, values["framework"], values["library_name"], values["task"])
-    return LoadOptions(*found_by, shapes, values["pad_token_id"], cross_attentions=values["cross_attentions"])
+    lists = [values["output_names"]] if isinstance(values["output_names"], str) else values["output_names"] or ()
+    names = tuple(name.strip() for each in lists for name in each.split(","))
+    return LoadOptions(
+        *found_by, shapes, values["pad_token_id"], cross_attentions=values["cross_attentions"], output_names=names
+    )

@@ -8,6 +8,7 @@ from support.tiny_models import tiny_model
 import onnxproof
 from onnxproof.diagnosis.place import owners, scope_of
 from onnxproof.exporters.torch.operators import translations
+from onnxproof.sources.pytorch import private_api
 
 DENSE = "bert.encoder.layer.0.intermediate.dense"
 
@@ -155,7 +156,7 @@ def test_a_model_that_acts_otherwise_while_captured_is_a_fault_of_the_capture(tm
     model.bert.pooler.activation = LouderWhenExported()
 
     with pytest.raises(onnxproof.AtolError) as caught:
-        onnxproof.export(model, tmp_path / "out")
+        onnxproof.export(model, tmp_path / "out", tracer="export")
 
     finding = caught.value.report.findings[0]
     assert (finding.stage, finding.module) == ("capture", "bert.pooler.activation")
@@ -165,12 +166,14 @@ def test_a_wrong_operator_is_a_fault_of_the_translation(qa_model, tmp_path, monk
     def as_relu(x: onnxscript.FLOAT, approximate: str = "none"):
         return onnxscript.opset18.Relu(x)
 
+    monkeypatch.setattr(private_api, "decomposition_of", lambda operator: None)  # which would be its remedy
     monkeypatch.setattr(translations, "_gelu", as_relu)
 
     with pytest.raises(onnxproof.AtolError) as caught:
-        onnxproof.export(qa_model, tmp_path / "out", cache=False)
+        onnxproof.export(qa_model, tmp_path / "out", cache=False, tracer="export")
 
     finding = caught.value.report.findings[0]
+    assert "translation of aten.gelu.default" in finding.message
     assert (finding.stage, finding.module) == ("translation", "bert.encoder.layer.0.intermediate.intermediate_act_fn")
 
 

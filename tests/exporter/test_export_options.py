@@ -52,21 +52,25 @@ class BranchesOnLength(tf.BertForSequenceClassification):
         return result
 
 
+@pytest.mark.slow
 def test_a_branch_frozen_while_tracing_is_found_though_the_config_does_not_name_it(tmp_path):
     model = randomised(BranchesOnLength, tf.BertConfig(**BERT | {"max_position_embeddings": 400}))
 
-    with pytest.raises(onnxproof.AtolError, match=r"sequence_length=15\d"):
-        onnxproof.export(model, tmp_path / "out")
+    report = onnxproof.export(model, tmp_path / "out")
+
+    assert any("traced at sequence_length=15" in note for note in report.notes)
 
 
-class BranchesOnData(tf.BertModel):
+class LeavesPyTorch(tf.BertModel):
     def forward(self, input_ids=None, **options):
-        return super().forward(input_ids if input_ids.sum() > 0 else input_ids + 1, **options)
+        return super().forward(input_ids + int(input_ids.numpy().min() < 0), **options)
 
 
 def test_code_that_cannot_be_captured_is_named(tmp_path):
-    with pytest.raises(onnxproof.OnnxproofError, match=r"Exporting .* \(at test_export_options.py, line") as caught:
-        onnxproof.export(randomised(BranchesOnData, tf.BertConfig(**BERT)), tmp_path / "out")
+    with pytest.raises(
+        onnxproof.OnnxproofError, match=r"cannot be exported: at test_export_options.py, line"
+    ) as caught:
+        onnxproof.export(randomised(LeavesPyTorch, tf.BertConfig(**BERT)), tmp_path / "out")
 
     assert caught.value.report is None
     assert list(tmp_path.iterdir()) == []

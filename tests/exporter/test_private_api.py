@@ -18,7 +18,7 @@ PRIVATE = re.compile(r"(torch|_?aten)(\.\w+)*\.(_[a-zA-Z]|experimental)|.*\.node
 DISPENSABLE = (
     "ONNXRegistry",
     "torch:_check",
-    "SymInt.__index__",
+    "SymNode",
     "backed_size_oblivious",
     "ConstraintViolationError",
     "_sympy",

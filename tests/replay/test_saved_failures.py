@@ -14,6 +14,7 @@ import onnxproof
 from onnxproof.saved_cases import writing
 from onnxproof.views.terminal import print_report
 from onnxproof.workflows import building
+from onnxproof.workflows.attempt import Freedom
 
 
 def changed_weight(model):
@@ -104,6 +105,7 @@ def export_with_a_fault(qa_model, monkeypatch, tmp_path):
         return raised.value.report
 
     monkeypatch.setattr(building, "check_bundle", check_after_damage)
+    monkeypatch.setattr(building, "Freedom", lambda *allowed: Freedom())  # each remedy's graph would be damaged too
     return export
 
 

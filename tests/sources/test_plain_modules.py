@@ -109,12 +109,6 @@ def test_verify_tries_what_a_graph_declares_dynamic(torch, tmp_path):
     assert "sample_1" not in report.findings[0].cases
 
 
-def test_a_branch_on_a_size_does_not_pass(torch, tmp_path):
-    module = module_of(torch, lambda self, x: x * 2 if x.shape[1] < 30 else x * 3)
-    with pytest.raises(onnxproof.AtolError):
-        onnxproof.export(module, tmp_path / "out", inputs=[torch.randn(2, 4), torch.randn(2, 5)])
-
-
 @pytest.mark.parametrize(("kept", "padded"), [(1, 0), (False, True), (0.0, -np.inf), (0.0, -1e4)])
 def test_generated_values_stay_like_the_samples(torch, kept, padded):
     module = module_of(torch, lambda self, x, ids, mask: x * ids + mask)

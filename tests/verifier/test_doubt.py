@@ -102,9 +102,9 @@ def counted(module, x):
 @pytest.mark.parametrize(
     ("call", "phrase"),
     [
-        (in_place, "remembers each call in total"),
-        (assigned, "remembers each call in total"),
-        (counted, "agree with the original"),
+        (in_place, "lacks the output total_output"),
+        (assigned, "lacks the output total_output"),
+        (counted, "lacks the output total_output"),
         (lambda module, x: x + torch.rand_like(x), "is random"),
     ],
 )
@@ -112,5 +112,5 @@ def test_state_and_randomness_are_told_apart(tmp_path, call, phrase):
     path = save_graph(tmp_path / "model.onnx", "g (float[2, 3] x) => (float[2, 3] y) { y = Identity(x) }")
     report = onnxproof.verify(Remembering(call), path, inputs=torch.randn(2, 3))
     assert phrase in report.reason
-    assert report.verdict == ("pass" if call is counted else "inconclusive")
+    assert report.verdict == ("inconclusive" if "random" in phrase else "fail")
     assert "rounding" not in report.model_dump_json()

@@ -8,19 +8,25 @@ import pytest
 
 from onnxproof.core.report import ExportRecord, Finding
 from onnxproof.core.signature import Axis, Decoding, Signature
-from onnxproof.exporters.exporter import Build, TraceError
+from onnxproof.exporters.exporter import Build
+from onnxproof.exporters.faults import Pin, SourceLine, TraceError
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.graphs.bundle import Bundle, GraphSet
 from onnxproof.verifier.checked import Checked
 from onnxproof.verifier.verdict import decide
-from onnxproof.workflows.remedies import Attempt, next_recipe, refuse_if_unrolled
+from onnxproof.workflows.attempt import Attempt
+from onnxproof.workflows.remedies import next_remedy, refuse_if_unrolled
 
 SIGNATURE = Signature(None, (), (), {"height": Axis("side", 9, native=32), "length": Axis("length", 5)})
 ASKED = Recipe(SIGNATURE, graph_cache=True)
 
 
-def attempt(finding, recipe=ASKED, repeated=(), cached=False, loops=None):
-    build = Build(ExportRecord(route="any", opset=18, repeated=repeated), loops=loops or {}, from_graph_cache=cached)
+def next_recipe(attempt):
+    return (next_remedy(attempt) or (None, None))[1]
+
+
+def attempt(finding, recipe=ASKED, repeated=(), cached=False, pins=None):
+    build = Build(ExportRecord(route="any", opset=18, repeated=repeated), pins=pins or {}, from_graph_cache=cached)
     checked = Checked(decide([finding] if finding else [], ()), Bundle(Path(), ()))
     return Attempt(ASKED, recipe, build, checked)
 
@@ -66,6 +72,7 @@ def test_a_failed_graph_loses_its_cache_only_if_that_has_states(state, is_droppe
 
 
 def test_only_the_axis_of_a_loop_turns_a_failure_into_a_refusal():
-    refuse_if_unrolled(attempt(frozen("height"), loops={"length": "model.py, line 3"}), "model")
+    pins = {"length": Pin("loop", SourceLine("model.py", 3, "for step in range(length):"))}
+    refuse_if_unrolled(attempt(frozen("height"), pins=pins), "model", "")
     with pytest.raises(TraceError, match="loops in Python over length"):
-        refuse_if_unrolled(attempt(frozen("length"), loops={"length": "model.py, line 3"}), "model")
+        refuse_if_unrolled(attempt(frozen("length"), pins=pins), "model", "")

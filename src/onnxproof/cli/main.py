@@ -10,6 +10,7 @@ import signal
 import sys
 import traceback
 import warnings
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +21,7 @@ import typer
 
 from onnxproof.cli.flags import spread_values, with_flags
 from onnxproof.cli.help import SectionedCommand
-from onnxproof.core.errors import OnnxproofError, SeveralMistakesError, first_line, not_installed
+from onnxproof.core.errors import ExampleError, OnnxproofError, SeveralMistakesError, first_line, not_installed
 from onnxproof.core.options import declared_in
 from onnxproof.core.text import printable, printable_lines, protect_streams
 from onnxproof.keywords import (
@@ -77,13 +78,18 @@ def export(
     show_child_output.set(verbose)
     with head_start("onnxproof.sources.head_start"):
         from onnxproof.cli.running import run_and_exit
+        from onnxproof.views.command import command_from_arguments
         from onnxproof.views.report_files import check_report_paths
         from onnxproof.workflows.export import export_model
         from onnxproof.workflows.option_records import option_records
         from onnxproof.workflows.publishing import require_apart
 
         require_apart(check_report_paths(options.get("report", ())), Path(given[1]))
-        workflow = partial(export_model, given[0], Path(given[1]), *option_records(options))
+        if (source := context.get_parameter_source("opset")) and source.name == "DEFAULT":
+            del options["opset"]
+        making, load, check = option_records(options)
+        making = replace(making, command=command_from_arguments(sys.argv[1:]))
+        workflow = partial(export_model, given[0], Path(given[1]), making, load, check)
         run_and_exit(workflow, options.get("report", ()), verbose=verbose)
 
 
@@ -245,6 +251,8 @@ def main() -> None:
             print(printable_lines(traceback.format_exc()), end="", file=sys.stderr)
         for message in error.messages if isinstance(error, SeveralMistakesError) else [_message(error)]:
             print(f"error: {printable(message)}", file=sys.stderr)
+        for line in error.lines[1:] if isinstance(error, ExampleError) else ():
+            print(printable(line), file=sys.stderr)
         sys.exit(_NOTHING_JUDGED)
 
 
@@ -254,6 +262,8 @@ def _stop(number: int, frame: FrameType | None) -> None:
 
 
 def _message(error: Exception) -> str:
+    if isinstance(error, ExampleError):
+        return error.lines[0]
     if isinstance(error, OnnxproofError):
         return " ".join(str(error).splitlines())
     if isinstance(error, ModuleNotFoundError) and (error.name or "").isidentifier():

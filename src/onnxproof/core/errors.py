@@ -54,6 +54,17 @@ class SeveralMistakesError(OnnxproofError):
         self.messages = messages
 
 
+class ExampleError(OnnxproofError):
+    """A message that ends with lines of code to copy."""
+
+    def __init__(self, message: str, *code: str) -> None:
+        super().__init__(message, *code)
+        self.lines = (message, *(f"    {line}" for line in code))
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
 class MissingExtraError(OnnxproofError):
     """An optional package is needed and not installed."""
 

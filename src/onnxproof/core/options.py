@@ -42,6 +42,7 @@ SHAPES = {
     "nb_points_per_image": "Points that prompt each mask. Default: 2.",
     "visual_seq_length": "",  # no supported task has it; accepted so that Optimum's command lines run unchanged
 }
+TRACERS = ("auto", "export", "torchscript")
 DEFAULT_OPSET = 18
 _OLDEST_OPSET, _NEWEST_OPSET = 14, 25
 
@@ -247,8 +248,11 @@ class LoadOptions:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # for a graph that takes no guessed one
     part: str | None = None  # which network of a pipeline
     cross_attentions: bool = False
+    output_names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if not all(self.output_names) or len(set(self.output_names)) < len(self.output_names):
+            raise OnnxproofError(f"--output-names is '{','.join(self.output_names)}'. Give each output its own name.")
         for name, size in self.shapes.items():
             if name not in SHAPES:
                 raise OnnxproofError(f"Unknown shape '{name}'. Choose from: {', '.join(SHAPES)}.")
@@ -260,9 +264,12 @@ class LoadOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ExportOptions:
-    """How the graphs are made and published."""
+    """How the graphs are made and published. `command` repeats the run, for advice that adds a flag to it."""
 
     opset: int = DEFAULT_OPSET
+    opset_is_named: bool = False
+    tracer: str = "auto"
+    command: str | None = None
     dynamic_axes: bool = True
     monolith: bool = False
     fuse: bool = False
@@ -280,6 +287,8 @@ class ExportOptions:
     def __post_init__(self) -> None:
         if not _OLDEST_OPSET <= self.opset <= _NEWEST_OPSET:
             raise OnnxproofError(f"--opset is {self.opset}. Choose from {_OLDEST_OPSET} to {_NEWEST_OPSET}.")
+        if self.tracer not in TRACERS:
+            raise OnnxproofError(f"--tracer is '{self.tracer}'. Choose from: {', '.join(TRACERS)}.")
         if self.max_size is not None and not self.max_size > 0:
             raise OnnxproofError(f"--max-size is {self.max_size}. Give a number of MB above 0.")
         given = {

@@ -191,13 +191,15 @@ class Fusion(Record):
 
 
 class ExportRecord(Record):
-    """How the graphs were made."""
+    """How the graphs were made. `remedies` names those that were tried, in their order."""
 
     route: str
     repeated: tuple[str, ...] = ()
     opset: int
     dynamic_axes: tuple[str, ...] = ()
     fusion: Fusion | None = None
+    tracer: str | None = None
+    remedies: tuple[str, ...] = ()
 
 
 class Agreement(Record):

@@ -35,6 +35,7 @@ from onnxproof.detection.listing import (
     suggest_path,
 )
 from onnxproof.detection.task import task_of
+from onnxproof.detection.torch_files import SUFFIXES, content_of
 
 _GIVEN = "given by the user"
 _PLAIN_FILE = re.compile(r"(?P<script>.+\.py)(?::(?P<function>\w*))?|.+\.pt2", re.IGNORECASE)
@@ -120,17 +121,23 @@ def detect_library(model: str | os.PathLike[str], hub: HubOptions) -> Library:
 
 @dataclass(frozen=True)
 class PlainFile:
-    """A PyTorch model that is one file: `file.py:function`, or a program saved as `.pt2`."""
+    """A PyTorch model that is one file: `file.py:function`, a `.pt2` program, TorchScript or a pickled module."""
 
     path: Path
-    function: str | None  # None for a program
+    function: str | None  # None for all but the first
 
 
 def plain_file(model: str | os.PathLike[str]) -> PlainFile | None:
     text = os.fspath(model)
     match = _PLAIN_FILE.fullmatch(text)
-    if match is None or "://" in text or "\0" in text:
+    if "://" in text or "\0" in text:
         return None
+    if match is None:
+        path = Path(os.path.expanduser(text)).absolute()  # noqa: PTH111
+        holds_code = (
+            path.suffix.lower() in SUFFIXES and path.is_file() and content_of(path) in ("torchscript", "module")
+        )
+        return PlainFile(path, None) if holds_code else None
     # Path.expanduser raises for an unknown user.
     path = Path(os.path.expanduser(match["script"] or text)).absolute()  # noqa: PTH111
     return None if path.is_dir() else PlainFile(path, (match["function"] or "") if match["script"] else None)
@@ -143,18 +150,21 @@ def _detect_plain(source: str, named: PlainFile) -> Checkpoint:
         raise OnnxproofError(f"{path} does not exist. {suggest_path(path) or 'Check the path.'}")
     if named.function == "":
         raise OnnxproofError(f"{path} is Python code. Name the function that returns the module: {path.name}:FUNCTION")
+    is_program = is_program and path.suffix.lower() == ".pt2"
     if is_program:
         check_weights_file(path)
         if not zipfile.is_zipfile(path):
             raise OnnxproofError(f"{path} is not an archive of torch.export.save. Save the program again.")
     reason = "a .pt2 file holds a program of torch.export" if is_program else f"{named.function} gives a PyTorch module"
+    if named.function is None and not is_program:
+        reason = f"the file holds {'TorchScript' if content_of(path) == 'torchscript' else 'a pickled PyTorch module'}"
     evidence = (
         Evidence("source", f"the local file {path}"),
         Evidence("framework", reason),
         Evidence("library", "no other library describes it"),
         Evidence("task", "a plain module needs none"),
     )
-    weights = (path.name,) if is_program else ()
+    weights = () if named.function else (path.name,)
     return Checkpoint(source, "pt", "torch", None, weights, evidence, (path.name,), path.parent)
 
 

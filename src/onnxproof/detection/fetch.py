@@ -20,6 +20,7 @@ from onnxproof.detection.library import no_weights_error, part_folders, sentence
 from onnxproof.detection.listing import Listing, is_shard, joined, names_in, standard_name
 from onnxproof.detection.pipelines import INDEX_FILE, parts_of
 from onnxproof.detection.task import task_of_class, task_on_base
+from onnxproof.detection.torch_files import bare_weights_error, content_of
 
 DataFiles = Callable[[Listing, str], Iterable[str]]
 
@@ -72,6 +73,7 @@ def _open(checkpoint: Checkpoint, hub: HubOptions, progress: Progress) -> tuple[
 
 def _gather(checkpoint: Checkpoint, listing: Listing, hub: HubOptions) -> None:
     """Gets and checks the files, cheapest first: the names, then the small files, and only then the weights."""
+    _refuse_bare_weights(checkpoint, listing)
     _require_weights(checkpoint, listing)
     _require_config(checkpoint, listing)
     if checkpoint.library == "diffusers":
@@ -103,6 +105,19 @@ def _with_base(adapter: Checkpoint, listing: Listing, folder: Path, hub: HubOpti
     return replace(adapter, base=base, task=task)
 
 
+def _refuse_bare_weights(checkpoint: Checkpoint, listing: Listing) -> None:
+    """A file that a training script saved. Under a library's own name, it more likely only lacks its config."""
+    if checkpoint.framework != "pt" or checkpoint.location or len(checkpoint.weights) != 1:
+        return
+    name = checkpoint.weights[0]
+    is_undescribed = checkpoint.library == "torch" and standard_name(name) is None
+    if name in listing.files and (is_undescribed or name.endswith(".ckpt")):
+        check_weights_file(path := listing.path_of(name))
+        if content_of(path) in ("torchscript", "module"):
+            raise OnnxproofError(f"{listing.name} has no config.json. Give the file itself: {path}")
+        raise bare_weights_error(path)
+
+
 def _require_weights(checkpoint: Checkpoint, listing: Listing) -> None:
     if not checkpoint.weights:
         raise no_weights_error(listing, checkpoint.framework)
@@ -128,7 +143,8 @@ def _require_config(checkpoint: Checkpoint, listing: Listing) -> None:
     if "config.json" not in listing.files and describing not in listing.files:
         raise OnnxproofError(
             f"{listing.name} has weights but no config.json, so the architecture is unknown. "
-            "Copy the model's config.json there, or save the model with save_pretrained()."
+            "Copy the model's config.json there, or save the model with save_pretrained(). "
+            "For a module of your own, give a function that loads them: file.py:function."
         )
 
 

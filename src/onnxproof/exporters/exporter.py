@@ -11,10 +11,10 @@ import onnx
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Case
-from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.report import ExportRecord
+from onnxproof.core.report import ExportRecord, Untested
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
+from onnxproof.exporters.faults import Fault, Pin
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.graphs.program import Program
 from onnxproof.processes.limits import Effort
@@ -22,19 +22,16 @@ from onnxproof.processes.spool import Spooled
 from onnxproof.sources.opening import OpenNetwork
 
 
-class TraceError(OnnxproofError):
-    """The model's code cannot be captured or translated as the recipe asks."""
-
-
 @dataclass(frozen=True)
 class Build:
-    """How the graphs were made. `loops` says, by axis, where the model's code loops over its size."""
+    """How the graphs were made. `pins` says, by axis, where the model's code ties them to the traced size."""
 
     record: ExportRecord
     notes: tuple[str, ...] = ()
-    loops: Mapping[str, str] = field(default_factory=dict)
+    pins: Mapping[str, Pin] = field(default_factory=dict)
     from_graph_cache: bool = False
     is_traced: bool = True
+    untested: tuple[Untested, ...] = ()
 
 
 class Exporter(ABC):
@@ -55,6 +52,10 @@ class Exporter(ABC):
 
     def run_captured(self, recipe: Recipe, program: Program, case: Case) -> Spooled | None:
         """Run a case through the model as it was captured, before its translation. None if that cannot be done."""
+        return None
+
+    def mistranslated(self, recipe: Recipe, case: Case) -> Fault | None:
+        """The first operator whose translation differs from it in a case, if one can be found."""
         return None
 
 

@@ -8,12 +8,30 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxproof.core.options import DEFAULT_OPSET, Variant
-from onnxproof.core.report import Fusion
+from onnxproof.core.report import Fusion, Untested
 from onnxproof.core.signature import Signature
+from onnxproof.exporters.faults import Pin
 from onnxproof.targets.table import OPTIMUM, Target
 
 TracedPart = Literal["model", "encoder", "decoder", "language_model", "embedding", "image", "audio"]
 TRANSPOSED = "_transposed"  # ends the name of a weight that the graph stores transposed
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """How a PyTorch model's code becomes a graph.
+
+    It is traced at each of `sizes`, which name the axes that differ from the usual. With `branches`, both sides of its
+    tests on values are traced. Python's `len` and `int` keep what is traced in the files `free_numbers`.
+    The operators in `decomposed` are written with simpler ones. torch.jit.script compiles the module `compiled`.
+    """
+
+    tracer: Literal["export", "torchscript"] = "export"
+    sizes: tuple[Mapping[str, int], ...] = ({},)
+    branches: bool = False
+    free_numbers: tuple[str, ...] = ()
+    decomposed: tuple[str, ...] = ()
+    compiled: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,7 @@ class Recipe:
     fuse: bool = False
     variant: Variant = field(default_factory=Variant)
     search_round: int = 0
+    tracing: Tracing = field(default_factory=Tracing)
     notes: tuple[str, ...] = ()
 
     @property
@@ -44,20 +63,25 @@ class Recipe:
             return "language_model", media.kind, "embedding"
         return ("decoder", "encoder") if decoding and decoding.has_encoder and not self.monolith else ("model",)
 
+    def can_branch_in(self, part: TracedPart) -> bool:
+        """Whether several traces of it can be joined. A decoder is rewritten afterwards, as one straight graph."""
+        return part == "encoder" or (part == "model" and not self.signature.decoding)
+
 
 @dataclass(frozen=True)
 class Traced:
     """The serialised graphs of one part, which from PyTorch are weightless, and the stacks that were repeated in them.
 
     Only the cached decoder of an encoder-decoder has several: for the first step, for later ones, and both merged.
-    `loops` says, by axis, where the model's code loops over its size.
+    `pins` says, by axis, where the model's code ties them to the traced size.
     """
 
     graphs: tuple[bytes, ...]
     repeated: tuple[str, ...] = ()
     note: str | None = None
-    loops: Mapping[str, str] = field(default_factory=dict)
+    pins: Mapping[str, Pin] = field(default_factory=dict)
     fusion: Fusion | None = None
+    untested: tuple[Untested, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,8 @@ def source_of_model(
     if loader.users_code and options.shapes:
         flag = next(iter(options.shapes))
         raise OnnxproofError(f"--{flag} does not apply to {checkpoint.source}, whose sizes are its samples'. Drop it.")
+    if options.output_names and not loader.users_code:
+        raise OnnxproofError(f"--output-names is for plain PyTorch modules. {checkpoint.source} has its own. Drop it.")
     if loader.users_code or loader.backend == ONNX:
         samples = tuple(each for each in given.samples if isinstance(each, ArraySample))
         module = replace(module, file_samples=samples, graph_shapes=graph_shapes or {})

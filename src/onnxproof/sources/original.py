@@ -38,6 +38,7 @@ class Description:
     takes_noise: bool = False
     own_cases: tuple[Case, ...] | None = None
     default_inputs: tuple[str, ...] = ()
+    is_torchscript: bool = False
 
 
 @dataclass(frozen=True)

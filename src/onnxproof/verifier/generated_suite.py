@@ -220,7 +220,11 @@ class GeneratedSuite(Suite):
                 why = f"its processor's result is unusable: {error}"
         if cases and not (cases := list(filter(self._ranges.admit, cases))):
             why = "the built-in samples lie outside --val-range"
-        if not cases and not has_own:
+        is_bare = self._checkpoint.library in ("torch", "onnx", "keras", "tensorflow")  # no processor belongs to it
+        if not cases and not has_own and is_bare:
+            if not (self._description.samples or self.options.given.read().samples):
+                self._plan.untested.append(Untested(what="real inputs", why="none were given; --inputs takes yours"))
+        elif not cases and not has_own:
             self._plan.untested.append(Untested(what="real text, images or audio", why=why))
         elif media and not has_own and not any(map(self.signature.has_media, cases)):
             self._plan.untested.append(Untested(what=f"real {media.noun}", why=why))

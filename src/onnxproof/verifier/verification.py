@@ -87,7 +87,7 @@ class Verification:
         elif state := self._expected.carried_state(self._suite.repeated):
             reason = (
                 f"The original remembers each call in {some_of(state)}, and a graph does not, so only first calls were "
-                "compared. Pass that state to forward as an argument, and return the new one."
+                "compared. Keep that state in a buffer from the start, or pass it to forward and return the new one."
             )
             self._tally.obstacles.insert(0, ("evidence", reason))
         if self._suite.first_layers and not (self._random_output or self._cut_short):

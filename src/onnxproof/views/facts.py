@@ -67,7 +67,8 @@ def subject(report: Report) -> Facts:
     facts = {"Original": model.reference, "Commit": model.commit, "Folder": report.folder}
     if export:
         facts |= {
-            "Export": f"opset {export.opset}, {export.route.replace('_', ' ')}",
+            "Export": f"opset {export.opset}, {export.route.replace('_', ' ')}"
+            + (" by TorchScript" if export.tracer == "torchscript" else ""),
             "Repeated": "; ".join(export.repeated),
             "Fused": ", ".join(f"{count} {kind}" for kind, count in export.fusion.operators.items())
             if export.fusion

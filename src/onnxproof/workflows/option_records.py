@@ -25,6 +25,8 @@ def option_records(given: Mapping[str, object]) -> tuple[ExportOptions, LoadOpti
     columns, calibration = tuple(_listed(values["column"])), cast(Sequence[PathLike], values["calibration"])
     export = ExportOptions(
         opset=values["opset"],
+        opset_is_named="opset" in given,
+        tracer=values["tracer"],
         dynamic_axes=values["dynamic_axes"] is not False,
         monolith=values["monolith"],
         fuse=values["fuse"],

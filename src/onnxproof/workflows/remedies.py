@@ -1,43 +1,16 @@
 """The remedies: each looks at an attempt that went wrong, and may give the recipe to try next."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from onnxproof.core.graph_names import PAST
 from onnxproof.core.tasks import LANGUAGE_MODEL_ALONE
-from onnxproof.exporters.exporter import Build, TraceError
+from onnxproof.exporters.faults import TraceError
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.graphs.bundle import Bundle
 from onnxproof.graphs.matching import is_state, state_update
-from onnxproof.verifier.checked import Checked
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One recipe, and what came of it: a build and its check, or the `error` that stopped the tracer.
-
-    `asked` is the first recipe. A variant has no `build` of its own.
-    """
-
-    asked: Recipe
-    recipe: Recipe
-    build: Build | None = None
-    checked: Checked | None = None
-    error: TraceError | None = None
-    can_search: bool = False
-
-    @property
-    def misses_limits(self) -> bool:
-        """Whether its only fault is that its rounding moves the results too far."""
-        findings = self.checked.check.findings if self.checked else ()
-        return bool(findings) and all(each.kind == "tolerance" and not each.in_twin for each in findings)
-
-    @property
-    def failure(self) -> str | None:
-        """Why it went wrong, if it did."""
-        if self.checked:
-            return self.checked.check.reason if self.checked.check.verdict == "fail" else None
-        return str(self.error)
+from onnxproof.workflows import tracing_remedies as tracing
+from onnxproof.workflows.attempt import Attempt
 
 
 def trace_anew(attempt: Attempt) -> Recipe | None:
@@ -78,7 +51,7 @@ def fix_image_size(attempt: Attempt) -> Recipe | None:
     signature = attempt.recipe.signature
     sizes = {name: signature.native_sizes[name] for name, axis in signature.dynamic_axes.items() if axis.kind == "side"}
     is_traced = attempt.build and attempt.build.is_traced
-    if not sizes or not (attempt.error or (is_traced and attempt.checked and _depends_on_size(attempt.checked))):
+    if not sizes or not (attempt.error or (is_traced and attempt.depends_on_size)):
         return None
     size = " x ".join(map(str, sizes.values()))
     note = f"The image size is fixed at {size}, since the model cannot be exported for free sizes. {attempt.failure}"
@@ -96,28 +69,37 @@ def search_for_bits(attempt: Attempt) -> Recipe | None:
 # Cheapest first. A remedy must stop applying to the recipes that it gives.
 REMEDIES: tuple[Callable[[Attempt], Recipe | None], ...] = (
     trace_anew,
+    tracing.raise_opset,
     trace_every_layer,
     leave_plain,
     leave_out_cache,
+    tracing.trace_both_branches,
     fix_image_size,
+    tracing.keep_numbers_traced,
+    tracing.trace_at_other_sizes,
+    tracing.decompose_operator,
+    tracing.compile_module,
+    tracing.trace_with_torchscript,
+    tracing.keep_to_one_path,
     search_for_bits,
 )
 
 
-def next_recipe(attempt: Attempt) -> Recipe | None:
-    """None if the attempt did not go wrong, or no remedy is left."""
-    return next(filter(None, (remedy(attempt) for remedy in REMEDIES)), None) if attempt.failure else None
+def next_remedy(attempt: Attempt) -> tuple[str, Recipe] | None:
+    """A remedy's name and its recipe. None if the attempt did not go wrong, or no remedy is left."""
+    tried = [each.recipe for each in attempt.earlier]
+    found = ((remedy.__name__, remedy(attempt)) for remedy in REMEDIES if attempt.failure)
+    return next(((name, recipe) for name, recipe in found if recipe and recipe not in tried), None)
 
 
-def refuse_if_unrolled(attempt: Attempt, source: str) -> None:
+def refuse_if_unrolled(attempt: Attempt, source: str, advice: str) -> None:
     """Raise if the graph fails only because the trace unrolled a Python loop over a dynamic size."""
-    loops = attempt.build.loops if attempt.build else {}
-    if loops and attempt.failure and attempt.checked and _fails_only_along(attempt.checked, attempt.recipe, loops):
-        axis, place = next(iter(loops.items()))
-        raise TraceError(
-            f"{source} loops in Python over {axis} (at {place}), so its graph is right only near "
-            "the traced size. Export it with --no-dynamic-axes, and flags such as --sequence_length."
-        )
+    pins = attempt.build.pins if attempt.build else {}
+    loops = {axis: pin for axis, pin in pins.items() if pin.kind == "loop"}
+    if loops and attempt.depends_on_size and _fails_only_along(attempt, loops):
+        axis, pin = next(iter(loops.items()))
+        advice = advice or "Export it with --no-dynamic-axes, and flags such as --sequence_length."
+        raise TraceError(f"{source} {pin.said_of(axis)}, so its graph is right only near the traced size. {advice}")
 
 
 def _has_states(bundle: Bundle) -> bool:
@@ -138,19 +120,10 @@ def refuse_if_media_fails(attempt: Attempt, source: str) -> None:
             )
 
 
-def _depends_on_size(checked: Checked) -> bool:
-    """Whether a failed graph is wrong at other sizes, and not at the traced one."""
-    traced = checked.ran and checked.ran.suite.essential[0].name
-    return checked.check.findings[0].kind == "frozen_axis" or any(
-        case.name == traced and case.status in ("agreed", "no_evidence") for case in checked.check.cases
-    )
-
-
-def _fails_only_along(checked: Checked, recipe: Recipe, axes: Collection[str]) -> bool:
-    check, signature, usual = checked.check, recipe.signature, recipe.signature.usual_sizes
-    failed = [signature.sizes_of(case.shapes) for case in check.cases if case.status in ("differed", "crashed")]
-    return (
-        _depends_on_size(checked)
-        and all(each.axis in axes for each in check.findings if each.kind == "frozen_axis")
-        and all(any(sizes.get(axis) != usual.get(axis) for axis in axes) for sizes in failed)
+def _fails_only_along(attempt: Attempt, axes: Collection[str]) -> bool:
+    signature, usual = attempt.recipe.signature, attempt.recipe.signature.usual_sizes
+    findings = attempt.checked.check.findings if attempt.checked else ()
+    failed = [signature.sizes_of(case.shapes) for case in attempt.failed_cases]
+    return all(each.axis in axes for each in findings if each.kind == "frozen_axis") and all(
+        any(sizes.get(axis) != usual.get(axis) for axis in axes) for sizes in failed
     )

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxproof.core.report import ExportRecord
-from onnxproof.exporters.exporter import Build, Exporter, TraceError
+from onnxproof.exporters.exporter import Build, Exporter
+from onnxproof.exporters.faults import TraceError
 from onnxproof.exporters.recipe import Recipe
 from onnxproof.processes.messages import reported_as
 

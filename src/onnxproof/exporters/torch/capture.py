@@ -1,12 +1,8 @@
 """Captures a unit, which is a function of flat, named tensors with example inputs, with torch.export."""
 
-import linecache
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import sympy
@@ -14,17 +10,19 @@ import torch
 
 from onnxproof.cases.build import build_case
 from onnxproof.cases.probes import Probe
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.signature import Signature
+from onnxproof.exporters.faults import Pin
+from onnxproof.exporters.torch.own_code import ROOT, OwnCode
+from onnxproof.exporters.torch.paths import Route
 from onnxproof.exporters.torch.substitutes.table import substituted
+from onnxproof.exporters.torch.watching import Watcher
 from onnxproof.sources.pytorch import private_api
 from onnxproof.sources.pytorch.original import Tensors, TorchOriginal, as_tensors
 
 # One entry per dimension: an axis name, a sum of names such as "a + b", or None where the size is fixed.
 Axes = tuple[str | None, ...]
-ROOT = "root"  # the wrapper's name for the original, with which all captured names begin
 Dimension = int | str
-_LOOP = re.compile(r"\bfor\b.*\bin range\(")
-_TORCH = Path(torch.__file__).parent
 
 
 @dataclass(frozen=True)
@@ -61,22 +59,23 @@ class Captured:
     """A traced program, with the shapes of its inputs and outputs.
 
     `bounds` are numbers with which the model compared a size: the graph holds only the branch that was taken.
-    `loops` says, by axis, where the model loops over its size.
+    `pins` says, by axis, where the model ties the graph to the traced size.
     """
 
     program: torch.export.ExportedProgram
     inputs: dict[str, list[Dimension]]
     outputs: dict[str, list[Dimension]]
     bounds: list[int]
-    loops: dict[str, str]
+    pins: dict[str, Pin]
 
 
 @dataclass(frozen=True)
 class _Seen:
     """What only the traced call itself can tell."""
 
+    route: Route | None
     output_names: list[str] = field(default_factory=list)
-    loops: dict[str, str] = field(default_factory=dict)
+    pins: dict[str, Pin] = field(default_factory=dict)
 
 
 class _Wrapper(torch.nn.Module):
@@ -94,31 +93,23 @@ class _Wrapper(torch.nn.Module):
         sizes = dict(reversed(named))
         for axis, size in sorted(named, key=lambda entry: " + " in entry[0]):
             private_api.assume(size == sum(sizes[term] for term in axis.split(" + ")))
-        with _noting_loops(sizes, self._seen().loops), substituted():
+        seen = self._seen()
+        with Watcher(OwnCode(self.get_submodule(ROOT)), sizes, seen.pins, seen.route).watching(), substituted():
             outputs = self._unit.forward(inputs)
-        self._seen().output_names.extend(outputs)
+        outputs = outputs | (seen.route.outputs if seen.route else {})
+        seen.output_names.extend(outputs)
         return tuple(outputs.values())
 
 
-def _noting_loops(sizes: Mapping[str, Any], places: dict[str, str]) -> AbstractContextManager[None]:
-    """Note in `places` where Python loops over each axis. The graph holds the body as often as the example ran it."""
-    symbols = {axis: _expression(size).free_symbols for axis, size in sizes.items()}
-
-    def note(count: torch.SymInt, frame: FrameType) -> None:
-        file = Path(frame.f_code.co_filename)
-        if not file.is_relative_to(_TORCH) and _LOOP.search(linecache.getline(str(file), frame.f_lineno)):
-            for axis in (axis for axis in symbols if symbols[axis] & _expression(count).free_symbols):
-                places.setdefault(axis, f"{file.name}, line {frame.f_lineno}")
-
-    return private_api.watching_counts(note)
-
-
-def capture(root: torch.nn.Module, unit: Unit) -> Captured:
+def capture(root: torch.nn.Module, unit: Unit, route: Route | None = None) -> Captured:
+    """A `route` steers the model's tests, whose conditions then follow its outputs."""
     try:
-        program, seen = _export(root, unit, any_size=True)
-    except (ValueError, private_api.contradiction_error()):
+        program, seen = _export(root, unit, route, any_size=True)
+    except (ValueError, private_api.contradiction_error()) as error:
+        if isinstance(error, OnnxproofError):
+            raise
         # Allowing for sizes of 1 can make the tracer's algebra contradict itself. The verification tries them anyway.
-        program, seen = _export(root, unit, any_size=False)
+        program, seen = _export(root, unit, route, any_size=False)
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     given = [values[str(name)].shape for name in program.graph_signature.user_inputs]
     results = [values[str(name)].shape for name in program.graph_signature.user_outputs]
@@ -132,11 +123,15 @@ def capture(root: torch.nn.Module, unit: Unit) -> Captured:
         name: [_dimension(unit, name, index, _expression(size), symbols) for index, size in enumerate(shape)]
         for name, shape in zip(seen.output_names, results, strict=False)
     }
-    return Captured(program, inputs, outputs, _bounds(program, [size for shape in given for size in shape]), seen.loops)
+    return Captured(program, inputs, outputs, _bounds(program, [size for shape in given for size in shape]), seen.pins)
 
 
-def _export(root: torch.nn.Module, unit: Unit, any_size: bool) -> tuple[torch.export.ExportedProgram, _Seen]:
-    seen = _Seen()
+def _export(
+    root: torch.nn.Module, unit: Unit, route: Route | None, any_size: bool
+) -> tuple[torch.export.ExportedProgram, _Seen]:
+    seen = _Seen(route)
+    if route:
+        route.begin()
     varying = ([index for index, axis in enumerate(unit.axes[name]) if axis] for name in unit.examples)
     dynamic = tuple(dict.fromkeys(indices, torch.export.Dim.AUTO) for indices in varying)
     with torch.no_grad(), private_api.allowing_sizes_of_one(any_size):

@@ -21,12 +21,13 @@ from onnxproof.core.case import Case
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.report import ExportRecord
 from onnxproof.core.text import Progress
-from onnxproof.exporters.exporter import Build, Exporter, TraceError
-from onnxproof.exporters.recipe import TRANSPOSED, Gap, Piece, Recipe, Traced, TracedPart
+from onnxproof.exporters.exporter import Build, Exporter
+from onnxproof.exporters.faults import Fault, TraceError
+from onnxproof.exporters.recipe import TRANSPOSED, Gap, Piece, Recipe, Traced, TracedPart, Tracing
 from onnxproof.exporters.torch.graph_cache import GraphCache
 from onnxproof.graphs.program import Program
 from onnxproof.processes.hosts import ThisProcess
-from onnxproof.processes.messages import reported_as
+from onnxproof.processes.messages import WorkError, reported_as
 from onnxproof.processes.spool import Spooled
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import random_weights_error
@@ -66,19 +67,30 @@ class TorchExporter(Exporter):
         tracers = zip(self._hosts, recipe.parts, strict=False)
         tracing = [host.submit(_trace, recipe, part, effort=self._effort) for host, part in tracers]
         with reported_as(f"Exporting {self._network.source}", TraceError):
-            traced = [future.result() for future in tracing]
+            wait(tracing)
+            try:
+                traced = [future.result() for future in tracing]
+            except TraceError as error:
+                error.args = (f"{self._network.source} cannot be exported: {error}",)
+                raise
         self._uncached = [(recipe, part, each) for part, each in zip(recipe.parts, traced, strict=True)]
         return self._write(recipe, traced, folder, from_cache=False)
 
     def remember(self) -> None:
         if self._cache and (fingerprint := self._fingerprint()):
-            for entry in self._uncached:
+            for entry in (each for each in self._uncached if each[0].tracing == Tracing()):
                 self._cache.put(fingerprint, *entry)
 
     def run_captured(self, recipe: Recipe, program: Program, case: Case) -> Spooled | None:
-        if recipe.parts != ("model",) or recipe.fuse:  # PyTorch cannot run the fused operators
+        if recipe.parts != ("model",) or recipe.fuse or not _is_one_capture(recipe.tracing):
             return None
         return self._hosts[0].call(_run_captured, recipe, program, case, self._network.scratch, effort=self._effort)
+
+    def mistranslated(self, recipe: Recipe, case: Case) -> Fault | None:
+        if recipe.parts == ("model",) and not recipe.signature.decoding and _is_one_capture(recipe.tracing):
+            with suppress(WorkError):
+                return self._hosts[0].call(_mistranslated, recipe, case, effort=self._effort)
+        return None
 
     def _fingerprint(self) -> str | None:
         with reported_as("Preparing the tracer"):
@@ -106,13 +118,23 @@ class TorchExporter(Exporter):
                 future.result()
         repeated = tuple(stack for each in traced for stack in each.repeated)
         route = "cached_graph" if from_cache else "repeated_layers" if repeated else "full_trace"
-        axes = tuple(recipe.signature.dynamic_axes)
+        axes, tracer = tuple(recipe.signature.dynamic_axes), recipe.tracing.tracer
         record = ExportRecord(
-            route=route, repeated=repeated, opset=recipe.opset, dynamic_axes=axes, fusion=traced[0].fusion
+            route=route,
+            repeated=repeated,
+            opset=recipe.opset,
+            dynamic_axes=axes,
+            fusion=traced[0].fusion,
+            tracer=tracer,
         )
-        loops = {axis: place for each in traced for axis, place in each.loops.items()}
+        pins = {axis: pin for each in traced for axis, pin in each.pins.items()}
+        untested = tuple(entry for each in traced for entry in each.untested)
         notes = (*(each.note for each in traced), record.fusion.summary if record.fusion else None)
-        return Build(record, tuple(filter(None, notes)), loops, from_cache)
+        return Build(record, tuple(filter(None, notes)), pins, from_cache, untested=untested)
+
+
+def _is_one_capture(tracing: Tracing) -> bool:
+    return tracing.tracer == "export" and len(tracing.sizes) == 1 and not tracing.branches
 
 
 def _prepare(original: Any, is_cached: Callable[[str], bool] | None) -> str | None:
@@ -141,6 +163,12 @@ def _run_captured(original: Any, recipe: Recipe, program: Program, case: Case, s
     from onnxproof.exporters.torch.tracing import run_captured
 
     return run_captured(original.for_export(), recipe, program, case, spool)
+
+
+def _mistranslated(original: Any, recipe: Recipe, case: Case) -> Fault | None:
+    from onnxproof.exporters.torch.mistranslation import first_mistranslated
+
+    return first_mistranslated(original.for_export(), recipe, case)
 
 
 def _files_of(traced: Traced, part: TracedPart) -> dict[str, list[Piece]]:

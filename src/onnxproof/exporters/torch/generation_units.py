@@ -8,7 +8,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from onnxproof.core import graph_names as names
 from onnxproof.core.signature import Signature
-from onnxproof.exporters.exporter import TraceError
+from onnxproof.exporters.faults import TraceError
 from onnxproof.exporters.torch.capture import Axes, Unit, example_inputs, input_axes
 from onnxproof.exporters.torch.flat_cache import FlatCache, unknown_kinds
 from onnxproof.exporters.torch.patches.recurrent import is_state_space

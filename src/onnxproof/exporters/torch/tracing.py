@@ -1,13 +1,14 @@
 """From an original to a weightless graph: capture, translate, and repeat the layers that were left out."""
 
-import traceback
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import onnx
 import onnx_ir as ir
 import torch
 
@@ -15,23 +16,28 @@ from onnxproof.core.case import Array, Arrays, Case
 from onnxproof.core.errors import OnnxproofError, first_line
 from onnxproof.core.graph_names import PAST
 from onnxproof.core.graph_walk import all_nodes
-from onnxproof.core.signature import Signature
 from onnxproof.exporters.exporter import stamp
 from onnxproof.exporters.recipe import Recipe, Traced, TracedPart
+from onnxproof.exporters.torch.branching import Graph, along_all_paths
 from onnxproof.exporters.torch.capture import Captured, Unit, capture, whole_model
 from onnxproof.exporters.torch.decoder_forms import decoder_forms
 from onnxproof.exporters.torch.editing import lay_out_weights, merge_tied
+from onnxproof.exporters.torch.explaining import causes, require_opset, trace_error
+from onnxproof.exporters.torch.free_numbers import free_numbers
 from onnxproof.exporters.torch.fusion.logits import keep_asked_logits
 from onnxproof.exporters.torch.fusion.projections import pack_projections
 from onnxproof.exporters.torch.grouped_products import spell_out_grouped_products
 from onnxproof.exporters.torch.patches.table import traceable
+from onnxproof.exporters.torch.paths import Route
 from onnxproof.exporters.torch.stacks import Stack, find_stacks, repeat_stack, shortened
 from onnxproof.exporters.torch.states.nodes import write_recurrences
 from onnxproof.exporters.torch.translate import translate
 from onnxproof.graphs.program import Program
 from onnxproof.graphs.stepper import Stepper
 from onnxproof.processes.spool import Spooled
+from onnxproof.sources.pytorch.memory import restored_afterwards
 from onnxproof.sources.pytorch.original import TorchOriginal, as_tensors
+from onnxproof.sources.pytorch.private_api import decomposition_of
 
 if TYPE_CHECKING:
     from onnxproof.exporters.torch.fusion.decoder import DecoderFusion
@@ -47,13 +53,41 @@ def trace(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
         except (OnnxproofError, MemoryError):
             raise
         except Exception as error:
-            note = f"All layers were traced, since they could not be repeated: {first_line(_root_cause(error), 160)}"
+            cause = first_line(list(causes(error))[-1], 160)
+            note = f"All layers were traced, since they could not be repeated: {cause}"
     try:
+        tracing = recipe.tracing
+        if recipe.can_branch_in(part) and (tracing.branches or tracing.sizes != ({},) or tracing.tracer != "export"):
+            return _trace_with_branches(original, recipe, part)
         return replace(_trace(original, recipe, part, []), note=note)
     except (OnnxproofError, MemoryError):
         raise
     except Exception as error:
-        raise RuntimeError(f"{first_line(_root_cause(error)).rstrip('.:')}{_where(error)}. {_why(error)}") from error
+        raise trace_error(error, original.module) from error
+
+
+def _trace_with_branches(original: TorchOriginal, recipe: Recipe, part: TracedPart) -> Traced:
+    whole = along_all_paths(original.module, recipe, partial(_one_path, original, part))
+    graph = _serialised(whole.model, recipe, whole.bounds)
+    return Traced((graph,), note=whole.note, pins=whole.pins, untested=whole.untested)
+
+
+def _one_path(original: TorchOriginal, part: TracedPart, recipe: Recipe, route: Route) -> Graph:
+    root = original.module
+    if recipe.tracing.tracer == "torchscript":
+        from onnxproof.exporters.torch.torchscript import TorchScriptTrace
+
+        with restored_afterwards(root), torch.no_grad():
+            traced = TorchScriptTrace(root, _unit(original, recipe, part), recipe.tracing, route)
+            graph = Graph(traced.model(recipe.opset), sorted(traced.bounds))
+    else:
+        captured = capture_part(original, recipe, part, [], route=route)
+        graph = Graph(translate(captured, root, recipe.opset), captured.bounds, captured.pins)
+        write_recurrences(graph.model, fused=False)
+        spell_out_grouped_products(graph.model.graph)
+    merge_tied(graph.model.graph, root)
+    lay_out_weights(graph.model.graph)
+    return graph
 
 
 def _trace(original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: list[Stack]) -> Traced:
@@ -72,9 +106,9 @@ def _trace(original: TorchOriginal, recipe: Recipe, part: TracedPart, stacks: li
         pack_projections(model.graph)
     has_past = any(str(value.name).startswith(PAST) for value in model.graph.inputs)
     forms = decoder_forms(model) if part == "decoder" and has_past else [model]
-    graphs = tuple(_serialised(form, recipe.signature, captured.bounds) for form in forms)
+    graphs = tuple(_serialised(ir.to_proto(form), recipe, captured.bounds) for form in forms)
     layers = tuple(f"{stack.path}: {stack.traced} of {stack.length} layers traced" for stack in repeated)
-    return Traced(graphs, layers, loops=captured.loops, fusion=fusion.record(model.graph) if fusion else None)
+    return Traced(graphs, layers, pins=captured.pins, fusion=fusion.record(model.graph) if fusion else None)
 
 
 def _fusion(recipe: Recipe) -> "DecoderFusion | None":
@@ -85,16 +119,16 @@ def _fusion(recipe: Recipe) -> "DecoderFusion | None":
     return DecoderFusion(recipe)
 
 
-def _serialised(model: ir.Model, signature: Signature, bounds: list[int]) -> bytes:
+def _serialised(proto: onnx.ModelProto, recipe: Recipe, bounds: list[int]) -> bytes:
     """The stamped graph, with unique node names such as `bert.encoder.layer.7.output.dense/MatMul`."""
-    proto = ir.to_proto(model)
+    require_opset(proto, recipe.opset)
     counts: Counter[str] = Counter()
     for node in all_nodes(proto.graph):
         name = f"{node.name}/{node.op_type}"
         node.name = f"{name}_{counts[name]}" if counts[name] else name
         counts[name] += 1
     proto.graph.ClearField("value_info")  # it would repeat the type of every weight
-    stamp(proto, signature, bounds)
+    stamp(proto, recipe.signature, bounds)
     return bytes(proto.SerializeToString())
 
 
@@ -104,13 +138,20 @@ def capture_part(
     part: TracedPart,
     stacks: list[Stack],
     fusion: "DecoderFusion | None" = None,
+    route: Route | None = None,
 ) -> Captured:
     """Capture one part of the patched model, with only the first layers of each of `stacks`."""
-    root = original.module
+    root, tracing = original.module, recipe.tracing
+    numbers = free_numbers(root, tracing.free_numbers) if tracing.free_numbers else nullcontext()
     with shortened(root, stacks), traceable(root), torch.no_grad():
         unit = _unit(original, recipe, part)
-        with fusion.applied_to(root, unit) if fusion else nullcontext(unit) as traced:
-            return capture(root, traced)
+        with fusion.applied_to(root, unit) if fusion else nullcontext(unit) as traced, numbers:
+            captured = capture(root, traced, route)
+    if not tracing.decomposed:
+        return captured
+    operators = {node.target for node in captured.program.graph.nodes if str(node.target) in tracing.decomposed}
+    forms: dict[Any, Any] = {operator: decomposition_of(operator) for operator in operators}
+    return replace(captured, program=captured.program.run_decompositions(forms))
 
 
 def _unit(original: Any, recipe: Recipe, part: TracedPart) -> Unit:
@@ -125,24 +166,6 @@ def _unit(original: Any, recipe: Recipe, part: TracedPart) -> Unit:
     if part == "model":
         return units.decoder_with_cache(original, signature)
     return units.encoder(original, signature) if part == "encoder" else units.decoder_of_encoder(original, signature)
-
-
-def _root_cause(error: BaseException) -> BaseException:
-    return _root_cause(error.__cause__) if error.__cause__ else error
-
-
-def _why(error: BaseException) -> str:
-    if isinstance(error, torch.onnx.OnnxExporterError):
-        return "PyTorch cannot translate that to ONNX; another --opset or release of it may"
-    return "Its code may branch on data, which torch.export cannot follow"
-
-
-def _where(error: BaseException) -> str:
-    """The last line of the model's own code on the way to the error."""
-    frames = traceback.extract_tb(_root_cause(error).__traceback__)
-    libraries = {"torch", "onnxproof", "onnxscript", "sympy"}
-    own = [frame for frame in frames if libraries.isdisjoint(Path(frame.filename).parts)]
-    return f" (at {Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
 
 
 def run_captured(original: TorchOriginal, recipe: Recipe, program: Program, case: Case, spool: Path) -> Spooled | None:

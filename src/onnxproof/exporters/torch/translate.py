@@ -14,12 +14,13 @@ from onnx_ir.passes import common as passes
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.graph_names import RMS_NORM
 from onnxproof.core.options import DEFAULT_OPSET
-from onnxproof.exporters.torch.capture import ROOT, Captured
+from onnxproof.exporters.torch.capture import Captured
 from onnxproof.exporters.torch.editing import computed, constant, make_placeholder, prune, turn_into
 from onnxproof.exporters.torch.grouped_products import GROUPED_PRODUCT
 from onnxproof.exporters.torch.operators.complex_numbers import compute_with_real_numbers
 from onnxproof.exporters.torch.operators.rewrites import skip_second_trace_if_possible
 from onnxproof.exporters.torch.operators.translations import translations
+from onnxproof.exporters.torch.own_code import ROOT
 from onnxproof.exporters.torch.weights import find_weight
 from onnxproof.sources.pytorch.private_api import listing_operators_once, remembering_translations
 
@@ -86,7 +87,7 @@ def _weights_as_inputs(graph: ir.Graph, root: torch.nn.Module) -> set[str]:
     names = set()
     for value in list(graph.initializers.values()):
         name = str(value.name).removeprefix(f"{ROOT}.")
-        if name != value.name and find_weight(root, name) is not None:
+        if name != value.name and (value.uses() or value.is_graph_output()) and find_weight(root, name) is not None:
             del graph.initializers[str(value.name)]
             value.const_value, value.name = None, name
             graph.inputs.append(value)

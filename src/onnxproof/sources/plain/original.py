@@ -1,30 +1,29 @@
 """A module whose signature is learnt from samples. It may come from a function that returns it, or a saved program."""
 
-import os
-import sys
-import traceback
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from onnxproof.cases.build import build_case
 from onnxproof.cases.input_search import accepted_range
 from onnxproof.cases.probes import Probe
-from onnxproof.core.case import Case
+from onnxproof.core.case import Arrays, Case
 from onnxproof.core.checkpoint import Checkpoint
-from onnxproof.core.errors import OnnxproofError, first_line
+from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import LoadOptions, ModuleOptions
 from onnxproof.core.report import Untested
 from onnxproof.core.signature import Axis, Output, Signature
+from onnxproof.core.text import some_of
 from onnxproof.detection.detect import plain_file
+from onnxproof.detection.torch_files import bare_weights_error, content_of
 from onnxproof.sources.original import Description
+from onnxproof.sources.plain.files import load_pickled_module, load_program, load_torchscript, run_function
 from onnxproof.sources.plain.samples import (
     AxisNames,
     CalledModule,
@@ -38,18 +37,21 @@ from onnxproof.sources.plain.samples import (
     read_samples,
     stated_axes,
 )
+from onnxproof.sources.plain.state import Calls, holding
 from onnxproof.sources.pytorch.arithmetic import call_work
+from onnxproof.sources.pytorch.memory import Memory
 from onnxproof.sources.pytorch.original import Tensors, private_copy
 from onnxproof.sources.pytorch.private_api import TYPE_CHECK, aten, expression_of
 
 _WORK_PER_INPUT_ELEMENT = 1e4  # keeps huge inputs out of the budget of a module that multiplies nothing
-_MODULE_NAME = "onnxproof_script"  # not the file's own, which may be that of an installed package
 _LOADING_NOTE = (
     "Loading a .pt2 file can run code, even with its pickles held to tensors. Use only files that you trust."
 )
-_CODE_ENTRIES = ("custom_obj_", "opaque_obj_", "aotinductor")
 _UNBOUNDED = 1 << 31
-_TRUST_ADVICE = "If you trust the file, run again with --trust-remote-code."
+_TORCHSCRIPT_NOTE = "A TorchScript file is a program, and PyTorch ran it. Use only files that you trust."
+_MOST_SHOWN = 8
+_OF_STATE = "_state"  # ends the name of a buffer's input, if an argument has the buffer's own
+STATE_FILE = "initial_state.npz"
 
 
 @dataclass(frozen=True)
@@ -61,30 +63,132 @@ class Known:
     declared: AxisNames = field(default_factory=dict)
     bounds: Mapping[InputAxis, tuple[int, int | None]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    output_names: tuple[str, ...] = ()
 
 
 class PlainOriginal(CalledModule):
     def __init__(self, module: torch.nn.Module, samples: ModuleSamples, known: Known) -> None:
         super().__init__(module, samples.call)
-        self._samples, self._known = samples, known
+        self._samples, self._known, self._arguments = samples, known, tuple(samples.first)
+        self._initial_state = Arrays()
+        self._hide_weights_named((*self._arguments, *known.output_names))
 
     def forward(self, inputs: Tensors) -> Tensors:
-        """Renames an output that has the name of an input, which a graph does not allow."""
-        results = super().forward(inputs)
-        return {f"{name}_output" if name in self._samples.first else name: each for name, each in results.items()}
+        """The state is handed in and out. An output is renamed if it has an input's name, which no graph allows."""
+        given = {path: inputs[name] for name, path in self._state_inputs(inputs).items()}
+        with holding(self._called, given) as state:
+            results, after = self._own_results(inputs), state()
+        results = {f"{name}_output" if name in inputs else name: each for name, each in results.items()}
+        for name, path in self._state_inputs(inputs).items():
+            results[_unused(f"{name}_output", results)] = after[path]
+        return results
+
+    def _hide_weights_named(self, names: Collection[str]) -> None:
+        """A graph's weight cannot have the name of an input or output."""
+        if any(isinstance(getattr(self.module, name, None), torch.Tensor) for name in names):
+            self.module = torch.nn.ModuleDict({"module": self.module})
+
+    def _paths_of(self, names: Collection[str]) -> set[str]:
+        return {name if self.module is self._called else name.removeprefix("module.") for name in names}
+
+    def _own_results(self, inputs: Tensors) -> Tensors:
+        results, names = super().forward(inputs), self._known.output_names
+        self._default_names = list(results)
+        return dict(zip([*names, *list(results)[len(names) :]], results.values(), strict=False))
+
+    def _state_inputs(self, inputs: Collection[str]) -> dict[str, str]:
+        """Each buffer's path, by the name of its input."""
+        paths = {name + _OF_STATE: name for name in self._arguments}
+        return {name: paths.get(name, name) for name in inputs if name not in self._arguments}
 
     def inspect(self) -> Description:
-        samples, known = self._samples, self._known
-        outputs = self._outputs()
-        if any(isinstance(getattr(self.module, name, None), torch.Tensor) for name in (*samples.first, *outputs)):
-            self.module = torch.nn.ModuleDict({"module": self.module})  # nor can a weight
-        stated = stated_axes(known.stated or {}, samples.first, outputs)
+        known, own_outputs = self._known, self._outputs()
+        dropped, given, own = self.dropped, known.output_names, self._default_names
+        if len(given) > len(own) or len(own_outputs) < len(own) or set(given) & set(self._arguments):
+            raise OnnxproofError(
+                f"--output-names is '{','.join(given)}', and the outputs are {', '.join(own)}. Give at most a name "
+                "for each, which no input or other output has."
+            )
+        state_axes = self._add_state()
+        samples, outputs = self._samples, self._outputs() if self._initial_state else own_outputs
+        self._hide_weights_named(own_outputs)
+        stated = state_axes | stated_axes(known.stated or {}, samples.first, outputs)
         names = name_axes(list(samples.arrays.values()), stated, known.declared)
         signature, notes = self._with_limits(self._joined(names, stated), stated)
         signature = self._with_work(replace(signature, outputs=tuple(map(Output, outputs))))
         cases = () if samples.from_files else tuple(Case(*sample, real=True) for sample in samples.arrays.items())
+        if self._initial_state:
+            pairs = zip(self._initial_state, outputs[len(own_outputs) :], strict=True)
+            shapes = some_of([str(list(array.shape)) for array in self._initial_state.values()])
+            start = f"the arrays in {STATE_FILE}" if self._starts_with_values else f"zeros of the shape {shapes}"
+            notes.append(
+                f"forward changes {some_of(self._initial_state)}, so the graph takes that state and gives it back: "
+                f"feed {some_of([f'{output} as the next {name}' for name, output in pairs])}, and start with {start}."
+            )
+        if dropped:
+            notes.append(f"A graph gives only tensors, so it lacks these results: {some_of(dropped, _MOST_SHOWN)}.")
         untested = tuple(_untested_sizes(signature))
-        return Description(signature, known.reference, (*known.notes, *notes), samples=cases, untested=untested)
+        is_torchscript = any(isinstance(each, torch.jit.ScriptModule) for each in self.module.modules())
+        notes = [*known.notes, *notes]
+        return Description(
+            signature, known.reference, tuple(notes), samples=cases, untested=untested, is_torchscript=is_torchscript
+        )
+
+    def _add_state(self) -> dict[InputAxis, str]:
+        """Add calls in a row to the samples, with the state that the module itself had. Returns its named axes."""
+        samples, first = self._samples, self._samples.first
+        calls = self._calls = Calls(self._called, self._own_results, first)
+        changed = self._paths_of(self._memory.changed) & Memory.names_in(self._called)
+        paths = calls.carried(changed) if changed else []
+        steps = calls.in_a_row(paths) if paths else []
+        if not steps or any(step.after[x].ndim != step.before[x].ndim for step in steps for x in paths):
+            return {}
+        names = {path: path + _OF_STATE if path in first else path for path in paths}
+        stated = {name: axes for name, axes in _as_mapping(self._known.stated).items() if name in first}
+        own_axes = name_axes(list(samples.arrays.values()), stated_axes(stated, first, ()), self._known.declared)
+        axes: dict[InputAxis, str] = {}
+        for axis in dict.fromkeys(own_axes.values()):
+            grown = _grown(first, [place for place, name in own_axes.items() if name == axis])
+            following = calls.following(paths, first, grown)
+            # A state that takes the size of the batch, say, and starts as one row that is broadcast.
+            stays = [(x, at) for x, at in following if len({step.after[x].shape[at] for step in steps}) == 1]
+            axes |= {(names[x], at): axis for x, at in stays if steps[0].before[x].shape[at] == 1}
+        self._initial_state = {names[path]: steps[0].before[path] for path in paths}
+
+        def started(arrays: Arrays) -> Arrays:
+            sizes = {axis: arrays[name].shape[index] for (name, index), axis in own_axes.items()}
+            shapes = {
+                name: [sizes.get(axes.get((name, index), ""), size) for index, size in enumerate(array.shape)]
+                for name, array in self._initial_state.items()
+            }
+            return arrays | {name: np.broadcast_to(self._initial_state[name], x).copy() for name, x in shapes.items()}
+
+        later = {
+            f"call_{number}": step.inputs | {names[path]: step.before[path] for path in paths}
+            for number, step in enumerate(steps[1:], 2)
+        }
+        arrays = {name: started(each) for name, each in samples.arrays.items()} | later
+        # The usual sizes are the first sample's, and a state that grows may start empty.
+        usual = next((name for name, each in arrays.items() if all(x.size for x in each.values())), "sample_1")
+        self._samples = ModuleSamples(samples.call, {usual: arrays[usual]} | arrays)
+        return axes
+
+    @property
+    def _starts_with_values(self) -> bool:
+        return any(array.any() for array in self._initial_state.values())
+
+    def complete_side_files(self, folder: Path) -> None:
+        if self.describe() and self._starts_with_values:
+            folder.mkdir(parents=True, exist_ok=True)
+            np.savez(folder / STATE_FILE, allow_pickle=False, **self._initial_state)
+
+    def carried_state(self, case: Case) -> list[str]:
+        """What it remembers beside the state that the graph takes, such as a count that is a Python number."""
+        paths = list(self._state_inputs(self._initial_state).values())
+        others = self._paths_of(self._memory.changed | self._memory.reassigned) - set(paths)
+        if not (paths or others) or self._calls.are_explained_by(paths):
+            return []
+        return sorted(others) or [f"more than {some_of(paths)}"]
 
     def _outputs(self) -> list[str]:
         advice = (
@@ -162,6 +266,22 @@ class PlainOriginal(CalledModule):
         return replace(signature, work=work, call_work=call_work(self.module))
 
 
+def _unused(name: str, taken: Collection[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _as_mapping(stated: object) -> Mapping[str, object]:
+    return stated if isinstance(stated, Mapping) else {}
+
+
+def _grown(arrays: Arrays, places: list[InputAxis]) -> Arrays:
+    """Twice as large along these axes."""
+    grown = dict(arrays)
+    for name, index in places:
+        grown[name] = np.concatenate([grown[name]] * 2, index)
+    return grown
+
+
 def _untested_sizes(signature: Signature) -> Iterator[Untested]:
     if not signature.dynamic_axes:
         example = {signature.inputs[0].name: {0: "batch_size"}}
@@ -183,33 +303,40 @@ def _untested_sizes(signature: Signature) -> Iterator[Untested]:
 def load_checkpoint(checkpoint: Checkpoint, options: LoadOptions, folder: Path) -> PlainOriginal:
     named, given = plain_file(checkpoint.source), options.module
     if named is None:
-        raise OnnxproofError(
-            f"{checkpoint.source} holds weights, and no code that runs them. Write a function that returns the module "
-            "with its weights loaded, and give it as file.py:function."
-        )
+        raise bare_weights_error(folder / checkpoint.weights[0])
+    trusted = options.hub.trust_remote_code
+    if named.function is None and named.path.suffix.lower() == ".pt2":
+        return _of_program(load_program(named.path, trusted), checkpoint.source, options, (_LOADING_NOTE,))
+    if named.function is None and content_of(named.path) == "torchscript":
+        return _of_module(load_torchscript(named.path, trusted), checkpoint.source, options, (_TORCHSCRIPT_NOTE,))
     if named.function is None:
-        program = _load_program(named.path, options.hub.trust_remote_code)
-        return _of_program(program, checkpoint.source, given, (_LOADING_NOTE,))
-    model, samples, axes = _run_function(named.path, named.function)
+        return adopt_model(load_pickled_module(named.path, trusted), checkpoint, options)
+    model, samples, axes = run_function(named.path, named.function)
     inputs = [*as_list(samples), *as_list(given.inputs)]
     given = replace(given, inputs=inputs, dynamic_axes=given.dynamic_axes or axes)
     return adopt_model(model, checkpoint, replace(options, module=given))
 
 
 def adopt_model(model: Any, checkpoint: Checkpoint, options: LoadOptions) -> PlainOriginal:
-    given = options.module
     if isinstance(model, torch.export.ExportedProgram):
-        return _of_program(model, checkpoint.source, given, ())
-    if any(isinstance(each, torch.jit.ScriptModule) for each in model.modules()):
-        raise OnnxproofError(f"{checkpoint.source} holds TorchScript. Give the module that it was compiled from.")
+        return _of_program(model, checkpoint.source, options, ())
+    return _of_module(model, checkpoint.source, options, ())
+
+
+def _of_module(model: Any, source: str, options: LoadOptions, notes: tuple[str, ...]) -> PlainOriginal:
     module = private_copy(getattr(model, "_orig_mod", model))  # without the wrapper of torch.compile
-    samples = _samples(module, checkpoint.source, given, [])
-    reference = f"{type(module).__name__}, in eval mode and float32"
-    return PlainOriginal(module, samples, Known(reference, given.dynamic_axes, _graph_axes(samples, given)))
+    given, samples = options.module, _samples(module, source, options, [])
+    name = (
+        f"{module.original_name} in TorchScript"
+        if isinstance(module, torch.jit.ScriptModule)
+        else type(module).__name__
+    )
+    known = Known(f"{name}, in eval mode and float32", given.dynamic_axes, _graph_axes(samples, given), notes=notes)
+    return PlainOriginal(module, samples, replace(known, output_names=options.output_names))
 
 
 def _of_program(
-    program: torch.export.ExportedProgram, source: str, given: ModuleOptions, notes: tuple[str, ...]
+    program: torch.export.ExportedProgram, source: str, options: LoadOptions, notes: tuple[str, ...]
 ) -> PlainOriginal:
     module = _program_module(program, source)
     example: list[object] = []
@@ -217,17 +344,23 @@ def _of_program(
         values, keywords = program.example_inputs
         positional = positional_names(module, len(values))
         example.append(ModuleCall(dict(zip(positional, values, strict=True)) | keywords, positional))
-    samples = _samples(module, source, given, example)
+    samples, given = _samples(module, source, options, example), options.module
     known = Known(f"the exported program itself, run by torch {torch.__version__}", given.dynamic_axes, notes=notes)
-    return PlainOriginal(module, samples, _program_axes(program, samples, known))
+    return PlainOriginal(
+        module, samples, _program_axes(program, samples, replace(known, output_names=options.output_names))
+    )
 
 
-def _samples(module: torch.nn.Module, source: str, given: ModuleOptions, own: list[object]) -> ModuleSamples:
-    samples = [*own, *as_list(given.inputs)] or list(given.file_samples)
+def _samples(module: torch.nn.Module, source: str, options: LoadOptions, own: list[object]) -> ModuleSamples:
+    samples = [*own, *as_list(options.module.inputs)] or list(options.module.file_samples)
+    if not samples and options.input_shapes:
+        random = np.random.default_rng(0)
+        samples = [{name: random.standard_normal(shape, np.float32) for name, shape in options.input_shapes.items()}]
     if not samples:
+        names = positional_names(module, 1)
         raise OnnxproofError(
             f"{source} does not say what it takes. Give samples of its arguments: inputs= in Python, or arrays "
-            "with --inputs, such as a .npz file."
+            f"with --inputs, such as a .npz file. For floats, --input-shapes {names[0]}:[1,3,224,224] is enough."
         )
     return read_samples(module, samples)
 
@@ -244,66 +377,6 @@ def _graph_axes(samples: ModuleSamples, given: ModuleOptions) -> dict[InputAxis,
         for index, size in enumerate(shapes.get(name, ()))
         if not isinstance(size, int)
     }
-
-
-def _run_function(path: Path, name: str) -> tuple[Any, object, object]:
-    """The module, samples and dynamic axes that `file.py:function` returns.
-
-    Only for a child process, since the file's folder joins the import path.
-    """
-    sys.path.insert(0, str(path.parent))
-    sys.argv = [str(path)]
-    spec = spec_from_file_location(_MODULE_NAME, path)
-    assert spec and spec.loader
-    script = sys.modules[_MODULE_NAME] = module_from_spec(spec)
-    torch.manual_seed(0)  # so that `verify` meets the same initial weights and samples as `export`
-    try:
-        spec.loader.exec_module(script)
-        found = getattr(script, name, None)
-        result = found() if callable(found) and not isinstance(found, torch.nn.Module) else found
-    except MemoryError:
-        raise
-    except (Exception, SystemExit) as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        raise OnnxproofError(
-            f"{path}:{name} raised {type(error).__name__}{f' at line {lines[-1]}' if lines else ''}: "
-            f"{first_line(error).rstrip('.')}. It is called without arguments; --verbose shows the whole error."
-        ) from error
-    if found is None:
-        own = [key for key, value in vars(script).items() if getattr(value, "__module__", None) == _MODULE_NAME]
-        raise OnnxproofError(f"{path} has no {name}. Name a function that it defines: {', '.join(own) or 'none yet'}.")
-    parts = result if isinstance(result, tuple) and 1 <= len(result) <= 3 else (result,)
-    if not isinstance(parts[0], torch.nn.Module | torch.export.ExportedProgram):
-        raise OnnxproofError(
-            f"{path}:{name} returns a {type(parts[0]).__name__}. Return a PyTorch module, (module, samples) "
-            "or (module, samples, dynamic_axes)."
-        )
-    module, samples, axes = (*parts, None, None)[:3]
-    return module, samples, axes
-
-
-def _load_program(path: Path, trusted: bool) -> torch.export.ExportedProgram:
-    """Read a .pt2 file. Only for a child process, since it restricts unpickling for good."""
-    if not trusted:
-        with zipfile.ZipFile(path) as archive:
-            code = [name for name in archive.namelist() if any(kind in name.lower() for kind in _CODE_ENTRIES)]
-        if code:
-            raise OnnxproofError(f"{path} holds pickled objects or compiled code ({code[0]}). {_TRUST_ADVICE}")
-        # The loader has no such option, and this overrides each of its calls.
-        os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
-        os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
-    try:
-        with path.open("rb") as file:
-            return torch.export.load(file)
-    except MemoryError:
-        raise
-    except Exception as error:
-        if "weights only load failed" in str(error).lower():
-            raise OnnxproofError(f"{path} holds pickles of more than tensors. {_TRUST_ADVICE}") from error
-        raise OnnxproofError(
-            f"torch {torch.__version__} cannot load {path}: {first_line(error).rstrip('.')}. "
-            "Save it again with torch.export.save, using this version."
-        ) from error
 
 
 def _program_module(program: torch.export.ExportedProgram, source: str) -> torch.nn.Module:

@@ -42,41 +42,52 @@ class ModuleCall:
         was_fast = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
         try:
-            return module(*(filled[name] for name in self.positional), **keywords)
+            with torch.jit.optimized_execution(
+                False
+            ):  # which would fuse TorchScript's operators from the third call on
+                return module(*(filled[name] for name in self.positional), **keywords)
         finally:
             torch.backends.mha.set_fastpath_enabled(was_fast)
 
 
 def positional_names(module: torch.nn.Module, count: int) -> tuple[str, ...]:
-    parameters = inspect.signature(module.forward).parameters.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names = [
+        each.name for each in _parameters(module) if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
+    ]
     return tuple(names[index] if index < len(names) else f"input_{index}" for index in range(count))
 
 
 def takes_keywords(module: torch.nn.Module, names: Sequence[str]) -> bool:
     """Whether `forward` knows any of the names. A graph's inputs may have others, as `input` for `forward(x)`."""
-    try:
-        parameters = inspect.signature(module.forward).parameters.values()
-    except ValueError:  # TorchScript
-        return True
-    return any(each.kind is each.VAR_KEYWORD or each.name in names for each in parameters)
+    return any(each.kind is each.VAR_KEYWORD or each.name in names for each in _parameters(module))
+
+
+def _parameters(module: torch.nn.Module) -> list[inspect.Parameter]:
+    if schema := getattr(module.forward, "schema", None):  # TorchScript
+        names = (each.name.partition(".")[0] for each in schema.arguments[1:])
+        return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    return list(inspect.signature(module.forward).parameters.values())
 
 
 class CalledModule(TorchOriginal):
     """A module as an original that is called as `call` says.
 
-    A result without names gets `output_names`, in order. `named_result` says which kind the last one was.
+    A result without names gets `output_names`, in order. `named_result` says which kind the last one was, and
+    `dropped` what it held beside tensors.
     """
 
     def __init__(self, module: torch.nn.Module, call: ModuleCall, output_names: Sequence[str] = ()) -> None:
         super().__init__(module)
         self._called, self._call, self._output_names = module, call, output_names
-        self.named_result = False
+        self.named_result, self.dropped = False, list[str]()
 
     def forward(self, inputs: Tensors) -> Tensors:
         result = self._call.make(self._called, inputs)
         tensors = {path: leaf for path, leaf in leaves("", result) if isinstance(leaf, torch.Tensor)}
         self.named_result = named_fields(result) is not None
+        others = ((path, leaf) for path, leaf in leaves("", result) if path not in tensors)
+        prefix = "" if self.named_result else "output_"
+        self.dropped = [f"{prefix}{path} ({'None' if x is None else type(x).__name__})" for path, x in others]
         if self.named_result:
             return tensors
         by_place = [f"output_{path}" if path else "output" for path in tensors]

@@ -109,7 +109,7 @@ def rounded(root: torch.nn.Module, bits: int, draw: int) -> AbstractContextManag
 @contextmanager
 def _applied(root: torch.nn.Module, mode: "_Jitter | _Rounding") -> Iterator[None]:
     with ExitStack() as stack:
-        for module in root.modules():
+        for module in (each for each in root.modules() if not isinstance(each, torch.jit.ScriptModule)):  # no hooks
             stack.enter_context(module.register_forward_hook(lambda module, inputs, output: mode.apply(output)))
         with mode:
             yield

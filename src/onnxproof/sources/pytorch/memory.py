@@ -13,7 +13,7 @@ _SMALL = 1 << 14
 @contextmanager
 def restored_afterwards(root: torch.nn.Module) -> Iterator[None]:
     """Put back every module's public attributes, buffers and children, such as those of dynamic rotary scaling."""
-    saved = [(module, dict(vars(module)), [*map(dict, tables_of(module))]) for module in root.modules()]
+    saved = [(module, dict(vars(module)), [dict(x.items()) for x in tables_of(module)]) for module in root.modules()]
     try:
         yield
     finally:
@@ -24,16 +24,26 @@ def restored_afterwards(root: torch.nn.Module) -> Iterator[None]:
                 del current[name]
             current.update({name: value for name, value in attributes.items() if not name.startswith("_")})
             for table, content in zip(tables_of(module), contents, strict=True):
-                table.clear()
-                table.update(content)
+                if isinstance(table, dict):  # TorchScript's tables keep their keys
+                    table.clear()
+                for name, value in content.items():
+                    table[name] = value
 
 
 class Memory:
-    """Undoes calls. `changed` names the buffers and tensor attributes that any of them replaced or wrote to."""
+    """Undoes calls. `changed` names the buffers and tensor attributes that any of them replaced or wrote to.
+
+    `reassigned` names the plain numbers and flags that one changed.
+    """
 
     def __init__(self) -> None:
         self.changed: set[str] = set()
+        self.reassigned: set[str] = set()
         self._has_seen_a_call = False
+
+    @staticmethod
+    def names_in(root: torch.nn.Module) -> set[str]:
+        return set(_held_tensors(root))
 
     @contextmanager
     def forgetting(self, root: torch.nn.Module) -> Iterator[None]:
@@ -41,12 +51,15 @@ class Memory:
         # Large ones are nearly always constant tables, and copying them for every call would be slow.
         watched = (name for name, each in held.items() if each.numel() <= _SMALL or self._is_suspect(name))
         copies = {name: held[name].clone() for name in watched}
+        numbers = {} if self._has_seen_a_call else _held_numbers(root)
         with restored_afterwards(root):
             try:
                 yield
                 self._has_seen_a_call = True
             finally:
                 self.changed |= {name for name, each in _held_tensors(root).items() if each is not held.get(name)}
+                if numbers:
+                    self.reassigned |= {name for name, _ in _held_numbers(root).items() - numbers.items()}
                 for name, copy in copies.items():
                     if not _same(held[name], copy):
                         self.changed.add(name)
@@ -62,6 +75,15 @@ def _held_tensors(root: torch.nn.Module) -> dict[str, torch.Tensor]:
         for prefix, module in root.named_modules()
         for name, value in attributes_of(module).items()
         if type(value) is torch.Tensor and value.layout == torch.strided and not value.is_meta
+    }
+
+
+def _held_numbers(root: torch.nn.Module) -> dict[str, float]:
+    return {
+        f"{prefix}.{name}".lstrip("."): value
+        for prefix, module in root.named_modules()
+        for name, value in attributes_of(module).items()
+        if isinstance(value, int | float)
     }
 
 

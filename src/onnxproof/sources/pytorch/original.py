@@ -158,11 +158,15 @@ def private_copy(module: ModuleType) -> ModuleType:
             if isinstance(value, torch.Tensor) and not value.is_leaf:  # deepcopy refuses these
                 replacements[id(value)] = _float32(value)
     try:
-        return copy.deepcopy(module, replacements).eval()
+        copied = copy.deepcopy(module, replacements).eval()
     except Exception as error:
         raise OnnxproofError(
             f"{type(module).__name__} cannot be copied ({first_line(error)}). Save it, and give its folder."
         ) from error
+    for child in copied.modules():
+        if isinstance(child, torch.jit.ScriptModule):  # which copies its own weights
+            child.float().cpu()
+    return copied
 
 
 def _float32(tensor: torch.Tensor) -> torch.Tensor:

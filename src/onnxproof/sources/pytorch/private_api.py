@@ -7,7 +7,7 @@ stops only the feature that needs it.
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from operator import attrgetter
 from pkgutil import resolve_name
@@ -28,6 +28,7 @@ CONJUGATE, NEGATIVE_VIEW, UNSAFE_VIEW = "_conj.default", "_neg_view.default", "_
 FOURIER_TRANSFORMS = ("_fft_c2c.default", "_fft_c2r.default", "_fft_r2c.default")
 
 _REGISTRY = "torch.onnx._internal.exporter._registration:ONNXRegistry"
+_SIZE_NODE = "torch.fx.experimental.sym_node:SymNode"
 _SHAPE_CONFIG = "torch.fx.experimental._config"
 
 
@@ -51,7 +52,7 @@ def _require(name: str, purpose: str) -> Any:
     return found
 
 
-def _of_size(size: torch.SymInt, path: str) -> Any:
+def _of_size(size: torch.SymInt | torch.SymBool, path: str) -> Any:
     try:
         return attrgetter(f"node.{path}")(size)
     except AttributeError as error:
@@ -85,7 +86,12 @@ def writes_in_place(operator: Any) -> bool:
 def attributes_of(module: torch.nn.Module) -> dict[str, Any]:
     """Its own public attributes, parameters and buffers."""
     public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
-    return public | module._parameters | module._buffers
+    return public | dict(module._parameters.items()) | dict(module._buffers.items())
+
+
+def table_holding(module: torch.nn.Module, name: str) -> dict[str, Any]:
+    """The very dictionary that holds a buffer or an attribute. Writing there runs none of the tracer's hooks."""
+    return module._buffers if name in module._buffers else vars(module)
 
 
 def tables_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -117,7 +123,7 @@ def _forwarding_mode(base: type) -> Any:
     return type("ForwardingMode", (base,), {"__torch_dispatch__": forward})
 
 
-def expression_of(size: torch.SymInt) -> Any:
+def expression_of(size: torch.SymInt | torch.SymBool) -> Any:
     """A traced size as a sympy expression."""
     return _of_size(size, "expr")
 
@@ -175,15 +181,57 @@ def contradiction_error() -> type[Exception]:
     return _find("torch.fx.experimental.symbolic_shapes:ConstraintViolationError") or RuntimeError
 
 
-def watching_counts(note: Callable[[torch.SymInt, FrameType], None]) -> AbstractContextManager[None]:
-    """Call `note` whenever Python turns a traced size into an integer, as `range` does, with the frame that asks."""
-    as_index = _find("torch:SymInt.__index__")
+def undecidable_error() -> type[Exception]:
+    """What the tracer raises when Python needs to know a tensor's value."""
+    return _find("torch.fx.experimental.symbolic_shapes:GuardOnDataDependentSymNode") or NotImplementedError
 
-    def noted(count: torch.SymInt) -> int:
-        note(count, sys._getframe(1))
-        return int(as_index(count))
 
-    return replaced(torch.SymInt, "__index__", noted) if as_index else nullcontext()
+def is_a_test(undecidable: BaseException) -> bool:
+    """Whether that error is about a truth value, and not a number."""
+    condition = getattr(undecidable, "cond", None)
+    return bool(getattr(condition, "is_Relational", False) or getattr(condition, "is_Boolean", False))
+
+
+def missing_translation_error() -> type[Exception]:
+    return _find("torch.onnx._internal.exporter._errors:DispatchError") or NotImplementedError
+
+
+@contextmanager
+def watching_numbers(note: Callable[[Any, FrameType], None]) -> Iterator[None]:
+    """Call `note` whenever a traced size becomes a plain number, with its expression and the frame that asks."""
+
+    def noting(convert: Callable[..., Any]) -> Callable[..., Any]:
+        def noted(node: Any, *place: object) -> Any:
+            note(node.expr, sys._getframe(1))
+            return convert(node, *place)
+
+        return noted
+
+    with ExitStack() as stack:
+        for name in ("guard_int", "guard_float"):
+            if convert := _find(f"{_SIZE_NODE}.{name}"):
+                stack.enter_context(replaced(_find(_SIZE_NODE), name, noting(convert)))
+        yield
+
+
+def traced_value(tensor: torch.Tensor) -> Any:
+    """The tensor's value in the graph that TorchScript's tracer is making."""
+    return _require("torch._C:_get_value_trace", "trace with TorchScript")(tensor)
+
+
+def without_dumps_of_torchscript() -> AbstractContextManager[None]:
+    """Its exporter prints the whole graph to standard output when it fails."""
+    return (
+        replaced(_find("torch:_C"), "_jit_onnx_log", lambda *_: None)
+        if _find("torch._C:_jit_onnx_log")
+        else nullcontext()
+    )
+
+
+def decomposition_of(operator: Any) -> Callable[..., Any] | None:
+    """PyTorch's own way to write an operator with simpler ones."""
+    found: Callable[..., Any] | None = (_find("torch._decomp:decomposition_table") or {}).get(operator)
+    return torch.export.default_decompositions().materialize().get(operator, found)
 
 
 def remembering_translations() -> AbstractContextManager[None]:

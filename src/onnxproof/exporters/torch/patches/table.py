@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from onnxproof.exporters.torch.patches import experts, image_grids, layers, recurrent
+from onnxproof.exporters.torch.patches import experts, image_grids, layers, recurrent, windows
 from onnxproof.sources.pytorch.memory import restored_afterwards
 from onnxproof.sources.pytorch.private_api import replaced
 
@@ -62,6 +62,11 @@ PATCHES = (
         _named("ViltEmbeddings"),
         layers.patches_in_order,
         "visual_embed",
+    ),
+    Patch(
+        "It makes its windows from strides, and branches on whether any token is global.",
+        _named("LongformerSelfAttention"),
+        windows.windows_and_global_tokens,
     ),
     Patch(_LOOPS_OVER_IMAGES, _named("PixtralVisionModel"), image_grids.images_of_one_size),
     Patch(_LOOPS_OVER_IMAGES, _named("LlavaNextModel"), image_grids.any_resolution, "get_image_features"),

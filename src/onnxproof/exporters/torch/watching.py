@@ -1,0 +1,84 @@
+"""Watches what the model's Python does with sizes and values while torch.export runs it."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+
+from onnxproof.exporters.faults import Pin
+from onnxproof.exporters.torch.own_code import OwnCode, is_loop, is_model_code, is_own
+from onnxproof.exporters.torch.paths import Route
+from onnxproof.sources.pytorch import private_api
+from onnxproof.sources.pytorch.private_api import replaced
+
+_STRONGEST_LAST = ("branch", "number", "loop")
+
+
+class Watcher:
+    """Notes in `pins` where the code ties the graph to the example's `sizes`. With a `route`, that steers its tests."""
+
+    def __init__(self, code: OwnCode, sizes: Mapping[str, Any], pins: dict[str, Pin], route: Route | None) -> None:
+        self._code, self._pins, self._route, self._outermost = code, pins, route, sys._getframe(1)
+        free = {axis: size for axis, size in sizes.items() if isinstance(size, torch.SymInt)}
+        self._symbols = {axis: private_api.expression_of(size).free_symbols for axis, size in free.items()}
+        self._decided: dict[object, bool] = {}
+        self._decide = torch.SymBool.__bool__
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        decide_tensor = torch.Tensor.__bool__
+
+        def tested_size(condition: torch.SymBool) -> bool:
+            frame = sys._getframe(1)
+            return self._test(condition, frame.f_back if frame.f_code.co_name == "__bool__" and frame.f_back else frame)
+
+        def tested_tensor(tensor: torch.Tensor) -> bool:
+            frame = sys._getframe(1)
+            if not is_model_code(frame.f_code.co_filename):
+                return bool(decide_tensor(tensor))
+            value: Any = tensor.reshape(()).to(torch.bool).item()
+            return self._test(value, frame) if isinstance(value, torch.SymBool) else bool(value)
+
+        with private_api.watching_numbers(self._made_a_number), replaced(torch.SymBool, "__bool__", tested_size):
+            if self._route is None:
+                yield
+                return
+            with replaced(torch.Tensor, "__bool__", tested_tensor):
+                yield
+
+    def _made_a_number(self, expression: Any, frame: FrameType) -> None:
+        if (axes := self._axes_in(expression)) and (line := self._code.running(frame, self._outermost)):
+            self._note(axes, Pin("loop" if is_loop(line) and is_own(line.file) else "number", line))
+
+    def _test(self, condition: torch.SymBool, frame: FrameType) -> bool:
+        file, route = frame.f_code.co_filename, self._route
+        if not (is_model_code(file) if route else is_own(file)):
+            return bool(self._decide(condition))
+        expression = private_api.expression_of(condition)
+        if expression in self._decided:
+            return self._decided[expression]
+        line, axes = self._code.running(frame, self._outermost), self._axes_in(expression)
+        try:
+            outcome, on_values = bool(self._decide(condition)), False
+        except private_api.undecidable_error():
+            if not (route and line):
+                raise
+            outcome, on_values = False, True
+        if line and not on_values and not line.code.startswith("assert"):
+            self._note(axes, Pin("branch", line))
+        if route and line and (on_values or (axes and is_own(file))):
+            as_tensor = torch.scalar_tensor(condition, dtype=torch.bool)  # type: ignore[arg-type]
+            outcome = route.take(line, as_tensor, outcome, on_values=on_values)
+        self._decided[expression] = outcome
+        return outcome
+
+    def _axes_in(self, expression: Any) -> list[str]:
+        return [axis for axis, symbols in self._symbols.items() if symbols & expression.free_symbols]
+
+    def _note(self, axes: list[str], pin: Pin) -> None:
+        for axis in axes:
+            pins = [self._pins.get(axis, pin), pin]
+            self._pins[axis] = max(pins, key=lambda each: _STRONGEST_LAST.index(each.kind))

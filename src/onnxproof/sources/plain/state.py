@@ -1,0 +1,117 @@
+"""The buffers in which a module remembers its calls. Each becomes one more input and one more output."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from onnxproof.core.case import Array, Arrays
+from onnxproof.sources.pytorch.memory import Memory
+from onnxproof.sources.pytorch.original import Tensors, as_tensors
+from onnxproof.sources.pytorch.private_api import table_holding
+
+CALLS = 8
+Call = Callable[[Tensors], Tensors]
+
+
+@contextmanager
+def holding(root: torch.nn.Module, state: Tensors) -> Iterator[Callable[[], Tensors]]:
+    """The module with `state` in place of its own tensors of those names. Yields what reads them."""
+    places = {name: (_table(root, name), name.rpartition(".")[2]) for name in state}
+    own = {name: table[key] for name, (table, key) in places.items()}
+    for name, (table, key) in places.items():
+        table[key] = state[name].clone()  # it may be written to
+    try:
+        yield lambda: read(root, state)
+    finally:
+        for name, (table, key) in places.items():
+            table[key] = own[name]
+
+
+def read(root: torch.nn.Module, names: Collection[str]) -> Tensors:
+    return {name: _table(root, name)[name.rpartition(".")[2]].clone() for name in names}
+
+
+def _table(root: torch.nn.Module, name: str) -> dict[str, torch.Tensor]:
+    path, _, key = name.rpartition(".")
+    return table_holding(dict(root.named_modules(remove_duplicate=False))[path], key)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One of several calls in a row: its arguments, the state before and after it, and its results."""
+
+    inputs: Arrays
+    before: Arrays
+    after: Arrays
+    outputs: Arrays
+
+
+class Calls:
+    """A module called as its users call it: several times in a row, with nothing handed in or out but its own."""
+
+    def __init__(self, root: torch.nn.Module, call: Call, sample: Arrays) -> None:
+        self._root, self._call, self._memory = root, call, Memory()
+        self._inputs = [{name: _shuffled(array, turn) for name, array in sample.items()} for turn in range(CALLS)]
+        self._inputs[0] = sample
+
+    def in_a_row(self, names: Collection[str], inputs: Sequence[Arrays] = ()) -> list[Step]:
+        """As many calls as the module takes: a cache may fill up."""
+        steps: list[Step] = []
+        with torch.no_grad(), self._memory.forgetting(self._root):
+            for arrays in inputs or self._inputs:
+                before = _arrays(read(self._root, names))
+                try:
+                    outputs = _arrays(self._call(as_tensors(arrays)))
+                except (RuntimeError, IndexError, ValueError, AssertionError):
+                    break
+                steps.append(Step(arrays, before, _arrays(read(self._root, names)), outputs))
+        return steps
+
+    def carried(self, changed: Collection[str]) -> list[str]:
+        """Those of the `changed` tensors that later calls read. The others are mere notes and tables."""
+        pairs = [
+            (step, fresh) for step in self.in_a_row(changed)[1:] for fresh in self.in_a_row(changed, [step.inputs])
+        ]
+        if not all(_same(step.outputs, fresh.outputs) for step, fresh in pairs):
+            return sorted(changed)
+        return sorted(x for x in changed if any(not _same({x: one.after[x]}, other.after) for one, other in pairs))
+
+    def are_explained_by(self, names: Collection[str]) -> bool:
+        """Whether a module that is handed these tensors does what it does after the calls that led to them."""
+        for step in self.in_a_row(names)[1:]:
+            with (
+                torch.no_grad(),
+                self._memory.forgetting(self._root),
+                holding(self._root, as_tensors(step.before)) as now,
+            ):
+                outputs, after = _arrays(self._call(as_tensors(step.inputs))), _arrays(now())
+            if not (_same(outputs, step.outputs) and _same(after, step.after)):
+                return False
+        return True
+
+    def following(self, names: Collection[str], sample: Arrays, grown: Arrays) -> list[tuple[str, int]]:
+        """The axes of the state that take the size of the one axis along which `grown` is larger than `sample`."""
+        pairs = (zip(sample[name].shape, grown[name].shape, strict=True) for name in sample)
+        sizes = next((pair for each in pairs for pair in each if pair[0] != pair[1]), None)
+        steps = [*self.in_a_row(names, [sample]), *self.in_a_row(names, [grown])]
+        shapes = {name: zip(*(step.after[name].shape for step in steps), strict=False) for name in names}
+        return [(name, index) for name in names for index, pair in enumerate(shapes[name]) if pair == sizes]
+
+
+def _shuffled(array: Array, turn: int) -> Array:
+    """Other values for each call. Integers may be lengths or indices that only suit in their place."""
+    return np.roll(array, turn) * np.float32(1 - turn / (2 * CALLS)) if array.dtype.kind == "f" else array
+
+
+def _arrays(tensors: Tensors) -> Arrays:
+    return {name: tensor.detach().numpy().copy() for name, tensor in tensors.items()}
+
+
+def _same(first: Mapping[str, Array], second: Mapping[str, Array]) -> bool:
+    return all(
+        name in second and each.shape == second[name].shape and np.allclose(each, second[name], 1e-5, 1e-7, True)
+        for name, each in first.items()
+    )
