@@ -130,8 +130,9 @@ def through_numpy(self, x):
     return torch.from_numpy(np.sort(x.numpy()))
 
 
-def eigenvalues(self, x):
-    return torch.linalg.eigvalsh(x.mT @ x)
+class Eigenvalues:
+    def forward(self, x):
+        return torch.linalg.eigvalsh(x.mT @ x)
 
 
 def until_small(self, x):
@@ -144,7 +145,11 @@ def until_small(self, x):
     ("forward", "tracer", "message"),
     [
         (through_numpy, "auto", r"np\.sort.*code outside PyTorch"),
-        (eigenvalues, "auto", r"eigvalsh.*cannot translate aten\._linalg_eigh.*did not help: trace with TorchScript"),
+        (
+            Eigenvalues.forward,
+            "auto",
+            r"eigvalsh.*cannot translate aten\._linalg_eigh.*did not help: trace with TorchScript",
+        ),
         (until_small, "export", r"while x.*it loops in Python"),
     ],
 )
