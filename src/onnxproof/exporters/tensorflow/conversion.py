@@ -86,7 +86,8 @@ def _frozen(function: Any, inputs: list[str], outputs: list[str]) -> Any:
     marks = [(each.attr, mark) for each in (*functions, *nodes) for mark in _NOT_INLINED if mark in each.attr]
     for attributes, mark in marks:
         del attributes[mark]
-    return tf_loader.tf_optimize(inputs, outputs, frozen) if marks else frozen
+    with tf.Graph().as_default():  # it cannot run eagerly
+        return tf_loader.tf_optimize(inputs, outputs, frozen) if marks else frozen
 
 
 def _require_within_limits(original: TensorFlowOriginal, opset: int) -> None:
