@@ -145,6 +145,7 @@ LAYERS = {
     "LocalResponseNorm": Row(nn.LocalResponseNorm(3, alpha=1.0), IMAGE),
     "Dropout2d": Row(nn.Dropout2d(), IMAGE),
     "AlphaDropout": Row(nn.AlphaDropout(), MATRIX),
+    "Identity": Row(lambda layer, x: (layer(x), x.relu()), nn.Identity(), MATRIX),
     "Flatten": Row(nn.Flatten(), IMAGE),
     "Unflatten": Row(nn.Unflatten(-1, (2, -1)), TOKENS),
     "PixelShuffle": Row(nn.PixelShuffle(2), IMAGE),

@@ -52,6 +52,7 @@ _FRESH = _operators(
     INFERENCE_BATCH_NORM,
     WEIGHT_NORM,
 )
+_DROPOUTS = _operators("alpha_dropout.default dropout.default feature_alpha_dropout.default feature_dropout.default")
 _SIZES = {operator.add, operator.sub, operator.mul, operator.floordiv, operator.getitem, torch.sym_max, torch.sym_min}
 _CHECKS = _operators("sym_constrain_range_for_size.default", SIZE_CHECK, TYPE_CHECK)
 
@@ -83,7 +84,7 @@ def _rewrite(node: Node) -> None:
         node.graph.erase_node(node)
     elif target in _RENAMED:
         node.target = _RENAMED[target]
-    elif target in _DETACHING or (target is _aten.dropout.default and not arguments[2]):
+    elif target in _DETACHING or (target in _DROPOUTS and not arguments[2]):
         _bypass(node, source)
     elif getattr(target, "overloadpacket", None) in (_aten.to, _aten.type_as):
         dtype = node.meta["val"].dtype
