@@ -25,6 +25,7 @@ _VALUES = {
     "atol": "0.5",
     "rtol": "0.5",
     "layout": "hub",
+    "tracer": "export",
     "precision": "q4",
 }
 _BY_KIND = {int: "17", float: "0.5", str: "x", Path: "x"}

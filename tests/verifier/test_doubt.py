@@ -104,13 +104,13 @@ def counted(module, x):
     [
         (in_place, "lacks the output total_output"),
         (assigned, "lacks the output total_output"),
-        (counted, "lacks the output total_output"),
+        (counted, "agree with the original"),
         (lambda module, x: x + torch.rand_like(x), "is random"),
     ],
 )
 def test_state_and_randomness_are_told_apart(tmp_path, call, phrase):
     path = save_graph(tmp_path / "model.onnx", "g (float[2, 3] x) => (float[2, 3] y) { y = Identity(x) }")
-    report = onnxproof.verify(Remembering(call), path, inputs=torch.randn(2, 3))
+    report = onnxproof.verify(Remembering(call), path, inputs=torch.randn(2, 3), name_map={"y": "output"})
     assert phrase in report.reason
-    assert report.verdict == ("inconclusive" if "random" in phrase else "fail")
+    assert report.verdict == ("pass" if call is counted else "inconclusive" if "random" in phrase else "fail")
     assert "rounding" not in report.model_dump_json()

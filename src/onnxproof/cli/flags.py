@@ -48,11 +48,22 @@ def _parameter(flag: Flag) -> inspect.Parameter:
     elif flag.kind is bool:
         default = False
     option = typer.Option(
-        *flag.spellings, metavar=declared.metavar or None, help=text, hidden=not text, rich_help_panel=declared.panel
+        *flag.spellings,
+        metavar=declared.metavar or None,
+        help=text,
+        hidden=not text,
+        rich_help_panel=declared.panel,
+        callback=_if_given if flag.kind is int else None,
     )
     return inspect.Parameter(
         flag.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
     )
+
+
+def _if_given(context: typer.Context, parameter: typer.CallbackParam, value: int | None) -> int | None:
+    """Naming a default can mean something: a named opset never rises."""
+    source = context.get_parameter_source(str(parameter.name))
+    return None if source and source.name == "DEFAULT" else value
 
 
 def spread_values(arguments: Iterable[str]) -> list[str]:

@@ -85,8 +85,6 @@ def export(
         from onnxproof.workflows.publishing import require_apart
 
         require_apart(check_report_paths(options.get("report", ())), Path(given[1]))
-        if (source := context.get_parameter_source("opset")) and source.name == "DEFAULT":
-            del options["opset"]
         making, load, check = option_records(options)
         making = replace(making, command=command_from_arguments(sys.argv[1:]))
         workflow = partial(export_model, given[0], Path(given[1]), making, load, check)

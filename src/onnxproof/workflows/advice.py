@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnxproof.core.options import SHAPES
-from onnxproof.exporters.faults import Fault
 from onnxproof.exporters.recipe import Recipe, Tracing
 from onnxproof.verifier.checked import Checked
 from onnxproof.workflows.attempt import Attempt
@@ -26,10 +25,14 @@ def with_fixed_sizes(attempt: Attempt, users_code: bool) -> Recipe | None:
     return replace(recipe, signature=signature, tracing=replace(recipe.tracing, sizes=Tracing().sizes))
 
 
-def on_pins(attempt: Attempt) -> str:
-    """Where the code ties the graph to a size."""
-    first = next((each for each in attempt.earlier if each.pins and each.recipe.tracing == Tracing()), attempt)
-    return " ".join(f"The model {pin.said_of(axis)}." for axis, pin in (attempt.pins or first.pins).items())
+def on_cause(attempt: Attempt) -> str:
+    """The operator whose translation is wrong, or else where the code ties the graph to a size."""
+    attempt = attempt.at_usual_sizes
+    may_be_operator = attempt.can_retrace and all(pin.kind == "branch" for pin in attempt.pins.values())
+    if may_be_operator and (fault := attempt.mistranslated()):
+        where = f", called at {fault.line}," if fault.line else ""
+        return f"PyTorch's translation of {fault.operator}{where} gives other values. Write it with other operators."
+    return " ".join(f"The model {pin.said_of(axis)}." for axis, pin in attempt.pins.items())
 
 
 def on_fixing(attempt: Attempt, passing: Recipe, users_code: bool, command: str | None) -> str:
@@ -49,13 +52,6 @@ def on_remedies(tried: Sequence[str]) -> str:
 
 def in_words(remedy: str) -> str:
     return remedy.replace("_", " ").replace("torchscript", "TorchScript")
-
-
-def on_operator(fault: Fault | None) -> str:
-    if fault is None:
-        return ""
-    where = f", called at {fault.line}," if fault.line else ""
-    return f"PyTorch's translation of {fault.operator}{where} gives other values. Write it with other operators."
 
 
 def advised(checked: Checked, advice: str) -> Checked:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from onnxproof.core.report import CaseResult
 from onnxproof.exporters.exporter import Build
 from onnxproof.exporters.faults import Fault, Pin, TraceError
-from onnxproof.exporters.recipe import Recipe
+from onnxproof.exporters.recipe import Recipe, Tracing
 from onnxproof.verifier.checked import Checked
 
 _NOT_OF_THE_TRACE = ("weights", "not_repeatable", "side_files")
@@ -107,6 +107,9 @@ class Attempt:
 
     @property
     def axes_at_fault(self) -> list[str]:
+        """None where the graph is wrong even at the sizes of its trace."""
+        if not self.depends_on_size and self.recipe.tracing.sizes == Tracing().sizes:
+            return []
         findings = self.checked.check.findings if self.checked else ()
         frozen = (str(each.axis) for each in findings if each.kind == "frozen_axis")
         singly = (axis for sizes in self.failed_sizes if len(sizes) == 1 for axis in sizes)
@@ -118,6 +121,11 @@ class Attempt:
         """Where the code ties the graph to the traced size of the axes at fault."""
         pins = self.build.pins if self.build else {}
         return {axis: pins[axis] for axis in self.axes_at_fault if axis in pins}
+
+    @property
+    def at_usual_sizes(self) -> "Attempt":
+        """Itself, or the attempt before traces at other sizes were tried."""
+        return self if self.recipe.tracing.sizes == Tracing().sizes else self.earlier[-1].at_usual_sizes
 
     def says_more_than(self, other: "Attempt") -> bool:
         """Whether it is the more useful to report. A fallback's own troubles are not the user's."""

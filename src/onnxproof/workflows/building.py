@@ -152,9 +152,7 @@ class Builder:
         run_captured = partial(self._exporter.run_captured, recipe) if attempt.build else None
         checked = diagnosed(checked, self.suites, self._progress, run_captured)
         if attempt.failure and attempt.build and attempt.build.is_traced:
-            cause = advice.on_pins(attempt) or advice.on_operator(
-                attempt.mistranslated() if attempt.can_retrace else None
-            )
+            cause = advice.on_cause(attempt)
             checked = advice.advised(checked, f"{cause} {fixing}".strip()).noted(*filter(None, [in_vain]))
         return recipe, self._variants.explained(checked, misses_limits=attempt.misses_limits)
 

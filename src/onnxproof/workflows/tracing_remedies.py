@@ -80,8 +80,11 @@ def trace_at_other_sizes(attempt: Attempt) -> Recipe | None:
 
 def decompose_operator(attempt: Attempt) -> Recipe | None:
     """An operator's translation is wrong or breaks, and PyTorch may be able to write it with simpler ones."""
+    if not attempt.can_retrace or attempt.recipe.tracing.tracer != "export":
+        return None
+    attempt = attempt.at_usual_sizes
     tracing = attempt.recipe.tracing
-    if not attempt.can_retrace or tracing.tracer != "export" or attempt.pins:
+    if any(pin.kind != "branch" for pin in attempt.pins.values()):
         return None
     fault = attempt.fault or attempt.mistranslated()
     if not (fault and fault.operator and fault.can_be_decomposed) or fault.operator in tracing.decomposed:

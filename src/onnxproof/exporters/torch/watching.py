@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+import sympy
 import torch
 
 from onnxproof.exporters.faults import Pin
@@ -13,8 +14,6 @@ from onnxproof.exporters.torch.own_code import OwnCode, is_loop, is_model_code, 
 from onnxproof.exporters.torch.paths import Route
 from onnxproof.sources.pytorch import private_api
 from onnxproof.sources.pytorch.private_api import replaced
-
-_STRONGEST_LAST = ("branch", "number", "loop")
 
 
 class Watcher:
@@ -25,6 +24,7 @@ class Watcher:
         free = {axis: size for axis, size in sizes.items() if isinstance(size, torch.SymInt)}
         self._symbols = {axis: private_api.expression_of(size).free_symbols for axis, size in free.items()}
         self._decided: dict[object, bool] = {}
+        self._strengths: dict[str, int] = {}
         self._decide = torch.SymBool.__bool__
 
     @contextmanager
@@ -51,7 +51,8 @@ class Watcher:
 
     def _made_a_number(self, expression: Any, frame: FrameType) -> None:
         if (axes := self._axes_in(expression)) and (line := self._code.running(frame, self._outermost)):
-            self._note(axes, Pin("loop" if is_loop(line) and is_own(line.file) else "number", line))
+            loops = is_loop(line) and is_own(line.file)
+            self._note(axes, Pin("loop" if loops else "number", line), strength=3 if loops else 2)
 
     def _test(self, condition: torch.SymBool, frame: FrameType) -> bool:
         file, route = frame.f_code.co_filename, self._route
@@ -68,7 +69,9 @@ class Watcher:
                 raise
             outcome, on_values = False, True
         if line and not on_values and not line.code.startswith("assert"):
-            self._note(axes, Pin("branch", line))
+            # Libraries test for sizes of 0 and 1 everywhere, so any other test is the likelier cause.
+            is_telling = any(abs(number) > 2 for number in expression.atoms(sympy.Integer))
+            self._note(axes, Pin("branch", line), strength=int(is_telling))
         if route and line and (on_values or (axes and is_own(file))):
             as_tensor = torch.scalar_tensor(condition, dtype=torch.bool)  # type: ignore[arg-type]
             outcome = route.take(line, as_tensor, outcome, on_values=on_values)
@@ -78,7 +81,6 @@ class Watcher:
     def _axes_in(self, expression: Any) -> list[str]:
         return [axis for axis, symbols in self._symbols.items() if symbols & expression.free_symbols]
 
-    def _note(self, axes: list[str], pin: Pin) -> None:
-        for axis in axes:
-            pins = [self._pins.get(axis, pin), pin]
-            self._pins[axis] = max(pins, key=lambda each: _STRONGEST_LAST.index(each.kind))
+    def _note(self, axes: list[str], pin: Pin, strength: int) -> None:
+        for axis in (axis for axis in axes if strength > self._strengths.get(axis, -1)):
+            self._pins[axis], self._strengths[axis] = pin, strength

@@ -116,6 +116,10 @@ class PlainOriginal(CalledModule):
         names = name_axes(list(samples.arrays.values()), stated, known.declared)
         signature, notes = self._with_limits(self._joined(names, stated), stated)
         signature = self._with_work(replace(signature, outputs=tuple(map(Output, outputs))))
+        if not self._state_matters:  # such as a count of the calls, which someone else's graph may well lack
+            inputs = tuple(replace(spec, optional=spec.name in self._initial_state) for spec in signature.inputs)
+            results = tuple(Output(name, optional=name not in own_outputs) for name in outputs)
+            signature = replace(signature, inputs=inputs, outputs=results)
         cases = () if samples.from_files else tuple(Case(*sample, real=True) for sample in samples.arrays.items())
         if self._initial_state:
             pairs = zip(self._initial_state, outputs[len(own_outputs) :], strict=True)
@@ -139,7 +143,7 @@ class PlainOriginal(CalledModule):
         samples, first = self._samples, self._samples.first
         calls = self._calls = Calls(self._called, self._own_results, first)
         changed = self._paths_of(self._memory.changed) & Memory.names_in(self._called)
-        paths = calls.carried(changed) if changed else []
+        paths, self._state_matters = calls.carried(changed) if changed else ([], False)
         steps = calls.in_a_row(paths) if paths else []
         if not steps or any(step.after[x].ndim != step.before[x].ndim for step in steps for x in paths):
             return {}

@@ -70,14 +70,15 @@ class Calls:
                 steps.append(Step(arrays, before, _arrays(read(self._root, names)), outputs))
         return steps
 
-    def carried(self, changed: Collection[str]) -> list[str]:
-        """Those of the `changed` tensors that later calls read. The others are mere notes and tables."""
-        pairs = [
-            (step, fresh) for step in self.in_a_row(changed)[1:] for fresh in self.in_a_row(changed, [step.inputs])
-        ]
-        if not all(_same(step.outputs, fresh.outputs) for step, fresh in pairs):
-            return sorted(changed)
-        return sorted(x for x in changed if any(not _same({x: one.after[x]}, other.after) for one, other in pairs))
+    def carried(self, changed: Collection[str]) -> tuple[list[str], bool]:
+        """Those of the `changed` tensors that later calls read, and whether that shows in their results.
+
+        The others are mere notes and tables.
+        """
+        pairs = [(step, new) for step in self.in_a_row(changed)[1:] for new in self.in_a_row(changed, [step.inputs])]
+        if not all(_same(step.outputs, new.outputs) for step, new in pairs):
+            return sorted(changed), True
+        return sorted(x for x in changed if any(not _same({x: one.after[x]}, new.after) for one, new in pairs)), False
 
     def are_explained_by(self, names: Collection[str]) -> bool:
         """Whether a module that is handed these tensors does what it does after the calls that led to them."""
