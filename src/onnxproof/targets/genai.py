@@ -22,6 +22,7 @@ _SEARCH_KEYS = (
     *("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "no_repeat_ngram_size"),
     *("num_beams", "length_penalty", "min_length"),
 )
+_UNKNOWN_TOKENIZERS = ("Qwen3_5Tokenizer",)
 _TOP_K = 50  # transformers' default
 _PLAIN_TENSORS = ("input_ids", "attention_mask", "position_ids", names.EMBEDDINGS, "logits")
 _STATE = re.compile(r"(?:past_key_values|present|[a-z]+_(?P<state>[a-z]+))\.(?P<layer>\d+)(?:\.(?P<entry>key|value))?")
@@ -43,12 +44,21 @@ def complete_for_genai(folder: Path) -> None:
     search = {"max_length": length, "top_k": _TOP_K}
     search |= {key: generation[key] for key in _SEARCH_KEYS if generation.get(key) is not None}
     if graph:
+        _name_a_known_tokenizer(folder)
         vision = complete_vision(folder, graphs, own) if "embedding" in graphs else {}
         model |= _of_graph(graph, folder) | vision
         model |= _tokens([generation, stated, _of_tokenizer(folder)], model["vocab_size"])
         search["past_present_share_buffer"] = can_share_cache(graph) and not _has_recurrent_state(graph)
     folder.mkdir(parents=True, exist_ok=True)
     write_json(path, {"model": model, "search": search})
+
+
+def _name_a_known_tokenizer(folder: Path) -> None:
+    """genai refuses a class that it does not know. Under the generic one, tokenizer.json says everything."""
+    path = folder / "tokenizer_config.json"
+    config = read_json_object_if_present(path)
+    if config.get("tokenizer_class") in _UNKNOWN_TOKENIZERS and (folder / "tokenizer.json").exists():
+        write_json(path, config | {"tokenizer_class": "TokenizersBackend"})
 
 
 def _by_part(bundle: Bundle) -> dict[Part, GraphFile]:
