@@ -41,7 +41,8 @@ _TYPES = {
     "image-segmentation": "data2vec-vision",
     "depth-estimation": "depth_anything glpn",
     "image-to-text": "vision-encoder-decoder",
-    "image-text-to-text": """idefics3 smolvlm idefics2 llava llava_next vipllava aya_vision cohere2_vision
+    "image-text-to-text": """idefics3 smolvlm idefics2 llava llava_next llava_onevision vipllava
+        aya_vision cohere2_vision
         deepseek_vl gemma3 gemma4 paligemma qwen2_vl qwen2_5_vl qwen3_vl qwen3_vl_moe qwen3_5 glm4v internvl mistral3
         lfm2_vl""",
     "audio-text-to-text": "voxtral qwen2_audio glmasr audioflamingo3",

@@ -73,7 +73,7 @@ def _media(config: Any, ports: dict[str, Any]) -> Arrays:
         sizes["height"], sizes["width"] = sides = grids[1] * tower.patch_size
         arrays["image_sizes"] = np.tile(sides, (len(grids), 1))
     elif "image_sizes" in ports:
-        arrays["image_sizes"] = _GRIDS * 23
+        arrays["image_sizes"], sizes["batch_size"] = _GRIDS * 23, len(grids)
         best = (select_best_resolution(size, config.image_grid_pinpoints) for size in _GRIDS * 23)
         sizes["num_tiles"] = 1 + max(map(np.prod, best)) // tower.image_size**2
     generator = np.random.default_rng(0)

@@ -53,6 +53,11 @@ _MULTIMODAL: dict[str, dict[str, Any]] = {
     },
     "llava": _CLIP,
     "llava_next": _CLIP | {"image_grid_pinpoints": [[32, 64], [64, 32], [64, 64], [96, 32], [32, 96]]},
+    "llava_onevision": {
+        "vision_config": _SIGLIP,
+        "image_grid_pinpoints": [[32, 64], [64, 32], [64, 64], [96, 96]],
+        "vision_aspect_ratio": "anyres_max_2",
+    },
     "mistral3": {"vision_config": {"patch_size": 4}},
     "paligemma": {"vision_config": _SIGLIP},
     "qwen2_5_vl": {

@@ -112,6 +112,31 @@ def test_another_exporters_encoder_is_judged_by_the_logits(model, exported, tmp_
     assert "one_image" not in report.findings[0].cases
 
 
+def test_an_encoder_for_one_row_is_fed_singly(model, exported, tmp_path):
+    copy = shutil.copytree(exported[0], tmp_path / "copy")
+    proto = onnx.load(copy / ENCODER)
+    for value in proto.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_value = 1
+    onnx.save(proto, copy / ENCODER)
+
+    report = onnxproof.verify(model, copy, **CHEAP)
+
+    assert report.verdict == "pass"
+    assert "images in a batch" in {each.what for each in report.untested}
+
+
+@pytest.mark.parametrize(
+    ("file", "key"), [("config.json", "image_token_id"), ("processor_config.json", "image_seq_len")]
+)
+def test_side_files_that_would_misplace_the_features_fail(model, exported, tmp_path, file, key):
+    copy = shutil.copytree(exported[0], tmp_path / "copy")
+    (copy / file).write_text(json.dumps(json.loads((copy / file).read_text()) | {key: 5}))
+
+    findings = onnxproof.verify(model, copy, **CHEAP).findings
+
+    assert [(each.kind, each.file) for each in findings] == [("side_files", file)]
+
+
 def test_a_folder_without_its_encoder_is_refused_and_its_language_model_passes(model, exported, tmp_path):
     copy = shutil.copytree(exported[0], tmp_path / "copy")
     (copy / ENCODER).unlink()

@@ -34,10 +34,10 @@ class MediaProbe:
 ESSENTIAL_MEDIA = (
     MediaProbe("one_{}", [[USUAL]]),
     MediaProbe("{}s_of_different_sizes", [[WIDE, TALL]], is_stepped=False),
-    MediaProbe("padded_batch_with_{}s", [[TALL, USUAL], [USUAL]]),
+    MediaProbe("padded_batch_with_{}s", [[USUAL, USUAL], [USUAL]]),
 )
 FURTHER_MEDIA = (
-    MediaProbe("batch_with_a_row_without_{}", [[], [USUAL]]),
+    MediaProbe("batch_with_a_row_without_{}", [[], [TALL]]),
     MediaProbe("large_{}", [[LARGE]]),
     MediaProbe("five_{}s", [[USUAL, WIDE, USUAL], [TALL, WIDE]], is_stepped=False),
 )

@@ -16,6 +16,7 @@ from onnxproof.graphs.fused_attention import attends_to_left_padding, has_rotary
 from onnxproof.graphs.generation_loop import PADS_RIGHT, has_grid_positions
 from onnxproof.graphs.graph_file import GraphFile
 from onnxproof.graphs.matching import SENTENCE_OUTPUTS, GivenNames, check_targets, read_name_map
+from onnxproof.graphs.media_feeds import takes_one_item
 from onnxproof.graphs.program import NEUTRAL, BoundGraph, Program
 from onnxproof.runtimes.genai_runtime import config_beside
 
@@ -56,6 +57,7 @@ def bind_candidate(bundle: Bundle, signature: Signature, given: GivenNames = ())
     candidate.findings = list({finding.message: finding for finding in candidate.findings}.values())
     if candidate.runnable:
         candidate.untested += _filled_in_inputs(candidate)
+        candidate.untested += _single_items(candidate)
         _narrow_tensors(candidate)
         _narrow_decoding(candidate)
         _narrow_to_fused_attention(candidate)
@@ -93,6 +95,13 @@ def _filled_in_inputs(candidate: Candidate) -> Iterator[Untested]:
         for name in (name for name in NEUTRAL if name in graph.inputs and name not in given):
             what = f"{graph.inputs[name].name} other than {NEUTRAL[name]}"
             yield Untested(what=what, why="the original is run without that input")
+
+
+def _single_items(candidate: Candidate) -> Iterator[Untested]:
+    for stage in (stage for program in candidate.programs for stage in program.stages):
+        if stage.media and takes_one_item(stage):
+            why = f"{stage.graph.path.name} declares a batch of 1, so they were fed singly"
+            yield Untested(what=f"{stage.media.noun} in a batch", why=why)
 
 
 def _narrow_tensors(candidate: Candidate) -> None:

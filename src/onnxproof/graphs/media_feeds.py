@@ -8,7 +8,7 @@ import numpy as np
 from onnxproof.core import graph_names as names
 from onnxproof.core.case import Array
 from onnxproof.core.signature import Media
-from onnxproof.graphs.program import CaseInput, Moment
+from onnxproof.graphs.program import CaseInput, Moment, Stage
 
 FEATURE_ROWS = "rows of all features"  # the encoder's result, as [tokens, channels]
 
@@ -80,13 +80,23 @@ class GridPositions(CaseInput):
         return np.array([super().value(moment)] * self.parts)
 
 
-def encoder_calls(media: Media, inputs: Mapping[str, Array], *, takes_sizes: bool) -> Iterator[Mapping[str, Array]]:
+def takes_one_item(encoder: Stage) -> bool:
+    """Whether an encoder declares that it takes one image, clip or row in a call."""
+    return any(port.shape and port.shape[0] == 1 for port in encoder.graph.inputs.values())
+
+
+def encoder_calls(encoder: Stage, media: Media, inputs: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
     """The inputs of each call. An encoder that is told no sizes gets unequal images singly, without their padding."""
     if not media.is_in(inputs):
         return
     name, sizes = media.inputs[0].name, inputs.get(media.cropped_by or "")
-    if takes_sizes or sizes is None or (sizes == inputs[name].shape[-2:]).all():
+    if sizes is not None and media.cropped_by not in encoder.graph.inputs and (sizes != inputs[name].shape[-2:]).any():
+        yield from ({name: x[None, :, :height, :width]} for x, (height, width) in zip(inputs[name], sizes, strict=True))
+    elif takes_one_item(encoder):
+        pieces = {spec.name: list(inputs[spec.name][:, None]) for spec in media.inputs}
+        if (grids := inputs.get("image_grid_thw")) is not None:
+            pieces[name] = np.split(inputs[name], grids.prod(1).cumsum()[:-1])
+        items = (dict(zip(pieces, arrays, strict=False)) for arrays in zip(*pieces.values(), strict=False))
+        yield from (item for item in items if item[name].any())  # a row without an image is all zeros
+    else:
         yield inputs
-        return
-    for image, (height, width) in zip(inputs[name], sizes, strict=True):
-        yield {name: image[None, :, :height, :width]}

@@ -103,7 +103,7 @@ class Stepper:
         return self._memos[stage.graph.path].recall(case, read, lambda: self._call(stage, moment, {}))
 
     def _encoded(self, stage: Stage, media: Media, case: Case) -> Arrays:
-        calls = encoder_calls(media, case.inputs, takes_sizes=media.cropped_by in stage.graph.inputs)
+        calls = encoder_calls(stage, media, case.inputs)
         results = [each for inputs in calls for each in self._once(stage, replace(case, inputs=inputs), {}).values()]
         if not results:
             return {}

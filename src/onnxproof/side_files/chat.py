@@ -43,7 +43,8 @@ _CONVERSATIONS: dict[str, tuple[list[dict[str, Any]], dict[str, Any]]] = {
     ),
     "a turn without thinking": (_turns(_TALK[0]), {"enable_thinking": False}),
 }
-_WITH_AN_IMAGE = _turns(("user", [{"type": "image"}, {"type": "text", "text": "What is this?"}]))
+_QUESTION = {"type": "text", "text": "What is this?"}
+_WITH_MEDIA = {"an image": ["image"], "two images": ["image", "image"], "audio": ["audio"]}
 
 
 def _templates(folder: SideFolder) -> dict[tuple[str, str], Any]:
@@ -70,8 +71,9 @@ def _problem(comparison: Comparison, expected: str, actual: object) -> str | Non
     users = [row[0] for row in users_rows(comparison.samples)[:_MOST_USERS_TEXTS]]
     conversations = dict(_CONVERSATIONS)
     conversations |= {f"your text {n}": (_turns(("user", x)), {}) for n, x in enumerate(users, 1)}
-    if "image" in expected:
-        conversations |= {"a turn with an image": (_WITH_AN_IMAGE, {})}
+    for what, kinds in _WITH_MEDIA.items():
+        if kinds[0] in expected:
+            conversations[f"a turn with {what}"] = _turns(("user", [*({"type": x} for x in kinds), _QUESTION])), {}
     has_rendered = False
     for (name, (turns, keywords)), prompts in product(conversations.items(), (False, True)):
         keywords = keywords | {"add_generation_prompt": prompts}

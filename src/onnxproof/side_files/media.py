@@ -72,7 +72,8 @@ def _difference(comparison: Comparison, expected: Arrays, actual: Arrays) -> str
 
 def _compare(comparison: Comparison) -> str:
     original, copy = comparison.original, comparison.copy
-    part = "audio" if "sampling_rate" in _settings(original) else "images"
+    media = comparison.signature.media
+    part = media.noun if media else "audio" if "sampling_rate" in _settings(original) else "images"
     expected_settings = json.loads(comparison.expected(lambda folder: folder.loaded(part)).to_json_string())
     results = [(name, sample, attempt(_encode, original, sample)) for name, sample in _samples(comparison, part)]
     usable = [(name, sample, arrays) for name, sample, arrays in results if not isinstance(arrays, Failure)]

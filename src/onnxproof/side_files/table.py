@@ -14,10 +14,11 @@ from onnxproof.side_files.genai import GENAI
 from onnxproof.side_files.generation import GENERATION
 from onnxproof.side_files.labels import LABELS
 from onnxproof.side_files.media import PROCESSOR, TIMM_PREPROCESSING
+from onnxproof.side_files.placeholders import PLACEHOLDERS
 from onnxproof.side_files.stages import STAGES
 from onnxproof.side_files.tokenizer import TOKENIZER
 
-SUBJECTS = (TOKENIZER, CHAT_TEMPLATE, PROCESSOR, TIMM_PREPROCESSING, LABELS, GENERATION, GENAI, STAGES)
+SUBJECTS = (TOKENIZER, CHAT_TEMPLATE, PROCESSOR, PLACEHOLDERS, TIMM_PREPROCESSING, LABELS, GENERATION, GENAI, STAGES)
 
 
 def compare_folder(comparison: Comparison, subjects: Sequence[Subject] = SUBJECTS) -> None:

@@ -160,8 +160,11 @@ class Tally:
         if idle := min(required - {case.name for case in agreed}, default=None):
             detail = self._entries[idle].detail if idle in self._entries else "it did not run"
             yield f"Your case {idle} gave no evidence: {detail}. Correct it, or leave it out."
-        if (media := self.signature.media) and not any(map(self.signature.has_media, agreed)):
-            yield f"No case with {media.noun} gave evidence."
+        if media := self.signature.media:
+            lost = next((entry for entry in left_out if self.signature.has_media(entry.case)), None)
+            if lost or not any(map(self.signature.has_media, agreed)):
+                cause = f": in {lost.case.name}, {lost.detail}" if lost else ""
+                yield f"The cases with {media.noun} gave too little evidence{cause}."
         exercised = {output.name for _, output, each in self.judged if each.measurement and not each.blank}
         if blank := [each.name for each in self.signature.outputs if each.name not in exercised]:
             yield f"The original's {blank[0]} is zero in every case, so agreement shows nothing."

@@ -82,7 +82,10 @@ class Processors:
         tiler = getattr(processor, "image_processor", None)
         untiled = {name: False for name in _TILING if chat.untiled and hasattr(tiler, name)}
         turns = [[self._content(part) for part in each.parts] for each in chat.messages]
-        if processor.chat_template:
+        if (
+            processor.chat_template
+            or type(processor).apply_chat_template is not transformers.ProcessorMixin.apply_chat_template
+        ):
             messages = [{"role": each.role, "content": turn} for each, turn in zip(chat.messages, turns, strict=True)]
             return _arrays(processor.apply_chat_template(messages, **settings, processor_kwargs=untiled))
         parts = [part for turn in turns for part in turn]

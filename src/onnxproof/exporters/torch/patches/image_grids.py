@@ -1,5 +1,6 @@
 """Parts of multimodal models that treat each image by its own size, as arithmetic on the indices of all at once."""
 
+from collections.abc import Callable
 from math import isqrt
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import Tensor
 
 from onnxproof.exporters.torch.patches.runs import owners, same_run_bias, total_of
 from onnxproof.sources.pytorch.private_api import replaced
+
+_TOLERATED_EXCESS = 1.1
 
 
 def images_of_one_size(tower: Any, pixel_values: Tensor, image_sizes: Tensor, **keywords: Any) -> Any:
@@ -39,28 +42,55 @@ def merged_patches(merger: Any, image_features: Tensor, image_sizes: Tensor) -> 
     return merged[None]  # the model squeezes that axis, and a graph cannot squeeze only sometimes
 
 
-def any_resolution(joint: Any, pixel_values: Tensor, image_sizes: Tensor, **keywords: Any) -> Any:
-    """LLaVA-NeXT's features: each image whole, then its tiles as one grid, unpadded, with an end to each row."""
+def any_resolution(
+    joint: Any, pixel_values: Tensor, image_sizes: Tensor, batch_num_images: Tensor | None = None, **keywords: Any
+) -> Any:
+    """LLaVA-NeXT's features: each image whole, then its tiles as one grid, unpadded, with an end to each row.
+
+    OneVision tiles only an image that is alone in its row, and scales a large grid down.
+    """
     tiles = _best_resolutions(image_sizes, joint.config.image_grid_pinpoints) // pixel_values.shape[-1]
+    if batch_num_images is not None:
+        tiles = tiles * (batch_num_images == 1).long()[owners(batch_num_images, tiles.shape[0])[0], None]
     counts = 1 + tiles[:, 0] * tiles[:, 1]
     real = pixel_values[torch.arange(pixel_values.shape[1]) < counts[:, None]]
     # With no sizes to loop over, the model's own method stops short at the features of every tile.
     with replaced(torch, "split", lambda whole, *_, **__: whole), replaced(joint, "pack_image_features", _unpacked):
         result = type(joint).get_image_features(joint, real, image_sizes=[], **keywords)
-    features, area = result.pooler_output, result.pooler_output.shape[1]
-    side = isqrt(area)
-    margins = _margins(image_sizes, tiles * side)
+    features, area = result.pooler_output.flatten(0, 1), result.pooler_output.shape[1]
+    side, margins = isqrt(area), _margins(image_sizes, tiles * isqrt(area))
     kept = tiles * side - 2 * margins
-    lengths = area + kept[:, 0] * (kept[:, 1] + 1)
+    most_tiles = getattr(joint.config, "vision_aspect_ratio", "").rpartition("_")[2]
+    final = _scaled_down(kept, int(most_tiles) * area) if most_tiles else kept
+    lengths = area + final[:, 0].clamp(min=1) * (final[:, 1] + 1)
     image, place = owners(lengths, total_of(lengths))
-    width, in_grid = kept[:, 1][image], (place - area).clamp(min=0)
-    row, column = in_grid // (width + 1) + margins[:, 0][image], in_grid % (width + 1) + margins[:, 1][image]
-    tile = 1 + row // side * tiles[:, 1][image] + column // side
-    index = torch.where(place < area, place, tile * area + row % side * side + column % side)
-    ends_row = (place >= area) & (in_grid % (width + 1) == width)
-    index = torch.where(ends_row, 0, (counts.cumsum(0) - counts)[image] * area + index)
-    result.pooler_output = torch.where(ends_row[:, None], joint.image_newline, features.flatten(0, 1)[index])
+    width, in_grid, start = final[:, 1][image], (place - area).clamp(min=0), (counts.cumsum(0) - counts)[image] * area
+    cell, ends_row = torch.stack([in_grid // (width + 1), in_grid % (width + 1)], 1), in_grid % (width + 1) == width
+
+    def at(cells: Tensor) -> Tensor:
+        row, column = (cells + margins[image]).unbind(1)
+        index = (1 + row // side * tiles[:, 1][image] + column // side) * area + row % side * side + column % side
+        picked: Tensor = features[start + torch.where(place < area, place, torch.where(ends_row, 0, index))]
+        return picked
+
+    rows = _bilinear(at, cell, kept[image], final[image]) if most_tiles else at(cell)
+    result.pooler_output = torch.where((ends_row & (place >= area))[:, None], joint.image_newline, rows)
     return result
+
+
+def _scaled_down(grids: Tensor, most: int) -> Tensor:
+    ratio = (grids[:, :1].double() * grids[:, 1:].double() / most).sqrt()
+    return torch.where(ratio > _TOLERATED_EXCESS, (grids.double() / ratio.clamp(min=1)).long(), grids)
+
+
+def _bilinear(at: Callable[[Tensor], Tensor], cells: Tensor, before: Tensor, after: Tensor) -> Tensor:
+    """The values of `cells` in a grid that was resized from `before` to `after`."""
+    source = ((cells + 0.5) * (before / after.clamp(min=1)) - 0.5).clamp(min=0)
+    low = source.long()
+    high, share = torch.minimum(low + 1, (before - 1).clamp(min=0)), source - low
+    corners = [[at(torch.stack([rows[:, 0], columns[:, 1]], 1)) for columns in (low, high)] for rows in (low, high)]
+    upper, lower = (left + (right - left) * share[:, 1:] for left, right in corners)
+    return upper + (lower - upper) * share[:, :1]
 
 
 def _unpacked(features: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:

@@ -69,7 +69,10 @@ PATCHES = (
         windows.windows_and_global_tokens,
     ),
     Patch(_LOOPS_OVER_IMAGES, _named("PixtralVisionModel"), image_grids.images_of_one_size),
-    Patch(_LOOPS_OVER_IMAGES, _named("LlavaNextModel"), image_grids.any_resolution, "get_image_features"),
+    *(
+        Patch(_LOOPS_OVER_IMAGES, _named(name), image_grids.any_resolution, "get_image_features")
+        for name in ("LlavaNextModel", "LlavaOnevisionModel")
+    ),
     Patch(_LOOPS_OVER_IMAGES, lambda module: hasattr(module, "merging_layer"), image_grids.merged_patches),
     Patch(
         "Its scan is a Python loop, and starts from zeros when several tokens come on a filled cache.",

@@ -16,6 +16,7 @@ from onnxproof.core.tasks import MediaKind
 Values = Callable[[tuple[int, ...]], Array]  # one image or clip of that shape
 _TILES = {USUAL: 1, WIDE: 2, TALL: 1, LARGE: 5}
 _SHARE_OF_CLIP = {USUAL: 0.3, WIDE: 1.0, TALL: 0.55, LARGE: 0.9}
+_SIDE_IF_UNSTATED = 768  # Gemma 3n's, whose tower is timm's
 _AUDIO_MASKS = ("feature_attention_mask", "input_features_mask")
 
 
@@ -66,14 +67,16 @@ def layouts(kind: MediaKind, config: Any, parameters: Collection[str], sample: A
         sized = _pixels("num_images", channels, "height", "width"), _integers("image_sizes", "num_images", 2)
         block = patch * (_setting(config, "spatial_merge_size") or 1)
         yield Layout(sized, partial(_padded, channels, block), cropped_by="image_sizes")
-    elif side := _setting(tower, "image_size"):
+    else:
+        side = _setting(tower, "image_size") or _SIDE_IF_UNSTATED
         yield from _of_one_size(config, parameters, (channels, side, side) if given is None else given.shape[-3:])
 
 
 def _of_one_size(config: Any, parameters: Collection[str], tile: tuple[int, ...]) -> Iterator[Layout]:
     if pinpoints := getattr(config, "image_grid_pinpoints", None):
         inputs = _pixels("num_images", "num_tiles", *tile), _integers("image_sizes", "num_images", 2)
-        yield Layout(inputs, partial(_any_resolution, tile, pinpoints))
+        by_row = [_integers(name, "batch_size") for name in ["batch_num_images"] if name in parameters]
+        yield Layout((*inputs, *by_row), partial(_any_resolution, tile, pinpoints, bool(by_row)))
     if "pixel_attention_mask" in parameters:
         mask = Input("pixel_attention_mask", "bool", "mask", ("batch_size", "num_tiles", *tile[1:]))
         yield Layout((_pixels("batch_size", "num_tiles", *tile), mask), partial(_tiles_by_row, tile))
@@ -143,22 +146,28 @@ def _padded(channels: int, block: int, rows: Rows, values: Values) -> tuple[Any,
     return _stack([values((channels, *size)) for size in sizes]), sizes
 
 
-def _any_resolution(tile: tuple[int, ...], pinpoints: list[list[int]], rows: Rows, values: Values) -> tuple[Any, ...]:
-    """Each image whole, and then as the tiles of the resolution that suits it best."""
+def _any_resolution(
+    tile: tuple[int, ...], pinpoints: list[list[int]], counts_rows: bool, rows: Rows, values: Values
+) -> tuple[Any, ...]:
+    """Each image whole, then as the tiles of its best resolution. A model that `counts_rows` tiles only sole images."""
     from transformers.image_processing_utils import select_best_resolution
 
     sizes = _items(rows, tile[-1] // 4 + 1)
-    areas = (np.prod(select_best_resolution(size, pinpoints)) for size in sizes)
-    return _stack([np.stack([values(tile) for _ in range(1 + area // tile[-1] ** 2)]) for area in areas]), sizes
+    tiled = [len(row) == 1 or not counts_rows for row in rows for _ in row]
+    areas = np.prod([select_best_resolution(size, pinpoints) for size in sizes], 1) * tiled
+    pixels = _stack([np.stack([values(tile) for _ in range(1 + area // tile[-1] ** 2)]) for area in areas])
+    return pixels, sizes, *[list(map(len, rows))] * counts_rows
 
 
 def _tiles_by_row(tile: tuple[int, ...], rows: Rows, values: Values) -> tuple[Any, ...]:
-    """A row is filled up with tiles of zeros. A tall image leaves part of its tile as padding."""
+    """A row is filled up with tiles of zeros. A tall or a wide image leaves part of its tiles as padding."""
     pixels, masks = [], []
     for row in rows:
-        widths = [tile[-1] * 5 // 8 if size == TALL else tile[-1] for size in row for _ in range(_TILES[size])]
-        masks.append(np.broadcast_to(np.arange(tile[-1]) < np.reshape(widths, (-1, 1, 1)), (len(widths), *tile[1:])))
-        pixels.append(np.reshape([values(tile) for _ in widths], (-1, *tile)) * masks[-1][:, None])
+        sizes = [size for size in row for _ in range(_TILES[size])]
+        masks.append(mask := np.ones((len(sizes), *tile[1:]), bool))
+        mask[[size == TALL for size in sizes], :, tile[2] * 5 // 8 :] = False
+        mask[[size == WIDE for size in sizes], tile[1] * 5 // 8 :] = False
+        pixels.append(np.reshape([values(tile) for _ in sizes], (-1, *tile)) * mask[:, None])
     return _stack(pixels), _stack(masks)
 
 

@@ -27,6 +27,7 @@ from onnxproof.sources.pytorch.original import Tensors, as_tensors
 
 _TEXT = ("input_ids", "attention_mask", "position_ids")
 _OTHER_MEDIA = {"pixel_values": "images", "pixel_values_videos": "video", "input_features": "audio"}
+_LABELS = "labels"  # which some processors give, for training
 _ROUNDING = 1e-5
 
 
@@ -44,7 +45,9 @@ class MultimodalOriginal(DecoderOriginal):
         return layouts(self.kind, self.model.config, forward_parameters(self.model), sample)
 
     def inspect(self) -> Description:
-        placeholder, description = self._placeholder(), super().inspect()
+        placeholder = self._placeholder()
+        _ = self._processors.combined  # so that the notes say if it cannot be loaded
+        description = super().inspect()
         signature = _reserving(description.signature, self._special_ids("image", "audio", "video"))
         self._counts: dict[Size, int] = {}
         self._text_signature = signature
@@ -159,7 +162,7 @@ class MultimodalOriginal(DecoderOriginal):
             step["position_ids"] = inputs[names.GRID_POSITIONS][..., span]
         if span.start or not (media := self._media):
             return step
-        for name in inputs.keys() - {*_TEXT, names.GRID_POSITIONS}:
+        for name in inputs.keys() - {*_TEXT, names.GRID_POSITIONS, _LABELS}:
             is_by_token = name.endswith("token_type_ids")
             step[name] = inputs[name][:, span] if is_by_token else inputs[name]
         if self._types_name and (media.is_in(inputs) or media.two_way == "prompt"):
@@ -198,6 +201,7 @@ def _reserving(signature: Signature, ids: list[int]) -> Signature:
     tokens, *others = signature.inputs
     assert tokens.vocabulary
     reserved = tuple(each for each in ids if 0 <= each < tokens.vocabulary.size)
-    return replace(
-        signature, inputs=(replace(tokens, vocabulary=replace(tokens.vocabulary, reserved=reserved)), *others)
-    )
+    pad = next(each for each in (tokens.vocabulary.pad, *range(len(reserved) + 1)) if each not in reserved)
+    prefix = tuple(each for each in tokens.vocabulary.prefix if each not in reserved)
+    vocabulary = replace(tokens.vocabulary, pad=pad, prefix=prefix, reserved=reserved)
+    return replace(signature, inputs=(replace(tokens, vocabulary=vocabulary), *others))
