@@ -13,19 +13,22 @@ ERRORS = """AtolError GraphError InconclusiveError MinimumVersionError NumberOfI
 CLASSES = "Checkpoint Comparison DummyInputGenerator ExporterConfig NormalizedConfig OnnxConfig Report TasksManager"
 FINDING = "task framework library_name revision subfolder cache_dir token trust_remote_code"
 CHECKING = f"{FINDING} config inputs atol rtol seed budget thorough timeout report save_cases shapes pad_token_id"
-CHECKING += " input_shapes val_range runtime provider device diagnose dynamic_axes min_top1 min_cosine max_kl max_error"
-MAKING = "opset monolith layout overwrite verify full_trace cache dtype quantize optimize"
+CHECKING += " input_shapes val_range runtime provider device diagnose min_top1 min_cosine max_kl max_error"
+CHECKING += " provider_option custom_ops ort_web column output_names"
+CONVERTING = "layout overwrite dtype quantize optimize calibration keep_float max_size search"
+MAKING = f"{CONVERTING} opset tracer fuse cross_attentions monolith verify full_trace cache"
 # Each function's positional parameters, and the keywords that it must go on taking.
 FUNCTIONS = {
     "assert_allclose": ("actual desired rtol atol equal_nan err_msg verbose", "strict"),
     "compare": ("actual desired", "rtol atol equal_nan"),
+    "compress": ("onnx output", f"{CHECKING} {CONVERTING} name_map original"),
     "detect": ("model", FINDING),
-    "export": ("model output", f"{CHECKING} {MAKING}"),
+    "export": ("model output", f"{CHECKING} {MAKING} dynamic_axes"),
     "validate_model_outputs": (
         "config reference_model onnx_model_path onnx_named_outputs atol input_shapes",
         "onnx_model model_kwargs",
     ),
-    "verify": ("model onnx", f"{CHECKING} name_map precision"),
+    "verify": ("model onnx", f"{CHECKING} name_map precision dynamic_axes"),
 }
 
 

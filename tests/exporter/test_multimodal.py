@@ -53,7 +53,11 @@ def with_wrong(folder, tmp_path, file, name, *lines):
         node.output[:] = [inner if each == name else each for each in node.output]
     start = 0 if is_input else len(graph.node)
     for offset, line in enumerate(lines):
-        graph.node.insert(start + offset, parser.parse_node(line.replace(spelled, name)))
+        node = parser.parse_node(line)
+        node.input[:], node.output[:] = (
+            [name if x == spelled else x for x in side] for side in (node.input, node.output)
+        )
+        graph.node.insert(start + offset, node)
     onnx.save(proto, copy / file)
     return copy
 

@@ -8,12 +8,12 @@ import pytest
 from onnx import numpy_helper
 from support.graph_edits import edited
 from support.library_models import edit_weights, opened, saved_bert, statuses
+from support.quantisers import dynamic
 
 import onnxproof
 from onnxproof import OnnxproofError, TasksManager
 from onnxproof.cases.fit import fit_sample
 from onnxproof.core.case import RawBatch
-from onnxproof.passes.table import rewrite
 
 TEXTS = ["a short one", "and a rather longer text, to pad the other"]
 OUTPUTS = ["last_hidden_state", "token_embeddings", "sentence_embedding"]
@@ -97,7 +97,7 @@ def test_our_own_graph_must_give_all_outputs(embedder, report, tmp_path):
 
 def test_a_quantised_graphs_wrong_scale_is_located_on_real_text(embedder, report, tmp_path):
     path = tmp_path / "model.onnx"
-    rewrite(tmp_path, "int8", Path(report.folder, "model.onnx"), path, {})
+    dynamic(Path(report.folder, "model.onnx"), path)
     with edited(path) as model:
         scale = next(each for each in model.graph.initializer if re.search(r"0.intermediate.*_scale$", each.name))
         scale.CopyFrom(numpy_helper.from_array(3 * numpy_helper.to_array(scale), scale.name))
