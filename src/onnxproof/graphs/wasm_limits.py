@@ -36,10 +36,7 @@ def remarks_on_wasm(bundle: Bundle) -> list[str]:
         if lacking := next(_lacking(graph), None):
             return [f"{graph.path.name} does not load on wasm in transformers.js, which lacks {lacking}. {_TO_CHECK}"]
     if any(node.op_type == "MatMulNBits" for graph in bundle.graphs for node in all_nodes(graph.model.graph)):
-        return [
-            "On wasm in a browser it may well be slower than float32, since MatMulNBits unpacks its weights at every "
-            "call there. --runtime wasm times both."
-        ]
+        return ["MatMulNBits is slow on wasm, so this may be slower there than float32. --runtime wasm times both."]
     return []
 
 
