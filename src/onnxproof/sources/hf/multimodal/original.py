@@ -49,7 +49,7 @@ class MultimodalOriginal(DecoderOriginal):
         _ = self._processors.combined  # so that the notes say if it cannot be loaded
         description = super().inspect()
         signature = _reserving(description.signature, self._special_ids("image", "audio", "video"))
-        self._counts: dict[Size, int] = {}
+        self._counts: dict[tuple[Size, int], int] = {}
         self._text_signature = signature
         self._media = media = self._first_accepted_media(placeholder)
         outputs = (*signature.outputs, Output(media.features, optional=True))
@@ -92,7 +92,7 @@ class MultimodalOriginal(DecoderOriginal):
         arrays = self._layout.arrays([[USUAL]], seed=0)
         with torch.no_grad(), counted_work(self.module) as work:
             features = features_of(self.model, media.kind, media.placeholder, as_tensors(arrays))[0]
-        self._counts[USUAL], values = len(features), arrays[media.inputs[0].name].size
+        self._counts[USUAL, 1], values = len(features), arrays[media.inputs[0].name].size
         self._media = replace(media, width=features.shape[1], work=sum(work.values()) / values)
         inputs = self._with_text(arrays, MediaProbe("trial", [[USUAL]]), seed=0)
         with self._noting_features(as_tensors(inputs)["input_ids"]) as merged:
@@ -123,7 +123,7 @@ class MultimodalOriginal(DecoderOriginal):
         return self._with_text(arrays, probe, seed) if media.work_of(arrays) <= most_work else None
 
     def _with_text(self, arrays: Arrays, probe: MediaProbe, seed: int) -> Arrays:
-        runs = [[self._run_of(size) for size in row] for row in probe.rows]
+        runs = [[self._run_of(size, len(row)) for size in row] for row in probe.rows]
         return self._with_grid_positions(text_around(self._text_signature, probe.name, runs, seed) | arrays)
 
     def _run_of(self, size: Size) -> list[int]:
