@@ -148,7 +148,7 @@ def until_small(self, x):
         (
             Eigenvalues.forward,
             "auto",
-            r"eigvalsh.*cannot translate aten\._linalg_eigh.*did not help: trace with TorchScript",
+            r"eigvalsh.*cannot translate aten\._linalg_eigh.*were tried: trace with TorchScript",
         ),
         (until_small, "export", r"while x.*it loops in Python"),
     ],

@@ -41,13 +41,17 @@ def on_fixing(attempt: Attempt, passing: Recipe, users_code: bool, command: str 
     sizes = {name: axis.size for name, axis in passing.signature.axes.items() if name in free and not axis.dynamic}
     fixed = " and ".join(f"{name} at {size}" for name, size in sizes.items())
     flags = "".join(f" --{name} {size}" for name, size in sizes.items() if name in SHAPES and not users_code)
-    run = f"run: {command} --no-dynamic-axes{flags}" if command else "give dynamic_axes=False."
+    run = (
+        f"run: {command} --no-dynamic-axes{flags}"
+        if command
+        else "give dynamic_axes=False, which is --no-dynamic-axes."
+    )
     own = f"leave {' and '.join(sizes)} out of the dynamic axes, or " if users_code else ""
     return f"It passes with {fixed}. To export that, {own}{run}"
 
 
 def on_remedies(tried: Sequence[str]) -> str:
-    return f"These remedies did not help: {', '.join(map(in_words, dict.fromkeys(tried)))}." if tried else ""
+    return f"Remedies that were tried: {', '.join(map(in_words, dict.fromkeys(tried)))}." if tried else ""
 
 
 def in_words(remedy: str) -> str:

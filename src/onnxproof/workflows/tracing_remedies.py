@@ -110,10 +110,8 @@ def trace_with_torchscript(attempt: Attempt) -> Recipe | None:
     if any(each.tracer == "torchscript" and each.compiled is None for each in tried):
         return None
     first = next(each for each in reversed((*attempt.earlier, attempt)) if each.recipe.tracing.tracer == "export")
-    is_hopeless = any(pin.kind == "loop" for pin in first.pins.values()) or (
-        first.fault and first.fault.kind == "foreign"
-    )
-    if is_hopeless or not _can_use_torchscript(attempt):
+    is_unrolled = any(pin.kind == "loop" for pin in first.pins.values())  # by any tracer
+    if is_unrolled or not _can_use_torchscript(attempt):
         return None
     return _with_torchscript(
         attempt, f"The tracer is TorchScript's, since torch.export's failed: {first.failure}", None

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -137,7 +138,7 @@ class TorchScriptTrace:
                 line = self._code.running(frame, outermost) if is_own(frame.f_code.co_filename) else None
                 # An index stays traced, except in `range`.
                 is_lost = line and (name != "__index__" or is_loop(line)) and torch.jit.is_tracing()
-                if is_lost and self._tracing.branches and _origin(tensor)[0]:
+                if is_lost and self._tracing.branches and not _has_own_translation(frame) and _origin(tensor)[0]:
                     raise fault_error(Fault(_LEAVING[name], line))
                 return plain[name](tensor, *given, **named)
 
@@ -183,6 +184,12 @@ class TorchScriptTrace:
             given = self._unit.output_axes.get(name, known)
             pairs = enumerate(zip(known, given, strict=True))
             value.shape = ir.Shape([ours or size or f"{name}_axis_{index}" for index, (size, ours) in pairs])
+
+
+def _has_own_translation(frame: FrameType) -> bool:
+    """Whether it runs for an autograd function with a `symbolic`, which the exporter takes in place of the trace."""
+    values = (value for each, _ in traceback.walk_stack(frame) for value in list(each.f_locals.values())[:1])
+    return any(hasattr(private_api.autograd_function_of(value), "symbolic") for value in values)
 
 
 def _origin(tensor: torch.Tensor) -> tuple[bool, set[int]]:

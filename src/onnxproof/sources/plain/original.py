@@ -37,9 +37,8 @@ from onnxproof.sources.plain.samples import (
     read_samples,
     stated_axes,
 )
-from onnxproof.sources.plain.state import Calls, holding
+from onnxproof.sources.plain.state import Calls, holding, replaceable_tensors
 from onnxproof.sources.pytorch.arithmetic import call_work
-from onnxproof.sources.pytorch.memory import Memory
 from onnxproof.sources.pytorch.original import Tensors, private_copy
 from onnxproof.sources.pytorch.private_api import TYPE_CHECK, aten, expression_of
 
@@ -142,7 +141,7 @@ class PlainOriginal(CalledModule):
         """Add calls in a row to the samples, with the state that the module itself had. Returns its named axes."""
         samples, first = self._samples, self._samples.first
         calls = self._calls = Calls(self._called, self._own_results, first)
-        changed = self._paths_of(self._memory.changed) & Memory.names_in(self._called)
+        changed = self._paths_of(self._memory.changed) & replaceable_tensors(self._called)
         paths, self._state_matters = calls.carried(changed) if changed else ([], False)
         steps = calls.in_a_row(paths) if paths else []
         if not steps or any(step.after[x].ndim != step.before[x].ndim for step in steps for x in paths):

@@ -30,6 +30,12 @@ def holding(root: torch.nn.Module, state: Tensors) -> Iterator[Callable[[], Tens
             table[key] = own[name]
 
 
+def replaceable_tensors(root: torch.nn.Module) -> set[str]:
+    """No tracer sees a tensor that is put into a TorchScript module."""
+    compiled = {path for path, module in root.named_modules() if isinstance(module, torch.jit.ScriptModule)}
+    return {name for name in Memory.names_in(root) if name.rpartition(".")[0] not in compiled}
+
+
 def read(root: torch.nn.Module, names: Collection[str]) -> Tensors:
     return {name: _table(root, name)[name.rpartition(".")[2]].clone() for name in names}
 

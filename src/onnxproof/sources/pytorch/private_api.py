@@ -214,6 +214,11 @@ def watching_numbers(note: Callable[[Any, FrameType], None]) -> Iterator[None]:
         yield
 
 
+def autograd_function_of(context: object) -> type | None:
+    """The function whose `forward` got this as its first argument, if any."""
+    return getattr(type(context), "_forward_cls", None)
+
+
 def traced_value(tensor: torch.Tensor) -> Any:
     """The tensor's value in the graph that TorchScript's tracer is making."""
     return _require("torch._C:_get_value_trace", "trace with TorchScript")(tensor)
