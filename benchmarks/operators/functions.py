@@ -98,7 +98,7 @@ FUNCTIONS = {
     "xlogy, pow, lerp": Row(each_of(torch.xlogy, torch.pow, partial(torch.lerp, weight=0.3)), UNIT, UNIT),
     "maximum, minimum, fmax, fmin": Row(each_of(torch.maximum, torch.minimum, torch.fmax, torch.fmin), MATRIX, MATRIX),
     "remainder, fmod, floor_divide": Row(
-        lambda x: [(y % 3, y.fmod(3), y // 3, y.div(3, rounding_mode="trunc")) for y in (x - 2, x - 2.5)], INDICES
+        lambda x: [(y % 3, y.fmod(3), y // 3, y.div(2, rounding_mode="trunc")) for y in (x - 2, x - 2.5)], INDICES
     ),
     "clamp": Row(lambda x, y: (x.clamp(-0.5, 0.5), x.clamp(min=y), x.clamp(max=x.shape[1] / 20)), MATRIX, MATRIX),
     "nan_to_num, isnan, isinf": Row(

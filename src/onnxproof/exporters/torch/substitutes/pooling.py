@@ -1,4 +1,4 @@
-"""Pooling whose windows depend on the size of its input. Each function first takes the number of pooled axes."""
+"""Pooling and resizing whose windows depend on the size of the input. `rank` is the number of pooled axes."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -101,9 +101,24 @@ def maximum(
 
 
 def interpolate(input: Tensor, size: Sizes | None = None, scale_factor: Any = None, mode: str = "", **_: object) -> Any:
+    rank = input.ndim - 2
+    if mode == "nearest" and size is not None:
+        return _nearest(input, dict(_by_axis(rank, size)))
     if mode != "area":
         return NotImplemented
-    rank = input.ndim - 2
     if size is None:
         size = [torch.sym_int(input.shape[axis] * factor) for axis, factor in _by_axis(rank, scale_factor)]
     return adaptive_average(rank, input, size)
+
+
+def _nearest(input: Tensor, sizes: dict[int, Any]) -> Any:
+    """PyTorch multiplies by a ratio of sizes and ONNX divides by its inverse, so they round to other neighbours."""
+    if any(isinstance(size, Tensor) for size in sizes.values()):
+        return NotImplemented
+    if all(is_known(size % input.shape[axis] == 0) for axis, size in sizes.items()):
+        return NotImplemented
+    for axis, size in sizes.items():
+        given, wanted = (torch.full((), each, dtype=torch.long) for each in (input.shape[axis], size))
+        places = (torch.arange(size).float() * (given.float() / wanted.float())).long()
+        input = input.index_select(axis, places.minimum(given - 1))
+    return input
