@@ -122,6 +122,14 @@ def test_lengths_that_must_be_sorted_are_generated_so(tmp_path):
     assert {case.shapes["input_1"][0] for case in report.cases if case.status == "agreed"} >= {1, 4, 9}
 
 
+def test_a_size_at_which_an_output_is_missing_is_listed_as_untested(tmp_path):
+    row = ROWS["chunk, free axis"]
+
+    report = onnxproof.export(row.module, tmp_path, inputs=row.draw(TRACED_SIZES), dynamic_axes=row.dynamic_axes)
+
+    assert "length below 2" in [each.what for each in report.untested]
+
+
 def test_atan2_is_right_on_the_axes_and_at_infinity(tmp_path):
     y, x = torch.tensor(list(itertools.product([0.0, -0.0, 1.5, -2.0, torch.inf, -torch.inf], repeat=2))).T
     row = Row(torch.atan2, Given((36,)), Given((36,)))

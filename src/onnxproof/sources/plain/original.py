@@ -69,7 +69,7 @@ class PlainOriginal(CalledModule):
     def __init__(self, module: torch.nn.Module, samples: ModuleSamples, known: Known) -> None:
         super().__init__(module, samples.call)
         self._samples, self._known, self._arguments = samples, known, tuple(samples.first)
-        self._initial_state = Arrays()
+        self._initial_state, self._usual_names = Arrays(), list[str]()
         self._hide_weights_named((*self._arguments, *known.output_names))
 
     def forward(self, inputs: Tensors) -> Tensors:
@@ -93,6 +93,8 @@ class PlainOriginal(CalledModule):
     def _own_results(self, inputs: Tensors) -> Tensors:
         results, names = super().forward(inputs), self._known.output_names
         self._default_names = list(results)
+        if lacking := [name for name in self._usual_names if name not in results]:  # as `chunk` of too few values
+            raise ValueError(f"it gives no {lacking[0]} there, and one graph has one set of outputs")
         return dict(zip([*names, *list(results)[len(names) :]], results.values(), strict=False))
 
     def _state_inputs(self, inputs: Collection[str]) -> dict[str, str]:
@@ -103,6 +105,7 @@ class PlainOriginal(CalledModule):
     def inspect(self) -> Description:
         known, own_outputs = self._known, self._outputs()
         dropped, given, own = self.dropped, known.output_names, self._default_names
+        self._usual_names = own
         if len(given) > len(own) or len(own_outputs) < len(own) or set(given) & set(self._arguments):
             raise OnnxproofError(
                 f"--output-names is '{','.join(given)}', and the outputs are {', '.join(own)}. Give at most a name "
