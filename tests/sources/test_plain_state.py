@@ -46,6 +46,14 @@ def test_a_changed_buffer_is_handed_in_and_out(tmp_path, forward, start):
         np.testing.assert_allclose(actual, module(x), atol=1e-5)
 
 
+def test_a_file_of_arguments_starts_from_the_initial_state(tmp_path):
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(2, 4)))
+
+    report = onnxproof.export(module_of(averaging, state=torch.ones(4)), tmp_path / "out", inputs=tmp_path / "rows.npy")
+
+    assert {"rows.npy", "call_8"} <= {case.name for case in report.cases if case.status == "agreed"}
+
+
 def test_state_that_is_no_tensor_does_not_pass(tmp_path):
     def forward(self, x):
         self.calls += 1

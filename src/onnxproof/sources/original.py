@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -39,6 +39,7 @@ class Description:
     own_cases: tuple[Case, ...] | None = None
     default_inputs: tuple[str, ...] = ()
     is_torchscript: bool = False
+    initial_state: Mapping[str, Array] = field(default_factory=dict)  # of the inputs that are a module's buffers
 
 
 @dataclass(frozen=True)

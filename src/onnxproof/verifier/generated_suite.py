@@ -11,6 +11,7 @@ import numpy as np
 from onnxproof.cases import probes
 from onnxproof.cases.build import build_case
 from onnxproof.cases.fit import ValueRanges, fit_sample, holds_plain_numbers, shapes_case
+from onnxproof.cases.initial_state import with_initial_state
 from onnxproof.cases.media_probes import ESSENTIAL_MEDIA, FURTHER_MEDIA, MediaProbe
 from onnxproof.cases.plan import GIGA, OVER_BUDGET, Plan, default_budget
 from onnxproof.cases.samples import built_in_batches, built_in_chats, kinds_taken, sample_set
@@ -61,6 +62,7 @@ class GeneratedSuite(Suite):
         own_cases = self._description.own_cases
         samples = list(filter(network.network.takes, given.samples))
         samples = [each for each in samples if own_cases is None or not isinstance(each, ArraySample)]
+        samples = [with_initial_state(each, signature, self._description.initial_state) for each in samples]
         self._ranges = ValueRanges(signature, given.ranges)
         from_files = GivenCases(signature, samples, self._preprocess, options.seed)
         asked = [*options.cases[known:], *([] if options.only_given_cases else self._description.samples)]

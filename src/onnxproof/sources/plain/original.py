@@ -137,7 +137,13 @@ class PlainOriginal(CalledModule):
         is_torchscript = any(isinstance(each, torch.jit.ScriptModule) for each in self.module.modules())
         notes = [*known.notes, *notes]
         return Description(
-            signature, known.reference, tuple(notes), samples=cases, untested=untested, is_torchscript=is_torchscript
+            signature,
+            known.reference,
+            tuple(notes),
+            samples=cases,
+            untested=untested,
+            is_torchscript=is_torchscript,
+            initial_state=self._initial_state,
         )
 
     def _add_state(self) -> dict[InputAxis, str]:
