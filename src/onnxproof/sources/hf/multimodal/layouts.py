@@ -22,11 +22,12 @@ _AUDIO_MASKS = ("feature_attention_mask", "input_features_mask")
 
 @dataclass(frozen=True)
 class Layout:
-    """`make` gives the arrays of `inputs`, in their order."""
+    """`make` gives the arrays of `inputs`, in their order. If it `counts_rows`, an image's tokens depend on its row."""
 
     inputs: tuple[Input, ...]
     make: Callable[[Rows, Values], tuple[Any, ...]]
     cropped_by: str | None = None
+    counts_rows: bool = False
 
     def arrays(self, rows: Rows, seed: int) -> Arrays:
         generator = np.random.default_rng([seed, *chain.from_iterable(_items(rows))])
@@ -76,7 +77,9 @@ def _of_one_size(config: Any, parameters: Collection[str], tile: tuple[int, ...]
     if pinpoints := getattr(config, "image_grid_pinpoints", None):
         inputs = _pixels("num_images", "num_tiles", *tile), _integers("image_sizes", "num_images", 2)
         by_row = [_integers(name, "batch_size") for name in ["batch_num_images"] if name in parameters]
-        yield Layout((*inputs, *by_row), partial(_any_resolution, tile, pinpoints, bool(by_row)))
+        yield Layout(
+            (*inputs, *by_row), partial(_any_resolution, tile, pinpoints, bool(by_row)), counts_rows=bool(by_row)
+        )
     if "pixel_attention_mask" in parameters:
         mask = Input("pixel_attention_mask", "bool", "mask", ("batch_size", "num_tiles", *tile[1:]))
         yield Layout((_pixels("batch_size", "num_tiles", *tile), mask), partial(_tiles_by_row, tile))

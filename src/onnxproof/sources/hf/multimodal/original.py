@@ -126,16 +126,18 @@ class MultimodalOriginal(DecoderOriginal):
         runs = [[self._run_of(size, len(row)) for size in row] for row in probe.rows]
         return self._with_grid_positions(text_around(self._text_signature, probe.name, runs, seed) | arrays)
 
-    def _run_of(self, size: Size) -> list[int]:
-        """The tokens of one image. Some clients find an image by the token that opens it."""
+    def _run_of(self, size: Size, in_row: int) -> list[int]:
+        """The tokens of one image, of so many in its row. Some clients find an image by the token that opens it."""
         assert self._media
-        if size not in self._counts:
-            inputs = as_tensors(self._layout.arrays([[size]], seed=0))
+        copies = min(in_row, 2) if self._layout.counts_rows else 1
+        if (size, copies) not in self._counts:
+            inputs = as_tensors(self._layout.arrays([[size] * copies], seed=0))
             with torch.no_grad():
-                self._counts[size] = len(features_of(self.model, self.kind, self._media.placeholder, inputs)[0])
+                features = features_of(self.model, self.kind, self._media.placeholder, inputs)[0]
+            self._counts[size, copies] = len(features) // copies
         opening: Any = getattr(self.model.config, "vision_start_token_id", None)
         is_token = isinstance(opening, int) and 0 <= opening < self.model.get_input_embeddings().num_embeddings
-        return [opening] * is_token + [self._media.placeholder] * self._counts[size]
+        return [opening] * is_token + [self._media.placeholder] * self._counts[size, copies]
 
     def _with_grid_positions(self, arrays: Arrays) -> Arrays:
         """With the positions that `generate` would work out, if they follow the images' grids."""
