@@ -45,7 +45,7 @@ bench-allclose: .venv/installed
 	$(BIN)/python benchmarks/allclose.py
 
 bench-precision: .venv/installed
-	$(BIN)/python benchmarks/precision.py
+	$(BIN)/python -m benchmarks.precision --write
 
 bench-faults: .venv/installed .peers/optimum/installed bytecode
 	$(BIN)/python -m benchmarks.faults --write

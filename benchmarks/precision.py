@@ -1,6 +1,6 @@
 """Exports published models with `--quantize` and no other flag, and holds each to its size, quality or speed.
 
-Usage: python benchmarks/precision.py [NAME ...]. Exits with 1 if a row misses. Run nothing beside it.
+Usage: python -m benchmarks.precision [NAME ...] [--write]. Exits with 1 if a row misses. Run nothing beside it.
 """
 
 import argparse
@@ -17,12 +17,15 @@ from pydoc_data.topics import topics
 import numpy as np
 
 import onnxproof
+from benchmarks.publishing import machine, table, write_between_markers
 from onnxproof.core.report import Check, Report
 from onnxproof.graphs.graph_file import read_graph
 from onnxproof.runtimes.providers import imported_onnxruntime
 
 _PROSE_TOPICS, _PROSE_TOKENS = ("objects", "naming", "exceptions", "callable-types"), 384
 _TIMED_RUNS = 40
+_MARKERS = "<!-- precision:start -->", "<!-- precision:end -->"
+_COLUMNS = ("Model", "Recipe", "Top-1", "Mean KL", "Cosine", "Search rounds", "More bits", "MB")
 
 # A figure in words, and whether it is good enough.
 Goal = Callable[[Report, Path], tuple[str, bool]]
@@ -107,40 +110,69 @@ WORK = (
 )
 
 
+@dataclass(frozen=True)
+class Result:
+    """`figures` is empty if the export did not pass. `misses` has its error, or the goals that it missed."""
+
+    work: Work
+    figures: tuple[str, ...]
+    misses: tuple[str, ...]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="parts of rows' names, such as t5 or q4")
-    names = parser.parse_args().names
+    parser.add_argument("--write", action="store_true", help="put the results into docs/benchmarks.md")
+    options = parser.parse_args()
+    if options.write and options.names:
+        parser.error("--write publishes every row. Leave out the names.")
     logging.disable(logging.WARNING)  # ONNX Runtime's quantiser remarks on every tensor
-    print("| Model | Verdict | Agreement | Rounds | Spared | MB | Seconds | Also |\n|---|---|---|--:|--:|--:|--:|---|")
-    return int(not all([_row(each) for each in WORK if not names or any(name in each.name for name in names)]))  # noqa: C419
+    chosen = [each for each in WORK if not options.names or any(name in each.name for name in options.names)]
+    results = [_measure(work) for work in chosen]
+    print(summary(results))
+    if options.write:
+        publish(results)
+    return int(any(result.misses for result in results))
 
 
-def _row(work: Work) -> bool:
+def publish(results: list[Result]) -> None:
+    write_between_markers(_MARKERS, summary(results))
+
+
+def summary(results: list[Result]) -> str:
+    rows = [(*each.work.name.split(":"), *each.figures) for each in results if each.figures]
+    sections = [f"Measured on {machine()}. Every row passes.", table(_COLUMNS, rows)]
+    if misses := [(each.work.name, miss) for each in results for miss in each.misses]:
+        sections.append(table(("Falls short", "How"), misses))
+    return "\n\n".join(sections)
+
+
+def _measure(work: Work) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         folder, start = Path(scratch, "export"), time.perf_counter()
         try:
             report = onnxproof.export(work.model, folder, quantize=work.quantize)
         except onnxproof.OnnxproofError as error:
-            print(f"| {work.name} | {error} |", flush=True)
-            return False
+            print(f"{work.name}: {error}", flush=True)
+            return Result(work, (), (str(error),))
         seconds, check = time.perf_counter() - start, report.checks[-1]
         goals = [goal(report, folder) for goal in work.goals]
     assert check.compression
     layers = check.compression.layers
     spared = sum(each.values for each in layers if each.why == "sensitive") / sum(each.values for each in layers)
-    also = ", ".join(text if is_met else f"{text} (**missed**)" for text, is_met in goals)
-    figures = check.compression.rounds, f"{spared:.0%}", f"{check.bytes / 1e6:.0f}", f"{seconds:.0f}"
-    print("|", " | ".join(map(str, (work.name, check.verdict, _agreement(check), *figures, also))), "|", flush=True)
-    return all(is_met for _, is_met in goals)
+    also = ", ".join(text if is_met else f"{text} (missed)" for text, is_met in goals)
+    print(f"{work.name}: {check.verdict} in {seconds:.0f} s; {also}", flush=True)
+    figures = (*_agreement(check), str(check.compression.rounds), f"{spared:.0%}", f"{check.bytes / 1e6:.0f}")
+    return Result(work, figures, tuple(f"Missed: {text}" for text, is_met in goals if not is_met))
 
 
-def _agreement(check: Check) -> str:
-    worst = {}
-    for metric, label, pick in (("top1", "top-1", min), ("kl", "KL", max), ("cosine", "cosine", min)):
-        if values := [each.value for each in check.agreement if each.metric == metric]:
-            worst[label] = pick(values)
-    return ", ".join(f"{label} {value:.3f}" for label, value in worst.items())
+def _agreement(check: Check) -> list[str]:
+    """The worst output's top-1, KL and cosine."""
+    worst = []
+    for metric, pick in (("top1", min), ("kl", max), ("cosine", min)):
+        values = [each.value for each in check.agreement if each.metric == metric]
+        worst.append(f"{pick(values):.3f}" if values else "-")
+    return worst
 
 
 if __name__ == "__main__":

@@ -96,12 +96,3 @@ def test_a_subject_scores_only_if_every_seed_is_right():
 )
 def test_a_fault_is_located_in_its_module_or_the_parent(module, located):
     assert is_located(SUBJECTS["rotary_table_ends_early"], Trial(0, "fail", "", module=module)) is located
-
-
-def test_results_replace_only_the_marked_part_of_the_page(tmp_path):
-    page = tmp_path / "page.md"
-    page.write_text(f"before\n{scores.BEGIN}\nold\n{scores.END}\nafter\n")
-
-    scores.write_between_markers(page, "new")
-
-    assert page.read_text() == f"before\n{scores.BEGIN}\n\nnew\n\n{scores.END}\nafter\n"

@@ -12,7 +12,6 @@ from faults.real.ground_truth import confirm, error_of
 from faults.real.pairs import Kind, Pair
 from faults.real.planted import PAIRS, select
 from faults.real.run import Result, run
-from faults.scores import DOCUMENT
 from faults.trials import Trial
 from faults.witness import open_graph, run_graph
 
@@ -81,16 +80,12 @@ def test_answers_of_another_shape_or_other_ids_are_wrong():
 def test_a_fault_is_caught_only_if_its_twin_passes():
     verdicts = [("fail", "pass"), ("fail", "fail"), ("inconclusive", "pass"), ("pass", "pass"), ("fail", "refused")]
     results = [Result("labels_exchanged", None, Trial(0, fault, ""), Trial(0, twin, "")) for fault, twin in verdicts]
-    assert "| All | 1 of 5 | 3 of 5 |" in scores.page(results, "command")
+    assert "| All | 1 of 5 | 3 of 5 |" in scores.summary(results)
 
 
 def test_every_fault_has_a_twin_of_its_own():
     assert len({(pair.export.name, pair.twin_name) for pair in PAIRS.values()}) == len(PAIRS) >= 27
     assert {pair.kind for pair in PAIRS.values()} == set(Kind)
-
-
-def test_the_page_has_a_place_for_the_results():
-    assert [DOCUMENT.read_text().count(marker) for marker in scores.MARKERS] == [1, 1]
 
 
 def test_pairs_are_chosen_by_fault_export_or_original():

@@ -14,7 +14,7 @@ def main() -> int:
     parser.add_argument("types", nargs="*", metavar="TYPE", help="only these model types")
     parser.add_argument("--only", choices=("plain", "fused"), help="fused: only the decoders, with --fuse")
     parser.add_argument("--keep", choices=("passes", "all"), help="do not redo these results of earlier runs")
-    parser.add_argument("--write", action="store_true", help="put the table into docs/coverage.md")
+    parser.add_argument("--write", action="store_true", help="put the results into docs/benchmarks.md")
     options = parser.parse_args()
     by_type = {entry.model_type: entry for entry in ENTRIES}
     if unknown := set(options.types) - set(by_type):

@@ -1,15 +1,14 @@
-"""The score, and the table in the docs."""
+"""The score, and its place in the docs."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from importlib.metadata import version
-from pathlib import Path
 
 from benchmarks.coverage.catalogue import ENTRIES, FUSED, Entry
 from benchmarks.coverage.results import Result, load_result
+from benchmarks.publishing import machine, table, write_between_markers, write_csv
 
-_PAGE = Path("docs/coverage.md")
-_START, _END = "<!-- coverage:start -->", "<!-- coverage:end -->"
+_MARKERS = "<!-- coverage:start -->", "<!-- coverage:end -->"
+_COLUMNS = ("model_type", "task", "outcome", "with_fuse", "cases", "cross_check", "remarks")
 _TARGET, _MOST_REFUSED_DECODERS = 0.9, 3
 
 
@@ -41,32 +40,30 @@ def _score(entries: Collection[Entry], what: str) -> str:
 def write_table() -> None:
     results = _results()
     runs = len({result.run for result in results.values() if result.run})
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("transformers", "torch", "onnxruntime"))
     origin = "All rows come from one run."
     if runs > 1:
         origin = f"The rows come from {runs} runs, between which the code changed; each is its type's latest result."
     seconds = sum(result.cpu_seconds for result in results.values())
-    lines = [
-        f"**{summary()}**",
-        "",
-        f"Measured with {libraries}, in {seconds / 60:.0f} minutes of CPU time.",
-        origin,
-        "",
-        "| Model type | Task | Outcome | With `--fuse` | Cases | Cross-check | Remarks |",
-        "|---|---|---|---|--:|--:|---|",
-        *(_row(entry, results) for entry in sorted(ENTRIES, key=lambda each: (each.task, each.model_type))),
+    entries = sorted(ENTRIES, key=lambda each: (each.task, each.model_type))
+    link = write_csv("coverage.csv", _COLUMNS, (_row(entry, results) for entry in entries))
+    measured = f"Measured on {machine()}, in {seconds / 60:.0f} minutes of CPU time."
+    sections = [f"**{summary()}**", f"{measured}\n{origin} {link} has each type."]
+    exceptions = [
+        (f"`{entry.model_type}`" + ("" if entry in ENTRIES else " with `--fuse`"), result.outcome, result.detail)
+        for entry, result in results.items()
+        if result.outcome != "pass"
     ]
-    before, _, rest = _PAGE.read_text().partition(_START)
-    _PAGE.write_text("\n".join([before + _START, *lines, _END + rest.partition(_END)[2]]))
+    if exceptions:
+        sections.append(table(("Not passing", "Outcome", "Reason"), exceptions))
+    write_between_markers(_MARKERS, "\n\n".join(sections))
 
 
-def _row(entry: Entry, results: Mapping[Entry, Result]) -> str:
+def _row(entry: Entry, results: Mapping[Entry, Result]) -> tuple[object, ...]:
     plain, fused = results[entry], results[FUSED[entry]] if entry in FUSED else None
     trials = [plain, fused] if fused else [plain]
-    remarks = dict.fromkeys(each.detail.replace("|", "/") for each in trials if each.outcome != "pass")
+    remarks = dict.fromkeys(each.detail for each in trials if each.outcome != "pass")
     remark = " ".join(remarks) or "One image size." * plain.fixed_image
     differences = [each.cross_check for each in trials if each.cross_check is not None]
     difference = f"{max(differences):.0e}" if differences else ""
     with_fuse = ": ".join(filter(None, (fused.outcome, fused.fused_layers))) if fused else ""
-    cells = (f"`{entry.model_type}`", entry.task, plain.outcome, with_fuse, plain.cases or "", difference, remark)
-    return f"| {' | '.join(map(str, cells))} |"
+    return entry.model_type, entry.task, plain.outcome, with_fuse, plain.cases or "", difference, remark

@@ -13,7 +13,6 @@ from . import scores
 from .catalogue import select
 from .peer import Optimum
 from .run import run
-from .scores import DOCUMENT
 from .subjects import Fault
 from .workspace import Workspace
 
@@ -30,7 +29,7 @@ def main() -> int:
     parser.add_argument("--published", **switch, help="include the published checkpoints")
     parser.add_argument("--optimum", **switch, help="include Optimum's exports and its validation")
     parser.add_argument("--reuse", action="store_true", help="keep the exports of the last run")
-    parser.add_argument("--write", action="store_true", help=f"put the results into docs/{DOCUMENT.name}")
+    parser.add_argument("--write", action="store_true", help="put the results into docs/benchmarks.md")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
 
@@ -59,7 +58,7 @@ def main() -> int:
             promises_kept &= what == scores.LOCATED and len(missed) <= 0.1 * len(outcomes)
     if options.write:
         command = f"{parser.prog} {shlex.join(sys.argv[1:])}"
-        scores.write_between_markers(DOCUMENT, scores.page(results, options.seeds, command))
+        scores.publish(results, options.seeds, command)
     return int(any(result.wrong_trials for result in results) or not promises_kept)
 
 

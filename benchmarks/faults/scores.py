@@ -1,19 +1,16 @@
 """The results as Markdown, and their place in the documentation."""
 
-import os
-import platform
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
+
+from benchmarks.publishing import machine, table, write_between_markers, write_csv
 
 from .models import MODELS
 from .peer import PeerErrors
 from .subjects import Export, Fault, Kind, Subject
 from .trials import Trial, has_exact_threshold, is_located, is_right, replays_rightly
 
-DOCUMENT = Path(__file__).parents[2] / "docs" / "fault-benchmark.md"
-BEGIN, END = "<!-- results: begin -->", "<!-- results: end -->"
+MARKERS = "<!-- results: begin -->", "<!-- results: end -->"
 LOCATED = "The first finding names the module or its parent"
 _ONLY_A_WARNING = {"AtolError", "OutputMatchError"}  # `optimum-cli export onnx` logs these and exits with 0
 
@@ -61,12 +58,12 @@ def diagnosis(results: Sequence[Result]) -> dict[str, dict[str, bool]]:
     }
 
 
-def page(results: Sequence[Result], seeds: Sequence[int], command: str) -> str:
+def publish(results: Sequence[Result], seeds: Sequence[int], command: str) -> None:
     faults, exports = _of(Fault, results), _of(Export, results)
     by_kind = {kind: [result for result in faults if result.subject.kind == kind] for kind in Kind}
     kinds = [(kind, *_scores(group)) for kind, group in by_kind.items() if group]
     each_fault = [
-        (f"`{result.subject.name}`", result.subject.model, kind, *_seeds_right(result))
+        (result.subject.name, result.subject.model, kind, *_seeds_right(result))
         for kind, group in by_kind.items()
         for result in group
     ]
@@ -74,24 +71,17 @@ def page(results: Sequence[Result], seeds: Sequence[int], command: str) -> str:
         (MODELS[result.subject.model].hub_id or result.subject.model, result.subject.exporter, *_seeds_right(result))
         for result in exports
     ]
+    faults_link = write_csv("toy-faults.csv", ("fault", "model", "kind", "onnxproof", "optimum"), each_fault)
+    exports_link = write_csv("toy-correct-exports.csv", ("model", "exporter", "onnxproof", "optimum"), each_export)
     sections = [
         f"`{command}`, seeds {', '.join(map(str, seeds))}; {machine()}.",
         summary(results),
-        "### By kind",
         table(("Faults caught with every seed", "onnxproof", "Optimum"), kinds),
-        "### Each fault",
-        table(("Fault", "Model", "Kind", "Seeds on which onnxproof fails it", "Optimum"), each_fault),
-        "### Each correct export",
-        table(("Model", "Exporter", "Seeds on which onnxproof passes it", "Optimum"), each_export),
+        f"{faults_link} and {exports_link} give, for each subject,\nthe seeds with a right verdict.",
     ]
-    return "\n\n".join(sections)
-
-
-def write_between_markers(document: Path, text: str, markers: tuple[str, str] = (BEGIN, END)) -> None:
-    begin, end = markers
-    before, rest = document.read_text().split(begin)
-    _, after = rest.split(end)
-    document.write_text(f"{before}{begin}\n\n{text}\n\n{end}{after}")
+    if wrong := [f"`{result.subject.name}`" for result in results if result.wrong_trials]:
+        sections.append(f"onnxproof is wrong with some seed on {', '.join(wrong)}.")
+    write_between_markers(MARKERS, "\n\n".join(sections))
 
 
 def _of(subject_class: type, results: Sequence[Result]) -> list[Result]:
@@ -110,17 +100,3 @@ def _seeds_right(result: Result) -> tuple[str, str]:
 
 def share(items: Collection, counts: Callable[..., bool]) -> str:
     return f"{sum(map(counts, items))} of {len(items)}" if items else "n/a"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    head, *body = (f"| {' | '.join(row)} |" for row in (header, *rows))
-    return "\n".join([head, "|" + "---|" * len(header), *body])
-
-
-def machine() -> str:
-    described = Path("/proc/cpuinfo")
-    lines = described.read_text().splitlines() if described.exists() else []
-    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "onnxruntime"))
-    return f"{cores} cores of {names[0] if names else platform.machine()}; {libraries}"

@@ -1,15 +1,15 @@
 """What became of each row, the score, and their place in the docs."""
 
-import csv
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
 
-_PAGE, _DATA = Path("docs/coverage.md"), Path("docs/coverage-operators.csv")
-_START, _END = "<!-- operators:start -->", "<!-- operators:end -->"
+from benchmarks.publishing import write_between_markers, write_csv
+
+_MARKERS = "<!-- operators:start -->", "<!-- operators:end -->"
 _LATEST = Path("build/operators.json")
 _TARGET = 0.97
 
@@ -50,10 +50,8 @@ def summary(results: Mapping[str, Result]) -> str:
 
 
 def publish(results: Mapping[str, Result]) -> None:
-    with _DATA.open("w", newline="") as file:
-        writer = csv.DictWriter(file, ["row", *(field.name for field in fields(Result))], lineterminator="\n")
-        writer.writeheader()
-        writer.writerows({"row": name} | asdict(result) for name, result in results.items())
+    header = ["row", *(field.name for field in fields(Result))]
+    link = write_csv("operators.csv", header, ((name, *astuple(result)) for name, result in results.items()))
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "onnxscript", "onnxruntime"))
     minutes = sum(result.cpu_seconds for result in results.values()) / 60
     lines = [f"**{summary(results)}**", "", f"Measured with {libraries}, in {minutes:.0f} minutes of CPU time."]
@@ -61,5 +59,4 @@ def publish(results: Mapping[str, Result]) -> None:
         lines.append(f"The rows come from {runs} runs, between which the code changed; each is its latest result.")
     if others := [f"`{name}` ({each.outcome})" for name, each in results.items() if each.outcome != "pass"]:
         lines.append(f"Not passing: {', '.join(others)}.")
-    before, _, rest = _PAGE.read_text().partition(_START)
-    _PAGE.write_text("\n".join([before + _START, *lines, _END + rest.partition(_END)[2]]))
+    write_between_markers(_MARKERS, "\n".join([*lines, f"{link} has each row."]))

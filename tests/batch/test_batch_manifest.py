@@ -151,7 +151,7 @@ def test_every_bad_line_of_a_list_is_named(tmp_path):
 
 
 def test_the_manifest_in_the_manual_is_valid(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "batch.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "ci.md").read_text(encoding="utf-8")
     jobs = jobs_of(write_manifest(tmp_path, re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]))
     assert [job.command for job in jobs] == ["export", "export", "verify"]
 

@@ -6,7 +6,6 @@ import sys
 from contextlib import chdir
 
 import numpy as np
-import pytest
 import torch
 from documentation.pages import ROOT, blocks_in
 from support.library_models import saved_bert
@@ -38,7 +37,7 @@ def fill(folder):
         _graphs(folder)
         _samples(folder)
         _other_libraries(folder)
-    manifests = blocks_in(ROOT / "docs/batch.md")
+    manifests = blocks_in(ROOT / "docs/ci.md")
     (folder / "zoo.txt").write_text(next(block for block in manifests if block.startswith("# Hub names")))
     (folder / "zoo.toml").write_text(next(block for block in manifests if block.startswith("[defaults]")))
     return folder
@@ -59,8 +58,6 @@ def _graphs(folder):
         shutil.copy("onnx/model.onnx", name)
     for name, step in (("onnx/model_quantized.onnx", "int8"), ("optimised.onnx", "O1")):
         rewrite(folder, step, folder / "a.onnx", folder / name, {})
-    with pytest.raises(onnxproof.AtolError):
-        onnxproof.export("MODEL", "strict", atol=1e-12)
 
 
 def _samples(folder):

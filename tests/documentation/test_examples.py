@@ -15,19 +15,24 @@ pytestmark = pytest.mark.slow
 # What the text beside a command promises, where that is no pass. The tests have no GPU and no cluster.
 OTHER_ENDS = {
     "actual.npz": (1, "Worst at index [1, 2]: actual 6.002"),
-    "strict.failed/failing_cases": (1, "FAIL"),
+    "1e-12": (1, "FAIL"),
+    "tight.failed/failing_cases": (1, "FAIL"),
     "cuda": (2, "CUDAExecutionProvider"),
     "cuda:1": (2, "CUDAExecutionProvider"),
 }
-# The names that a page's Python examples take as given.
-GIVEN = {
-    "comparison.md": "import numpy\nlogits = numpy.load('desired.npz')['logits']",
-    "python-api.md": """
+_MODEL = """
 import transformers
-from onnxproof import DummyInputGenerator
 model = transformers.AutoModelForSequenceClassification.from_pretrained("MODEL")
 tokenizer = transformers.AutoTokenizer.from_pretrained("MODEL")
+"""
+# The names that a page's Python examples take as given.
+GIVEN = {
+    "tutorial.md": """
+name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+onnxproof.export(name, "models/sst2", layout="hub", quantize="int8")
 """,
+    "python-api.md": _MODEL + "import numpy\nlogits = numpy.load('desired.npz')['logits']",
+    "from-optimum.md": _MODEL + "from onnxproof import DummyInputGenerator",
     "pytorch.md": """
 import torch
 from net import Net
@@ -42,7 +47,7 @@ ids_a, ids_b = torch.randint(9, (2, 5)), torch.randint(9, (3, 7))
 mask_a, mask_b = ids_a > 2, ids_b > 2
 torch.onnx.export(scaled.eval(), (x, 2.0), "scaled.onnx")
 """,
-    "reports.md": "",
+    "ci.md": "",
 }
 
 

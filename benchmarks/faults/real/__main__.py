@@ -7,7 +7,6 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from ..scores import DOCUMENT, write_between_markers
 from . import scores
 from .planted import select
 from .run import run
@@ -21,7 +20,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", metavar="GLOB", help="names of faults, exports or originals")
     parser.add_argument("--cache", type=Path, default=CACHE, help="where exports are kept; or set FAULT_CACHE")
     parser.add_argument("--witnesses", action="store_true", help="build and confirm the pairs, and verify nothing")
-    parser.add_argument("--write", action="store_true", help=f"put the results into docs/{DOCUMENT.name}")
+    parser.add_argument("--write", action="store_true", help="put the results into docs/benchmarks.md")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
 
@@ -39,7 +38,7 @@ def main() -> int:
     (cache / "results.json").write_text(json.dumps([asdict(result) for result in results], indent=1))
     print(f"\n{scores.summary(results)}")
     if options.write:
-        write_between_markers(DOCUMENT, scores.page(results, f"{PROGRAM} --write"), scores.MARKERS)
+        scores.publish(results, f"{PROGRAM} --write")
     return int(not all(result.caught for result in results))
 
 

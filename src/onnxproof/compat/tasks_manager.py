@@ -22,7 +22,7 @@ _LIBRARIES = ("sentence_transformers", "diffusers", "transformers", "timm", "ker
 
 
 class TasksManager:
-    """Finds a model's framework, library and task. A model is a Hub name, a path, a loaded model or a model class."""
+    """Finds a model's framework, library and task."""
 
     @classmethod
     def determine_framework(
@@ -35,7 +35,16 @@ class TasksManager:
         *,
         framework: str | None = None,
     ) -> str:
-        """One of "pt", "tf" and "onnx". With `framework` given, the model is not looked at."""
+        """One of "pt", "tf" and "onnx".
+
+        Args:
+            model_name_or_path: A Hub name, a path, a loaded model or a model class.
+            subfolder: Where the model is in the repository or folder.
+            revision: A branch, tag or commit on the Hub.
+            cache_dir: Where to keep Hub downloads.
+            token: A Hub token. Else HF_TOKEN or the stored login.
+            framework: The answer, if you know it. The model is then not looked at.
+        """
         if isinstance(model_name_or_path, str | os.PathLike):
             hub = HubOptions(revision, subfolder, cache_dir, token)
             return detect_framework(model_name_or_path, hub, framework=framework)
@@ -54,6 +63,15 @@ class TasksManager:
         cache_dir: str | Path | None = None,
         token: str | bool | None = None,
     ) -> str:
+        """The library that loads the model, such as "transformers" or "timm".
+
+        Args:
+            model: A Hub name, a path, a loaded model or a model class.
+            subfolder: Where the model is in the repository or folder.
+            revision: A branch, tag or commit on the Hub.
+            cache_dir: Where to keep Hub downloads.
+            token: A Hub token. Else HF_TOKEN or the stored login.
+        """
         if isinstance(model, str | os.PathLike):
             return detect_library(model, HubOptions(revision, subfolder, cache_dir, token))
         return _library_of_object(model)
@@ -68,7 +86,16 @@ class TasksManager:
         token: str | bool | None = None,
         library_name: str | None = None,
     ) -> str:
-        """The canonical task, without `-with-past`."""
+        """The canonical task, without `-with-past`.
+
+        Args:
+            model: A Hub name, a path, a loaded model or a model class.
+            subfolder: Where the model is in the repository or folder.
+            revision: A branch, tag or commit on the Hub.
+            cache_dir: Where to keep Hub downloads.
+            token: A Hub token. Else HF_TOKEN or the stored login.
+            library_name: The library of a checkpoint. Detected if not given.
+        """
         if isinstance(model, str | os.PathLike):
             hub = HubOptions(revision, subfolder, cache_dir, token)
             library = canonical_library(library_name) if library_name else detect_library(model, hub)
@@ -97,10 +124,20 @@ class TasksManager:
         library_name: str | None = None,
         **model_kwargs: Any,
     ) -> Any:
-        """The checkpoint, loaded with the class that serves `task`, which may be "auto".
+        """The checkpoint, loaded with the class that serves a task.
 
-        `model_kwargs` go to `from_pretrained`, or to timm's `create_model`. The type is float32 unless `torch_dtype`
-        says otherwise.
+        Args:
+            task: Such as "text-classification", or "auto" for the checkpoint's own.
+            model_name_or_path: A Hub name or a path.
+            subfolder: Where the model is in the repository or folder.
+            revision: A branch, tag or commit on the Hub.
+            cache_dir: Where to keep Hub downloads.
+            token: A Hub token. Else HF_TOKEN or the stored login.
+            framework: The framework of the weights. Detected if not given.
+            torch_dtype: The type to load the weights in. Default: float32.
+            device: Where to move the model.
+            library_name: Such as "transformers" or "timm". Detected if not given.
+            **model_kwargs: For `from_pretrained`, or for timm's `create_model`. May hold `trust_remote_code`.
         """
         if not isinstance(model_name_or_path, str | os.PathLike):
             raise OnnxproofError(f"Cannot load from a {type(model_name_or_path).__name__}. Give a name or a path.")
