@@ -7,6 +7,7 @@ from support.command_line import run_onnxproof
 from support.onnx_graphs import matrices, save_graph
 
 import onnxproof
+from onnxproof.passes.quantising.search import plan_near_the_floor
 from onnxproof.views.html_report import html_text
 
 WEIGHTS = matrices(**{f"layers.{index}.weight": (64, 64) for index in range(4)})
@@ -106,3 +107,8 @@ def test_a_graph_with_batch_norms_and_external_constants_is_its_own_original(tmp
 
     check = report.checks[-1]
     assert (check.twin.verdict, check.weights.matched) == ("pass", check.weights.values)
+
+
+@pytest.mark.parametrize(("shares", "taken"), [({0: 1.5, 60: 0.55, 80: 0.45, 95: 0.44}, 60), ({0: 3, 95: 0.9}, 100)])
+def test_a_margin_that_no_plan_reaches_does_not_cost_every_move(shares, taken):
+    assert plan_near_the_floor(shares, 0.35, otherwise=100) == taken

@@ -31,6 +31,7 @@ _ENOUGH_ROWS = 64
 _TOP1_WEIGHT = 0.6  # a count of a few rows is too uncertain to get the whole margin
 _LEFT_IN_8_BITS = 0.02  # of a layer's harm, where that was not measured
 _MOST_IN_FLOAT32 = 0.25  # of the values: with more, the result would hardly be a quantised graph
+_MOST_AT_THE_FLOOR = 0.75  # of the limits
 _COST_OF_FLOAT32 = 6  # against that of a step to 8 bits
 
 
@@ -228,7 +229,7 @@ class Search:
         """About the fewest that keep within the margin. A round after the first takes more than the one before."""
         low, high = (self._taken if self._shares else -1), len(self._moves)  # too few, and as many as may be needed
         left = [*np.cumsum([move.gain for move in self._moves][::-1])[::-1], 0.0]
-        has_succeeded = False
+        before, has_succeeded = low, False
         for done in range(_MOST_PLAN_TRIALS):
             if high - low <= max(high // 10, 1):
                 break
@@ -247,6 +248,8 @@ class Search:
                 high, has_succeeded = taken, True
             else:
                 low = taken
+        if not has_succeeded and margin != MARGINS[-1]:
+            high = plan_near_the_floor({n: x for n, x in self._shares.items() if n > before}, margin, otherwise=high)
         self._shares.setdefault(high, 0)
         return high
 
@@ -259,3 +262,9 @@ class Search:
             used += [(1 - metrics.get("cosine", 1), 1 - limits["min_cosine"])]
             used += [] if smooth else [(_TOP1_WEIGHT * (1 - metrics.get("top1", 1)), 1 - limits["min_top1"])]
         return float(np.nan_to_num([value / max(limit, 1e-12) for value, limit in used], nan=1e30, posinf=1e30).max())
+
+
+def plan_near_the_floor(shares: Mapping[int, float], margin: float, otherwise: int) -> int:
+    """Where even 8 bits leave more than the margin: the fewest moves that do about as well as any that were tried."""
+    most = min(min(shares.values(), default=0) + margin / 2, _MOST_AT_THE_FLOOR)
+    return min((taken for taken, share in shares.items() if share <= most), default=otherwise)
