@@ -187,7 +187,7 @@ def _find(job: Job, sources: _Sources, output: Path) -> None:
     hub = HubOptions(value("revision"), value("subfolder", ""), value("cache_dir"), job.token)
     at_root = replace(hub, revision=None, subfolder="")
     model, *graphs = job.sources
-    chosen = {"framework": value("framework"), "library": value("library_name"), "task": value("task")}
+    chosen: dict[str, Any] = {"framework": value("framework"), "library": value("library_name"), "task": value("task")}
     checkpoint = detect_checkpoint(model, hub, **chosen)
     _add_checkpoint(checkpoint, hub, sources, output)
     if ".py:" in model:

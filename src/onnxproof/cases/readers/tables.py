@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from onnxproof.cases.readers.columns import NAMING_ADVICE, names_texts, text_columns
 from onnxproof.cases.readers.intake import Intake
@@ -104,7 +105,7 @@ def _header(path: Path, text: str, delimiter: str, chosen: Sequence[str]) -> _He
 
 def _rows(path: Path, text: str, delimiter: str, quoted: bool = True) -> Iterator[Row]:
     """Each row that is not empty."""
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     line = 1
     try:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from onnxproof.exporters.torch.own_code import is_own
+from onnxproof.sources.pytorch import private_api
 
 
 def _length(value: Any) -> Any:
@@ -26,7 +27,7 @@ def _conversion(kind: type, symbolic: type, convert: Callable[[Any], Any], dtype
         def __call__(cls, *values: Any, **options: Any) -> Any:
             value = values[0] if len(values) == 1 and not options else None
             if isinstance(value, torch.Tensor):
-                return value.reshape(()).to(dtype) if torch.jit.is_tracing() else convert(value.item())
+                return value.reshape(()).to(dtype) if private_api.is_jit_tracing() else convert(value.item())
             return convert(value) if isinstance(value, torch.SymInt | torch.SymFloat) else kind(*values, **options)
 
     return Converting(kind.__name__, (kind,), {})

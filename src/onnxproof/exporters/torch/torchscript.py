@@ -117,7 +117,9 @@ class TorchScriptTrace:
         def tested(tensor: torch.Tensor) -> bool:
             frame, outcome = sys._getframe(1), bool(plain["__bool__"](tensor))
             file = frame.f_code.co_filename
-            if not (torch.jit.is_tracing() and is_model_code(file) and (line := self._code.running(frame, outermost))):
+            if not (
+                private_api.is_jit_tracing() and is_model_code(file) and (line := self._code.running(frame, outermost))
+            ):
                 return outcome
             if (key := private_api.traced_value(tensor).unique()) in decided:
                 return decided[key]
@@ -137,7 +139,7 @@ class TorchScriptTrace:
                 frame = sys._getframe(1)
                 line = self._code.running(frame, outermost) if is_own(frame.f_code.co_filename) else None
                 # An index stays traced, except in `range`.
-                is_lost = line and (name != "__index__" or is_loop(line)) and torch.jit.is_tracing()
+                is_lost = line and (name != "__index__" or is_loop(line)) and private_api.is_jit_tracing()
                 if is_lost and self._tracing.branches and not _has_own_translation(frame) and _origin(tensor)[0]:
                     raise fault_error(Fault(_LEAVING[name], line))
                 return plain[name](tensor, *given, **named)

@@ -73,7 +73,7 @@ class Watcher:
             is_telling = any(abs(number) > 2 for number in expression.atoms(sympy.Integer))
             self._note(axes, Pin("branch", line), strength=int(is_telling))
         if route and line and (on_values or (axes and is_own(file))):
-            as_tensor = torch.scalar_tensor(condition, dtype=torch.bool)  # type: ignore[arg-type]
+            as_tensor = torch.scalar_tensor(condition, dtype=torch.bool)
             outcome = route.take(line, as_tensor, outcome, on_values=on_values)
         self._decided[expression] = outcome
         return outcome

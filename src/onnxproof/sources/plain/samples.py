@@ -42,9 +42,8 @@ class ModuleCall:
         was_fast = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
         try:
-            with torch.jit.optimized_execution(
-                False
-            ):  # which would fuse TorchScript's operators from the third call on
+            # TorchScript would fuse its operators from the third call on.
+            with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
                 return module(*(filled[name] for name in self.positional), **keywords)
         finally:
             torch.backends.mha.set_fastpath_enabled(was_fast)

@@ -150,6 +150,11 @@ def assume(condition: object) -> None:
     (_find("torch:_check") or bool)(condition)
 
 
+def is_jit_tracing() -> bool:
+    """Whether the TorchScript tracer is at work."""
+    return bool(_require("torch.jit:is_tracing", "trace with TorchScript")())
+
+
 def traced_tensor() -> Any:
     """The class of the tensors that a model gets while it is traced."""
     return _require("torch._subclasses.fake_tensor:FakeTensor", "trace a loop over images")

@@ -103,7 +103,7 @@ def compute_with_real_numbers(program: ExportedProgram) -> None:
     """Have the translator's second trace of `program` end with the rewrite."""
 
     def decomposed(*arguments: Any, **options: Any) -> ExportedProgram:
-        result = ExportedProgram.run_decompositions(program, *arguments, **options)
+        result: ExportedProgram = ExportedProgram.run_decompositions(program, *arguments, **options)
         _rewrite(result.graph)
         result.graph_module.recompile()
         return result

@@ -22,7 +22,7 @@ def windows_and_global_tokens(
     side, heads, scale = layer.one_sided_attn_window_size, layer.num_heads, layer.head_dim**-0.5
 
     def split(states: torch.Tensor) -> torch.Tensor:
-        return states.unflatten(2, (heads, layer.head_dim)).transpose(1, 2)
+        return torch.unflatten(states, 2, (heads, layer.head_dim)).transpose(1, 2)
 
     query = split(layer.query(hidden_states)) * scale
     key, value = split(layer.key(hidden_states)), split(layer.value(hidden_states))

@@ -64,7 +64,8 @@ def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: floa
     step = (functional.pad(boxes.flatten(), (0, 1)).max() + 1) * (_as_tensor(boxes.shape[:1]) <= _MOST_SHIFTED_BOXES)
     shifted = boxes + (idxs.to(boxes.dtype) * step)[:, None]
     kept = unsuppressed(shifted, scores, idxs.long(), iou_threshold).nonzero()[:, 0]
-    return kept[scores[kept].sort(descending=True)[1]]
+    ranked: Tensor = kept[scores[kept].sort(descending=True)[1]]
+    return ranked
 
 
 def best_of_each_class(

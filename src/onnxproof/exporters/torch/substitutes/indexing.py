@@ -17,7 +17,8 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     values, chosen = torch.broadcast_tensors(input, mask)
-    return values.flatten()[chosen.flatten()]
+    selected: Tensor = values.flatten()[chosen.flatten()]
+    return selected
 
 
 def isin(elements: Tensor, test_elements: Tensor, *, assume_unique: bool = False, invert: bool = False) -> Tensor:

@@ -24,7 +24,8 @@ def attention(
         return x.expand(*batch, -1, -1, -1).flatten(0, -4) if batch else x[None]
 
     mask = None if attn_mask is None else with_four_axes(attn_mask)
-    result = functional.scaled_dot_product_attention(*map(with_four_axes, (query, key, value)), mask, *rest, **options)
+    query4, key4, value4 = map(with_four_axes, (query, key, value))
+    result = functional.scaled_dot_product_attention(query4, key4, value4, mask, *rest, **options)
     return result.unflatten(0, batch) if batch else result[(0,) * (4 - max(query.ndim, key.ndim))]
 
 

@@ -16,19 +16,20 @@ def cummin(input: Tensor, dim: int) -> Any:
     return torch.return_types.cummin(_running_best(input, dim, descending=True))
 
 
-def _running_best(input: Tensor, dim: int, descending: bool) -> list[Tensor]:
+def _running_best(input: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
     """The running maximum of the ranks. Each round looks further back, to places that hold a maximum already."""
     order = input.movedim(dim, -1).sort(descending=descending, stable=True).indices
     ranks, places = order.argsort(), torch.arange(input.shape[dim])[:, None]
     for step in (_REACH**power for power in range(_ROUNDS)):
         ranks = ranks[..., (places - torch.arange(0, _REACH * step, step)).clamp(min=0)].amax(-1)
     indices = order.gather(-1, ranks).movedim(-1, dim)
-    return [input.gather(dim, indices), indices]
+    return input.gather(dim, indices), indices
 
 
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any:
     ranked = (each.index_select(dim, torch.full((1,), k - 1, dtype=torch.long)) for each in input.sort(dim))
-    return torch.return_types.kthvalue([each if keepdim else each.squeeze(dim) for each in ranked])
+    values, indices = (each if keepdim else each.squeeze(dim) for each in ranked)
+    return torch.return_types.kthvalue((values, indices))
 
 
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
@@ -37,7 +38,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     values, indices = kthvalue(input, (input.shape[dim] + 1) // 2, dim, keepdim)
     if input.is_floating_point():
         values = values.masked_fill(input.isnan().any(dim, keepdim), torch.nan)
-    return torch.return_types.median([values, indices])
+    return torch.return_types.median((values, indices))
 
 
 def quantile(
