@@ -12,7 +12,6 @@ from support.library_models import saved_bert
 from support.tiny_pipelines import build_stable_diffusion
 
 import onnxproof
-from onnxproof.passes.table import rewrite
 
 NET = """
 import torch
@@ -34,7 +33,7 @@ model.save("model.keras")
 def fill(folder):
     with chdir(folder):
         _checkpoints(folder)
-        _graphs(folder)
+        _graphs()
         _samples(folder)
         _other_libraries(folder)
     manifests = blocks_in(ROOT / "docs/ci.md")
@@ -50,14 +49,15 @@ def _checkpoints(folder):
         shutil.copytree("MODEL", name)
 
 
-def _graphs(folder):
+def _graphs():
     onnxproof.export("MODEL", "onnx")
     for name in ("exported", "fixed", "deployed"):
         shutil.copytree("onnx", name)
     for name in ("model.onnx", "model_fp32.onnx", "a.onnx"):
         shutil.copy("onnx/model.onnx", name)
-    for name, step in (("onnx/model_quantized.onnx", "int8"), ("optimised.onnx", "O1")):
-        rewrite(folder, step, folder / "a.onnx", folder / name, {})
+    onnxproof.compress("onnx", "variants", original="MODEL", layout="hub", quantize="int8", optimize="O1", budget=0)
+    shutil.copy("variants/onnx/model_quantized.onnx", "onnx")
+    shutil.copy("variants/onnx/model_O1.onnx", "optimised.onnx")
 
 
 def _samples(folder):
