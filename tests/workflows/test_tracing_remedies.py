@@ -1,5 +1,7 @@
 """Modules that the first trace gets wrong, or cannot follow."""
 
+from contextlib import suppress
+
 import numpy as np
 import onnxruntime
 import onnxscript
@@ -171,3 +173,29 @@ def test_longformer_passes_at_every_length(tmp_path):
     report = onnxproof.export(transformers.LongformerForSequenceClassification(config), tmp_path / "out", cache=False)
 
     assert "sequence_length" in report.export.dynamic_axes
+
+
+def shifted_if_blank(self, x):
+    return self.linear(x) + 1 if torch.equal(x, torch.zeros_like(x)) else self.linear(x)
+
+
+def test_torchscript_keeps_both_sides_of_a_test_for_equality(export):
+    module, report = export(shifted_if_blank, tracer="torchscript")
+
+    assert_agrees(module, report, torch.zeros(3, 8, 4))
+
+
+def initialised_by_huge_values(self, x):
+    if x.abs().max() > 1e6:
+        self.linear.bias.data.fill_(7.0)
+    return self.linear(x)
+
+
+def test_a_side_that_writes_to_a_weight_leaves_the_callers_module_as_it_was(tmp_path):
+    module = module_of(initialised_by_huge_values, linear=torch.nn.Linear(4, 4))
+    before = module.linear.bias.detach().clone()
+
+    with suppress(onnxproof.OnnxproofError):
+        onnxproof.export(module, tmp_path, inputs=torch.randn(2, 8, 4), tracer="torchscript", budget=0, diagnose=False)
+
+    assert torch.equal(module.linear.bias, before)

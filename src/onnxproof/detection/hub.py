@@ -161,9 +161,9 @@ def list_hub(location: HubLocation, chosen: str | None, options: HubOptions, pro
 def _tree(location: HubLocation, info: ModelInfo, options: HubOptions, progress: Progress) -> Tree:
     """The `siblings` of a large repository are only some of its files. They serve where a mirror has no trees."""
     folder, commit = _repo_folder(location, options), str(info.sha)
-    if kept := kept_tree(folder, commit):
+    if (kept := kept_tree(folder, commit)) and all(kept.values()):  # a gated repository hides checksums until a login
         return kept
-    tree = dict.fromkeys((file.rfilename for file in info.siblings or ()), "")
+    tree = dict.fromkeys((file.rfilename for file in info.siblings or ()), "") | kept
     try:
         tree |= asked(partial(request_tree, location.repo, commit, options.token), progress)
     except Exception as error:

@@ -225,7 +225,7 @@ def wire(name: str, files: Mapping[Part, GraphFile], signature: Signature, bound
         is_grouped = has_grouped_attention(files.get("later", files["first"]))
         _require_room_to_step(first, later, states, knows_length=is_grouped or WRITE_START in later.inputs)
         singly, logits = _prompt_length(first) == 1, _logits_given(first, files["first"])
-        feeds |= {names.LOGITS_TO_KEEP: LogitsToKeep()}
+        feeds |= {names.LOGITS_TO_KEEP: LogitsToKeep(zero_is_all=first.is_ours)}
         stages.append(replace(_stage(first, "prompt", feeds), one_token_a_call=singly, logits=logits))
         singly = singly or _takes_one_token(later, by_logits=logits == "all")
         step = replace(_stage(later, "step", feeds), one_token_a_call=singly, logits=logits)

@@ -157,10 +157,13 @@ class AfterPrompt:
 
 @dataclass(frozen=True)
 class LogitsToKeep:
-    """For how many of the new tokens a graph is to give logits."""
+    """For how many of the new tokens a graph is to give logits. If `zero_is_all`, every other length says so by 0."""
+
+    zero_is_all: bool = False
 
     def value(self, moment: Moment) -> Array:
-        return np.array(1 if moment.generates else moment.tokens.stop - moment.tokens.start)
+        count = moment.tokens.stop - moment.tokens.start
+        return np.array(1 if moment.generates else 0 if self.zero_is_all and count % 2 else count)
 
 
 @dataclass(frozen=True)

@@ -29,12 +29,14 @@ class GenaiModel:
         self._genai, path = import_module("onnxruntime_genai"), config_beside(graph)
         assert path
         filename = graph.absolute().relative_to(path.parent).as_posix()
-        with without_links(graph, path) as (_, loadable):
+        settings = read_json_object(path)["model"]
+        named = (settings.get(key, {}).get("filename") for key in ("vision", "speech", "embedding"))
+        others = [path.parent / name for name in named if name and (path.parent / name).is_file()]
+        with without_links(graph, path, *others) as (_, loadable, *_):
             config = self._genai.Config(str(loadable.parent))
             config.clear_providers()
             config.overlay(json.dumps({"model": {"decoder": {"filename": filename}}}))
             self._model = self._genai.Model(config)
-        settings = read_json_object(path)["model"]
         self._logits = settings["decoder"].get("outputs", {}).get("logits", "logits")
         self._features = settings.get("embedding", {}).get("inputs", {}).get("image_features", "image_features")
         self.features: Array = np.zeros(0)  # of the latest images

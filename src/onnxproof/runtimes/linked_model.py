@@ -26,8 +26,9 @@ def load_linked(path: Path) -> tuple[onnx.ModelProto, Path]:
 @contextmanager
 def without_links(graph: Path, *beside: Path) -> Iterator[list[Path]]:
     """These files, or copies with the graph's data if that is linked: for a runtime that loads only from a path."""
-    is_link = graph.is_symlink() and not is_ort_format(graph)
-    data = {graph.parent / entry.value for entry in _with_locations(graph)[1]} if is_link else set()
+    graphs = (graph, *(each for each in beside if each.suffix == ".onnx"))
+    linked = (each for each in graphs if each.is_symlink() and not is_ort_format(each))
+    data = {each.parent / entry.value for each in linked for entry in _with_locations(each)[1]}
     if not any(map(Path.is_symlink, data)):
         yield [graph, *beside]
         return

@@ -78,7 +78,7 @@ class Original(ABC):
         """With equal scores sorted in another order. Nothing if the library fixes their order, or sorts none."""
         return iter(())
 
-    def with_ties_in_order(self) -> AbstractContextManager[object]:
+    def with_ties_in_order(self, *, widened: bool) -> AbstractContextManager[object]:
         """While it is entered, the first of equal scores is sorted first, where the library promises no order."""
         return nullcontext()
 
@@ -121,7 +121,8 @@ def random_weights_error(source: str, task: str | None, names: list[str]) -> Onn
 
 
 def run(original: Original, case: Case, arithmetic: Arithmetic, spool: Path) -> Spooled:
-    with original.with_ties_in_order() if arithmetic.ties_in_order else nullcontext():
+    widened = arithmetic.kind == "float64"
+    with original.with_ties_in_order(widened=widened) if arithmetic.ties_in_order else nullcontext():
         return Spooled.write(_steps(original, case, arithmetic), spool)
 
 

@@ -47,17 +47,25 @@ class Judge:
         found = self._judge_with_ties(case, route, runtime, actual)
         if _is_open(found) and len(actual.steps) == 1 and self._expected.put_ties_in_order(case):
             found = self._judge_with_ties(case, route, runtime, actual)
+        if self._expected.has_ties_in_order:
             found = {output: replace(each, remark=each.remark or _TIES_IN_ORDER) for output, each in found.items()}
         for output, each in found.items():
             if each.finding and each.measurement and each.measurement.limit:
                 self._exceeded_limits[output.name].append(each.measurement.limit)
-            elif each.finding and each.finding.kind == "shape" and self._has_no_set_shape(case, output):
+            elif each.finding and each.finding.kind == "shape" and self._has_no_set_shape(case, output, actual):
                 found[output] = Judgement(
                     doubt=Doubt(f"rounding alone changes the shape of the original's {output.name}")
                 )
         return found
 
-    def _has_no_set_shape(self, case: Case, output: Output) -> bool:
+    def _has_no_set_shape(self, case: Case, output: Output, actual: Spooled) -> bool:
+        """Rounding may keep a few rows more or fewer, and explains no more than that."""
+        for ours, theirs in zip(
+            actual.output(output.name), self._expected.result(case).output(output.name), strict=False
+        ):
+            sizes = zip(ours.shape, theirs.shape, strict=False)
+            if ours.ndim != theirs.ndim or any(abs(size - own) > max(2, own // 10) for size, own in sizes):
+                return False
         bits = self.rule.mantissa_bits if isinstance(self.rule, NoiseRule) else FLOAT32_BITS
         return self._expected.rounding_changes_shape(case, output, bits)
 

@@ -46,6 +46,7 @@ class Expectations(ABC):
     """What graphs are held against: a running original, or what was saved of one."""
 
     signature: Signature
+    has_ties_in_order = False
 
     @abstractmethod
     def result(self, case: Case) -> Spooled:
@@ -115,7 +116,7 @@ class Reference(Expectations):
         self._noise: dict[tuple[str, Arithmetic], dict[str, float]] = {}
         self.stand_ins: dict[str, Case] = {}  # by the name of a case, another that shows its noise
         self._ties: dict[str, Ties | None] = {}
-        self._was_seen_sorting = self._ties_in_order = False
+        self._was_seen_sorting = self.has_ties_in_order = False
         self._calibration: Sequence[Case] = ()
         self._calibrates_lazily = False
         if signature.decoding:
@@ -188,17 +189,17 @@ class Reference(Expectations):
         return self._ties.get(case.name)
 
     def put_ties_in_order(self, case: Case) -> bool:
-        if self._ties_in_order or not self._sorts(case):
+        if self.has_ties_in_order or not self._sorts(case):
             return False
         with suppress(RejectedError), _original_running():
             ordered = self._submit(case, Arithmetic(ties_in_order=True)).result()
             usual, other = (numeric_outputs(self.signature, each) for each in (self.result(case), ordered))
-            self._ties_in_order = not all(np.array_equal(usual[name], other[name], equal_nan=True) for name in usual)
+            self.has_ties_in_order = not all(np.array_equal(usual[name], other[name], equal_nan=True) for name in usual)
             ordered.discard()
-        if self._ties_in_order:
+        if self.has_ties_in_order:
             for known in (self._results, self._float64_runs, self._noise, self._ties):
                 known.clear()
-        return self._ties_in_order
+        return self.has_ties_in_order
 
     def rounding_changes_shape(self, case: Case, output: Output, bits: int) -> bool:
         return self._sorts(case) and super().rounding_changes_shape(case, output, bits)
@@ -209,7 +210,7 @@ class Reference(Expectations):
         return self._was_seen_sorting
 
     def _as_expected(self, arithmetic: Arithmetic) -> Arithmetic:
-        return replace(arithmetic, ties_in_order=True) if self._ties_in_order else arithmetic
+        return replace(arithmetic, ties_in_order=True) if self.has_ties_in_order else arithmetic
 
     def _submit(self, case: Case, arithmetic: Arithmetic) -> Future[Spooled]:
         arithmetic = self._as_expected(arithmetic)

@@ -128,7 +128,11 @@ class Verification:
         for why, names in left_out.items():
             what = f"{some_of(names, _MOST_NAMES_SHOWN)} on {self._runs.runtime.label}"
             self._list_untested(Untested(what=what, why=why))
-        return [case for case in cases if not any(case.name in names for names in left_out.values())]
+        lost, essential = {name for names in left_out.values() for name in names}, self._suite.essential
+        if self._runs.runtime.generates and 3 * sum(case.name in lost for case in essential) > 2 * len(essential):
+            why = max(left_out, key=lambda each: len(left_out[each]))  # another runtime's evidence is none for this one
+            self._obstruct("evidence", f"{self._runs.runtime.label} could not be given most of the cases: {why}.")
+        return [case for case in cases if case.name not in lost]
 
     def _list_untested(self, untested: Untested) -> None:
         if untested not in self._tally.untested:

@@ -6,6 +6,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -33,6 +34,7 @@ _COMPILED = "compiled"  # the wrapper's name for the module that torch.jit.scrip
 _SIZES = {"aten::size", "aten::numel"}
 _SHAPED_BY_VALUES = ("nonzero", "argwhere", "masked_select", "unique", "nms", "bincount", "pack_padded", "pad_packed")
 # What takes a value out of the trace, for good.
+_COMPARISONS: dict[str, Callable[..., Any]] = {"equal": torch.eq, "allclose": torch.isclose}
 _LEAVING: dict[str, FaultKind] = {
     **dict.fromkeys(("__int__", "__float__", "tolist"), "value"),
     **dict.fromkeys(("numpy", "__array__"), "foreign"),
@@ -146,7 +148,20 @@ class TorchScriptTrace:
 
             return leave
 
+        def comparing(whole: Callable[..., Any], elementwise: Callable[..., Any]) -> Callable[..., Any]:
+            """These give Python's own truth value, which the tracer would keep as the example had it."""
+
+            def compare(one: torch.Tensor, other: torch.Tensor, *given: Any, **named: Any) -> Any:
+                is_traced = private_api.is_jit_tracing() and is_own(sys._getframe(1).f_code.co_filename)
+                if is_traced and one.shape == other.shape:
+                    return elementwise(one, other, *given, **named).all()
+                return whole(one, other, *given, **named)
+
+            return compare
+
         with ExitStack() as stack:
+            for owner, (name, elementwise) in product((torch, torch.Tensor), _COMPARISONS.items()):
+                stack.enter_context(replaced(owner, name, comparing(getattr(owner, name), elementwise)))
             for name, function in {"__bool__": tested, "item": item, **{x: leaving(x) for x in _LEAVING}}.items():
                 stack.enter_context(replaced(torch.Tensor, name, function))
             yield

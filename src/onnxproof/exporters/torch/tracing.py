@@ -35,7 +35,7 @@ from onnxproof.exporters.torch.translate import translate
 from onnxproof.graphs.program import Program
 from onnxproof.graphs.stepper import Stepper
 from onnxproof.processes.spool import Spooled
-from onnxproof.sources.pytorch.memory import restored_afterwards
+from onnxproof.sources.pytorch.memory import restored_afterwards, values_restored
 from onnxproof.sources.pytorch.original import TorchOriginal, as_tensors
 from onnxproof.sources.pytorch.private_api import decomposition_of
 
@@ -77,7 +77,8 @@ def _one_path(original: TorchOriginal, part: TracedPart, recipe: Recipe, route: 
     if recipe.tracing.tracer == "torchscript":
         from onnxproof.exporters.torch.torchscript import TorchScriptTrace
 
-        with restored_afterwards(root), torch.no_grad():
+        # A side that the example would not take may initialise a layer, and here it runs on real tensors.
+        with values_restored(root, with_weights=bool(route.forced)), restored_afterwards(root), torch.no_grad():
             traced = TorchScriptTrace(root, _unit(original, recipe, part), recipe.tracing, route)
             graph = Graph(traced.model(recipe.opset), sorted(traced.bounds))
     else:

@@ -95,6 +95,8 @@ class PlainOriginal(CalledModule):
         self._default_names = list(results)
         if lacking := [name for name in self._usual_names if name not in results]:  # as `chunk` of too few values
             raise ValueError(f"it gives no {lacking[0]} there, and one graph has one set of outputs")
+        if self._usual_names and (extra := [name for name in results if name not in self._usual_names]):
+            raise ValueError(f"it also gives {extra[0]} there, and one graph has one set of outputs")
         return dict(zip([*names, *list(results)[len(names) :]], results.values(), strict=False))
 
     def _state_inputs(self, inputs: Collection[str]) -> dict[str, str]:

@@ -99,7 +99,9 @@ class CalledModule(TorchOriginal):
             return False
         try:
             self.try_inputs(arrays | {name: values[::-1]})
-        except RuntimeError:
+        except MemoryError:
+            raise
+        except Exception:  # the user's code may refuse in any way
             return True
         return False
 

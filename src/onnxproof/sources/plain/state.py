@@ -110,7 +110,8 @@ class Calls:
 
 def _shuffled(array: Array, turn: int) -> Array:
     """Other values for each call. Integers may be lengths or indices that only suit in their place."""
-    return np.roll(array, turn) * np.float32(1 - turn / (2 * CALLS)) if array.dtype.kind == "f" else array
+    scale = np.float32(1 - turn * 3 % CALLS / (2 * CALLS))  # down and up again, or a running minimum would not show
+    return np.roll(array, turn) * scale if array.dtype.kind == "f" else array
 
 
 def _arrays(tensors: Tensors) -> Arrays:

@@ -30,6 +30,19 @@ def restored_afterwards(root: torch.nn.Module) -> Iterator[None]:
                     table[name] = value
 
 
+@contextmanager
+def values_restored(root: torch.nn.Module, *, with_weights: bool) -> Iterator[None]:
+    """Undo writes in place. The weights are shared with the reference, and with the caller's module."""
+    tensors = [*_held_tensors(root).values(), *(root.parameters() if with_weights else ())]
+    copies = [each.detach().clone() for each in tensors]
+    try:
+        yield
+    finally:
+        for tensor, copy in zip(tensors, copies, strict=True):
+            if not _same(tensor.detach(), copy):
+                tensor.detach().resize_as_(copy).copy_(copy)
+
+
 class Memory:
     """Undoes calls. `changed` names the buffers and tensor attributes that any of them replaced or wrote to.
 

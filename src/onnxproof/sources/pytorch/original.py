@@ -91,8 +91,8 @@ class TorchOriginal(Original):
         self._sorts = mode.sorted
         return iter(steps if self._sorts else ())
 
-    def with_ties_in_order(self) -> AbstractContextManager[object]:
-        return TiesInOrder()
+    def with_ties_in_order(self, *, widened: bool) -> AbstractContextManager[object]:
+        return TiesInOrder(widened=widened)
 
     def carried_state(self, case: Case) -> list[str]:
         if not self._memory.changed:

@@ -29,14 +29,18 @@ class OtherTies(DispatchMode):
 
 
 class TiesInOrder(DispatchMode):
-    """Of equal values the first comes first, as ONNX prescribes. What ties in float32 also does in a wider run."""
+    """Of equal values the first comes first, as ONNX prescribes. In a `widened` run, what ties in float32 does too."""
+
+    def __init__(self, *, widened: bool) -> None:
+        super().__init__()
+        self._widened = widened
 
     def __torch_dispatch__(self, func: Any, types: object, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if (sorting := _unstable_sorting(func, args, kwargs)) is None or not result[1].ndim:
             return result
         axis, descending = sorting
-        values = args[0].float().double() if args[0].dtype == torch.float64 else args[0]
+        values = args[0].float().double() if self._widened and args[0].dtype == torch.float64 else args[0]
         ranked = values.sort(dim=axis, descending=descending, stable=True)
         return tuple(each.narrow(axis, 0, result[1].shape[axis]).contiguous() for each in ranked)
 
