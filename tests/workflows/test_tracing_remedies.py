@@ -185,14 +185,15 @@ def test_torchscript_keeps_both_sides_of_a_test_for_equality(export):
     assert_agrees(module, report, torch.zeros(3, 8, 4))
 
 
-def initialised_by_huge_values(self, x):
-    if x.abs().max() > 1e6:
+def initialised_by_its_first_call(self, x):
+    if self.calls.item() == 0:
         self.linear.bias.data.fill_(7.0)
     return self.linear(x)
 
 
 def test_a_side_that_writes_to_a_weight_leaves_the_callers_module_as_it_was(tmp_path):
-    module = module_of(initialised_by_huge_values, linear=torch.nn.Linear(4, 4))
+    module = module_of(initialised_by_its_first_call, linear=torch.nn.Linear(4, 4))
+    module.register_buffer("calls", torch.tensor(1))
     before = module.linear.bias.detach().clone()
 
     with suppress(onnxproof.OnnxproofError):
