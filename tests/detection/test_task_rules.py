@@ -80,9 +80,6 @@ def test_rules_agree_with_the_auto_mappings_of_transformers():
         config = default_config(model_type) if name.endswith("ForConditionalGeneration") else {}
         if config is None:
             continue
-        if "audio_config" in config and "text2text-generation" in tasks_of[name]:
-            # transformers files some models that listen under Seq2SeqLM; as text models they would lose their audio.
-            tasks_of[name].add("automatic-speech-recognition")
         task = task_of_class(name, config)
         if task is None:
             unknown.add(name)

@@ -159,6 +159,7 @@ def task_on_base(adapters: str | None, bases: str | None) -> str | None:
 
 def multimodal_task(config: dict[str, Any]) -> str | None:
     """The task of a language model that has a tower for images or audio, and no encoder for text."""
+    config = config.get("thinker_config") or config  # the half of an Omni model that reads
     parts = {key for key, value in config.items() if value is not None}
     has_placeholder = any(re.fullmatch(r"(image|audio)_token_(id|index)", key) for key in parts)
     if config.get("is_encoder_decoder") or not (has_placeholder or "text_config" in parts):
