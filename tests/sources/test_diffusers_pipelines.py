@@ -242,7 +242,7 @@ def test_incomplete_and_unknown_pipelines_are_refused_at_once(saved, tmp_path):
 
 
 def test_a_missing_extra_gives_the_install_command(saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("onnxproof.sources.load.find_spec", lambda name: None)
+    monkeypatch.setattr("onnxproof.sources.load.find_spec", lambda name: name != "diffusers" or None)
     with pytest.raises(MissingExtraError, match=r"onnxproof\[diffusers\]"):
         onnxproof.export(saved, tmp_path / "onnx")
 

@@ -1,7 +1,7 @@
 """Faults in vision-language models, none of which shows on text alone."""
 
-from benchmarks.faults.graph import Graph
-from benchmarks.faults.subjects import Kind, fault
+from ..graph import Graph
+from ..subjects import Kind, fault
 
 ENCODER, DECODER = "vision_encoder.onnx", "decoder_model_merged.onnx"
 
