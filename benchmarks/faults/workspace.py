@@ -10,8 +10,12 @@ from . import models
 from .exporters import EXPORTERS, REWRITERS
 from .subjects import Export, Fault, Subject
 
-# The merged decoder would be a second, healthy copy of a damaged one; the report would hold stale hashes.
-NOT_COPIED = shutil.ignore_patterns("*_merged.*", "onnxproof.json")
+
+def not_copied(folder: str, files: list[str]) -> list[str]:
+    """Beside split decoders, a merged one would be a healthy copy of a damaged one. The report's hashes go stale."""
+    return [
+        name for name in files if name == "onnxproof.json" or ("_merged." in name and "decoder_model.onnx" in files)
+    ]
 
 
 def exported_from(subject: Subject) -> Export:
@@ -50,7 +54,7 @@ class Workspace:
         if source is subject:
             return
         with completed(self.folder(subject)) as staging:
-            shutil.copytree(self.folder(source), staging, ignore=NOT_COPIED)
+            shutil.copytree(self.folder(source), staging, ignore=not_copied)
             if isinstance(subject, Fault):
                 subject.plant(staging / subject.file)
             else:

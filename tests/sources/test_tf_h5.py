@@ -110,6 +110,6 @@ def test_a_truncated_file_is_named(bert):
 
 
 def test_without_h5py_the_extra_is_named(bert, tmp_path, monkeypatch):
-    monkeypatch.setattr(load, "find_spec", lambda package: None)
+    monkeypatch.setattr(load, "find_spec", lambda package: package != "h5py")
     with pytest.raises(MissingExtraError, match=r"onnxproof\[h5py\]"):
         onnxproof.export(bert, tmp_path / "onnx")

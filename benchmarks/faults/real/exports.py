@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 import onnxproof
 
 from ..peer import Optimum
-from ..workspace import NOT_COPIED, Workspace, completed
+from ..workspace import Workspace, completed, not_copied
 from . import originals, quantisers
 from .originals import Original
 
@@ -48,7 +48,7 @@ class Export:
         def link_or_copy(source: str, copy: str) -> None:
             (os.link if source.endswith(".onnx") else shutil.copyfile)(source, copy)
 
-        shutil.copytree(self.folder(cache), target, copy_function=link_or_copy, ignore=NOT_COPIED)
+        shutil.copytree(self.folder(cache), target, copy_function=link_or_copy, ignore=not_copied)
 
 
 def by_onnxproof(original: Original, graph: str = "model.onnx", **options: Any) -> Export:
