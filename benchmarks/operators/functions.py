@@ -91,6 +91,7 @@ FUNCTIONS = {
     ),
     "erfinv": Row(torch.erfinv, UNIT),
     "lgamma": Row(torch.lgamma, UNIT),
+    "digamma": Row(torch.special.digamma, MATRIX),
     "atan2": Row(torch.atan2, STEPS, STEPS),
     "hypot": Row(torch.hypot, STEPS, STEPS),
     "copysign": Row(torch.copysign, MATRIX, MATRIX),

@@ -106,3 +106,17 @@ def test_an_operator_with_no_float_form_is_named(original, tmp_path):
     assert report.checks[0].twin is None
     assert any("QLinearMatMul" in each.why for each in report.untested)
     assert {case.status for case in report.cases if not case.measurements} == {"no_evidence"}
+
+
+def test_three_damaged_matrices_among_many_are_not_taken_for_a_rescaling(tmp_path):
+    weights = matrices(**{f"layer{index}.weight": (64, 64) for index in range(20)})
+    layers = "  ".join(f'm{x} = MatMul(h{x}, "layer{x}.weight")  h{x + 1} = Add(h{x}, m{x})' for x in range(20))
+    text = f"g (float[rows, length, 64] x) => (float[rows, length, 64] y) {{ h0 = Abs(x)  {layers}  y = Neg(h20) }}"
+    weights = {name: values / 20 for name, values in weights.items()}
+    gains = np.random.default_rng(0).uniform(0.5, 2, 64)
+    damaged = {f"layer{index}.weight": weights[f"layer{index}.weight"] * gains for index in (4, 5, 6)}
+    path = dynamic(save_graph(tmp_path / "damaged.onnx", text, weights | damaged), tmp_path / "int8.onnx")
+
+    report = verify(save_graph(tmp_path / "original.onnx", text, weights), path)
+
+    assert {each.weight for each in report.findings} == set(damaged)

@@ -61,6 +61,11 @@ def test_a_length_that_the_graph_compares_with_is_crossed_by_the_cache_and_by_a_
     assert names >= {"made_up_cache_across_1500", "sequence_length=1500", "sequence_length=1502"}
 
 
+def test_many_small_numbers_do_not_crowd_out_a_window():
+    plan, _ = planned(language_model(1.35e8, landmarks=(Landmark(131_072, "rotary", "m"),)))
+    assert "made_up_cache_across_1024" in {probe.name for probe in plan.suspects({*range(3, 40), 1024}, ())}
+
+
 def test_made_up_rows_copy_no_padding_and_the_steps_skip_them():
     signature = language_model(1e9, landmarks=(Landmark(2000, "window", "w"),))
     case = build_case(signature, planned(signature)[1]["made_up_cache_beyond_2000"], seed=0)

@@ -52,6 +52,8 @@ CORNERS = {
     "maximum of infinities": lambda: torch.zeros(3).scatter_reduce(0, PLACES, ENDLESS, "amax", include_self=False),
     "mean of integers": lambda: torch.ones(3).long().scatter_reduce_(0, PLACES, torch.tensor([-4, 1, 5, 1]), "mean"),
     "logaddexp of infinities": lambda: torch.logaddexp(ENDLESS, ENDLESS.roll(1)),
+    "the poles of gamma": lambda: [f(torch.arange(-16.0, 400) / 4) for f in (torch.special.gammaln, torch.digamma)],
+    "the ends of erfinv": lambda: torch.tensor([-2, -1, -0.99999, 0, 1e-9, 0.997, 1]).erfinv(),
     "median with NaN": lambda: VALUES.log().median(1, keepdim=True).values,
     "several quantiles": lambda: VALUES.quantile(torch.tensor([0.0, 0.4, 1.0]), dim=-2, keepdim=True),
     "a pivot of zero": lambda: torch.inverse(torch.tensor([[0.0, 2.0, 1.0], [3.0, 0.0, 0.0], [0.0, 0.0, 4.0]])),

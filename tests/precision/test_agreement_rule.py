@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from onnxproof.comparison.distance import Pair, distance
 from onnxproof.comparison.tolerance import Tolerances
 from onnxproof.core.case import Case
 from onnxproof.core.options import AgreementLimits
@@ -12,6 +13,7 @@ from onnxproof.core.signature import Output, Signature
 from onnxproof.processes.spool import Spooled
 from onnxproof.verifier.judge import Judge
 from onnxproof.verifier.rules.agreement import AgreementRule
+from onnxproof.verifier.rules.rule import Observation
 from onnxproof.verifier.verdict import Tally
 from onnxproof.views.facts import agreement_lines
 
@@ -60,6 +62,17 @@ def test_a_broken_cache_is_not_hidden_by_a_long_prompt():
     prompt, steps = np.split(np.random.default_rng(0).normal(5, 1, (1, 1008, 50)), [1000], axis=1)
     outcome = judged("logits", [prompt, steps[..., ::-1]], [prompt, steps])
     assert [each.route for each in outcome.findings] == ["model.onnx, on the cache"]
+
+
+def test_a_damaged_encoder_is_not_hidden_by_many_texts():
+    rule, output = AgreementRule.of("int8", AgreementLimits(), ["chat", "texts"], synthetic=False), Output("logits")
+    signature = SimpleNamespace(kind_of=lambda _: "scores", has_media=lambda case: case.name == "chat")
+    scores, judgements = np.random.default_rng(0).normal(50, 1, (1000, 50)), []
+    for name, pair in (("chat", Pair(scores[:10, ::-1], scores[:10])), ("texts", Pair(scores, scores))):
+        seen = Observation(Case(name, {}), output, "model.onnx", "onnxruntime", Spooled(()), [pair])
+        judgement = rule.judge_floats(seen, distance([pair]), SimpleNamespace(signature=signature), ())
+        judgements.append((seen.case, output, judgement))
+    assert [each.route for each in rule.conclude(judgements).findings] == ["model.onnx, with images or audio"]
 
 
 def test_a_miss_on_too_few_cached_steps_is_no_pass():

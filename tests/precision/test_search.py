@@ -112,3 +112,36 @@ def test_a_graph_with_batch_norms_and_external_constants_is_its_own_original(tmp
 @pytest.mark.parametrize(("shares", "taken"), [({0: 1.5, 60: 0.55, 80: 0.45, 95: 0.44}, 60), ({0: 3, 95: 0.9}, 100)])
 def test_a_margin_that_no_plan_reaches_does_not_cost_every_move(shares, taken):
     assert plan_near_the_floor(shares, 0.35, otherwise=100) == taken
+
+
+def test_constant_nodes_are_quantised_and_a_setting_stays_an_input(tmp_path):
+    text = "g (float[rows, 64] x, float gain) => (float[rows, 64] y) { a = MatMul(x, w)  y = Mul(a, gain) }"
+    model = onnx.load(save_graph(tmp_path / "a.onnx", text, {"gain": 2.0}))
+    values = onnx.numpy_helper.from_array(WEIGHTS["layers.0.weight"].astype(np.float32))
+    model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=values))
+    onnx.save(model, tmp_path / "a.onnx")
+
+    compress(tmp_path / "a.onnx", tmp_path / "out")
+
+    small = onnx.load(tmp_path / "out" / "a.onnx").graph
+    assert "MatMulInteger" in {node.op_type for node in small.node}
+    assert [port.name for port in small.input] == ["x", "gain"]
+
+
+def test_a_graph_with_nothing_to_quantise_is_refused(tmp_path):
+    path = save_graph(tmp_path / "a.onnx", "g (float[rows, 64] x) => (float[rows, 64] y) { y = Tanh(x) }")
+    with pytest.raises(onnxproof.OnnxproofError, match="would change nothing"):
+        compress(path, tmp_path / "out")
+
+
+def test_each_use_of_a_shared_layer_has_its_own_range(tmp_path):
+    text = "g (float[rows, 64] x) => (float[rows, 64] y) { a = MatMul(x, w)  b = Mul(a, gain)  y = MatMul(b, w) }"
+    path = save_graph(tmp_path / "a.onnx", text, matrices(w=(64, 64)) | {"gain": 50.0})
+
+    assert stored(compress(path, tmp_path / "out", quantize="int8-static", calibration=CALIBRATION)) == {}
+
+
+def test_a_graph_behind_a_link_is_never_replaced(graph, tmp_path):
+    (tmp_path / "model.onnx").symlink_to(graph)
+    with pytest.raises(onnxproof.OnnxproofError, match="would replace the float32 graphs"):
+        compress(tmp_path, graph.parent, overwrite=True)

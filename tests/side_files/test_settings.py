@@ -138,8 +138,15 @@ def test_sampling_defaults_get_a_note_and_a_missing_file_is_untested(tmp_path):
     outcome = compared(original, edited_copy(original, tmp_path, changed(GENERATION, temperature=0.6)), signature)
     assert outcome.findings == []
     assert outcome.notes == [f"{GENERATION} has other defaults: temperature 0.6 where the original has 1."]
+    original = edited_copy(original, tmp_path, changed(GENERATION, eos_token_id=1))
     outcome = compared(original, edited_copy(original, tmp_path, removed(GENERATION)), signature)
     assert (outcome.findings, [each.what for each in outcome.untested]) == ([], [GENERATION])
+
+
+def test_a_missing_file_is_a_fault_if_generation_would_then_run_on(tmp_path):
+    original, signature = folder_of("t5", tmp_path)
+    [finding] = compared(original, edited_copy(original, tmp_path, removed(GENERATION)), signature).findings
+    assert finding.message.endswith(f"does not stop at eos_token_id 7. Copy the original's {GENERATION} there.")
 
 
 def test_a_dense_stages_weights_are_compared_where_the_folder_has_them(tmp_path):

@@ -65,6 +65,12 @@ def test_code_needs_trust(tmp_path):
     ("name", "wrap", "is_zip", "phrase"),
     [
         ("net.pth", lambda weights: weights, True, "load_state_dict(saved)"),
+        (
+            "gan.pt",
+            lambda weights: {"generator": weights, "optimizer": torch.optim.Adam(Gated().parameters()).state_dict()},
+            True,
+            "saved['generator']",
+        ),
         ("old.pt", lambda weights: {"epoch": 3, "model_state_dict": weights}, False, "saved['model_state_dict']"),
         (
             "last.ckpt",
@@ -94,3 +100,9 @@ def test_the_command_line_takes_torchscript_and_shows_code_on_lines_of_its_own(t
 
     assert run_onnxproof("export", tmp_path / "net.pt", tmp_path / "out", "--input-shapes", "x:[2,4]").returncode == 0
     assert "\n    def build():\n" in run_onnxproof("export", tmp_path / "net.pth", tmp_path / "other").stderr
+
+
+def test_a_submodule_called_net_is_not_taken_for_the_key_of_a_checkpoint(tmp_path):
+    torch.save(torch.nn.ModuleDict({"net": Gated()}).state_dict(), tmp_path / "net.pt")
+    with pytest.raises(onnxproof.OnnxproofError, match="is a bare state dict"):
+        onnxproof.export(tmp_path / "net.pt", tmp_path / "out")

@@ -1,10 +1,14 @@
 """Windows, rotary switches and limits that the budget cannot pay for: a tiny budget makes a tiny model a large one."""
 
+import numpy as np
 import pytest
 import torch
 import transformers as tf
+from onnx import helper, numpy_helper, parser
 from replay.replaying import replay
 from runtimes.foreign_graphs import trace
+from support.graph_edits import edited
+from support.quantisers import dynamic
 from support.tiny_models import LLAMA, TEXT, randomised
 
 import onnxproof
@@ -98,3 +102,21 @@ def test_a_sound_encoder_passes_in_its_first_layers_and_the_rest_is_listed(encod
     assert report.verdict == "pass"
     assert "first_layers(sequence_length=401)" in agreed(report)
     assert "sequence_length=401 beyond the first layers" in {each.what for each in report.untested}
+
+
+def test_a_quantised_encoder_that_crashes_on_a_long_input_fails(encoder_graph, tmp_path):
+    path = dynamic(encoder_graph, tmp_path / "int8.onnx")
+    with edited(path) as model:
+        rows = helper.make_node("Constant", [], ["rows"], value=numpy_helper.from_array(np.arange(350)))
+        for node in model.graph.node:
+            node.input[:] = ["looked_up" if name == "input_ids" else name for name in node.input]
+        lookup = """
+            length = Shape<start = 1>(input_ids)  zero = Constant<value_int = 0>()  place = Gather(rows, length)
+            nothing = Mul(place, zero)  looked_up = Add(input_ids, nothing)"""
+        nodes = [rows, *parser.parse_graph(f"g () => () {{ {lookup} }}").node, *model.graph.node]
+        model.graph.ClearField("node")
+        model.graph.node.extend(nodes)
+
+    report = onnxproof.verify(encoder(window=300), path, budget=TINY, diagnose=False)
+
+    assert [(each.kind, each.in_twin) for each in report.findings] == [("crash", True)]

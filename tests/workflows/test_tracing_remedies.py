@@ -1,6 +1,7 @@
 """Modules that the first trace gets wrong, or cannot follow."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,8 @@ from support.plain_modules import ROWS, ROWS_AND_LENGTH, module_of
 
 import onnxproof
 from onnxproof.exporters.torch import translate
+from onnxproof.exporters.torch.torchscript import TorchScriptTrace
+from onnxproof.processes.messages import LimitReachedError
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -52,6 +55,13 @@ def test_a_side_of_a_branch_that_no_case_takes_is_in_the_graph(export, tracer):
     assert report.export.remedies == (("trace_both_branches",) if tracer == "auto" else ())
     assert any("lacks the check at" in note and "x.isnan()" in note for note in report.notes)
     assert any("y.abs().max() > 50" in each.what for each in report.untested)
+
+
+@pytest.mark.parametrize("tracer", ["auto", "torchscript"])
+def test_a_search_for_a_value_is_a_branch_too(export, tracer):
+    module, report = export(lambda self, x: x * 2 if 77 in x else x + 1, tracer=tracer)
+
+    assert_agrees(module, report, torch.full((3, 8, 4), 77.0))
 
 
 def test_a_branch_on_a_size_gets_a_trace_for_each_side(export):
@@ -200,3 +210,18 @@ def test_a_side_that_writes_to_a_weight_leaves_the_callers_module_as_it_was(tmp_
         onnxproof.export(module, tmp_path, inputs=torch.randn(2, 8, 4), tracer="torchscript", budget=0, diagnose=False)
 
     assert torch.equal(module.linear.bias, before)
+
+
+def test_a_remedy_that_meets_a_limit_leaves_the_failure_that_was_found(export, monkeypatch):
+    def forward(self, x):
+        return sum(x[:, step] for step in range(x.shape[1]))
+
+    def stopped(*arguments):
+        raise LimitReachedError("It took too long.", "time")
+
+    monkeypatch.setattr(TorchScriptTrace, "model", stopped)
+    with pytest.raises(onnxproof.GraphError, match=r"cut short.*too long") as raised:
+        export(forward, ROWS_AND_LENGTH)
+
+    assert raised.value.report.verdict == "fail"
+    assert Path(raised.value.report.folder, "model.onnx").is_file()

@@ -17,7 +17,7 @@ _SWEEP_SHARE = 0.15
 _ATTENTION_BYTES = 1 << 30
 _THOROUGH_ATTENTION_BYTES = 4 << 30
 _MOST_INPUT_ELEMENTS = 1 << 25  # the first layers multiply this by some tens
-_MOST_SUSPECTS = 16
+_MOST_SUSPECTS, _MOST_LONG_SUSPECTS = 16, 4
 _SUSPECT_SHARE = 0.5
 # A length that the budget leaves out is crossed all the same, by one case. Up to this many budgets, it runs whole.
 _WHOLE_RUN_BUDGETS = 2
@@ -92,8 +92,11 @@ class Plan:
                 candidates += probes.covering_tokens(signature, "token_ids_that_the_graph_singles_out", ids)
         ordered = sorted(numbers)
         if len(ordered) > _MOST_SUSPECTS and not self.thorough:
-            self.untested.append(Untested(what=f"sizes around {ordered[_MOST_SUSPECTS:]}", why=OVER_BUDGET))
-            ordered = ordered[:_MOST_SUSPECTS]
+            # Many small numbers, such as those of experts, must not crowd out a window.
+            windows = list(filter(self._can_be_crossed, ordered[_MOST_SUSPECTS:]))[-_MOST_LONG_SUSPECTS:]
+            if rest := [number for number in ordered[_MOST_SUSPECTS:] if number not in windows]:
+                self.untested.append(Untested(what=f"sizes around {rest}", why=OVER_BUDGET))
+            ordered = ordered[:_MOST_SUSPECTS] + windows
         for offset in (0, 1, 2):  # an index above n first occurs at size n + 2
             candidates += [probe for number in ordered for probe in probes.at_suspect_size(signature, number + offset)]
         candidates += [probe for number in ordered for probe in probes.decoding_through(signature, number)]

@@ -14,12 +14,13 @@ _MOST_STRINGS = 200_000
 _PICKLES_BEFORE_THE_CONTENT = 3  # in the format before PyTorch 1.6
 # Where training scripts put the weights, beside the optimiser and the epoch.
 _WEIGHT_KEYS = ("state_dict", "model_state_dict", "model_state", "model", "net", "params")
+_STATE_DICT = "collections OrderedDict"
 
 
 def content_of(path: Path) -> Content:
     if is_torchscript(path):
         return "torchscript"
-    strings = _strings(path)
+    strings = set(_strings(path))
     if "pytorch-lightning_version" in strings:
         return "lightning"
     return "module" if {"_modules", "_parameters"} <= strings and not strings & set(_WEIGHT_KEYS[:2]) else "weights"
@@ -41,7 +42,7 @@ def bare_weights_error(path: Path) -> ExampleError:
         kind = "a Lightning checkpoint"
         lines = [f"module = Net.load_from_checkpoint({name!r}, map_location='cpu')"]
     else:
-        key = next((key for key in _WEIGHT_KEYS if key in _strings(path)), None)
+        key = _key_of_weights(_strings(path))
         kind = f"a training checkpoint, with its weights under {key!r}" if key else "a bare state dict"
         lines = [
             "module = Net()",
@@ -64,8 +65,18 @@ def bare_weights_error(path: Path) -> ExampleError:
     )
 
 
-def _strings(path: Path) -> set[str]:
-    """The texts in its pickle. Reading the opcodes runs none of them."""
+def _key_of_weights(strings: list[str]) -> str | None:
+    """A state dict also names its modules, after their weights, and an optimiser has `params` in its groups."""
+    for key in (key for key in _WEIGHT_KEYS if key in strings):
+        earlier = strings[: strings.index(key)]
+        if not any(each.startswith(f"{key}.") or (key, each) == ("params", "param_groups") for each in earlier):
+            return key
+    before = strings[: strings.index(_STATE_DICT)] if _STATE_DICT in strings else []
+    return before[-1] if before and "storage" not in before else None
+
+
+def _strings(path: Path) -> list[str]:
+    """The texts in its pickle, in order. Reading the opcodes runs none of them."""
     with suppress(OSError, ValueError, zipfile.BadZipFile, StopIteration):
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -74,12 +85,12 @@ def _strings(path: Path) -> set[str]:
                     return _next_pickle(entry)
         with path.open("rb") as file:
             return [_next_pickle(file) for _ in range(_PICKLES_BEFORE_THE_CONTENT + 1)][-1]
-    return set()
+    return []
 
 
-def _next_pickle(file: IO[bytes]) -> set[str]:
-    found: set[str] = set()
+def _next_pickle(file: IO[bytes]) -> list[str]:
+    found: list[str] = []
     for _, value, _ in pickletools.genops(file):
         if isinstance(value, str) and len(found) < _MOST_STRINGS:
-            found.add(value)
+            found.append(value)
     return found

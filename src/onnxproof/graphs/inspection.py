@@ -21,7 +21,7 @@ _COMPARING = {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Min"
 _HANDING_ON = {"Cast", "CastLike", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Expand"}
 _LARGEST = 1 << 24
 _MOST_ELEMENTS = 8
-_FIRST_IR_WITH_DEFAULTS = 4
+FIRST_IR_WITH_DEFAULTS = 4
 _COARSEST_FIRST: tuple[Precision, ...] = ("q4", "int8", "bf16", "fp16", "fp32")
 _BY_TYPE: dict[int, Precision] = {
     TensorProto.DOUBLE: "fp32",
@@ -90,7 +90,7 @@ def default_inputs(graph: GraphFile) -> list[str]:
     Some exporters list every weight as an input. In their graphs only a single number can be a setting.
     """
     listed = {value.name for value in graph.model.graph.input}
-    if graph.model.ir_version < _FIRST_IR_WITH_DEFAULTS:
+    if graph.model.ir_version < FIRST_IR_WITH_DEFAULTS:
         return []
     sizes = {tensor.name: prod(tensor.dims) for tensor in graph.model.graph.initializer if tensor.name in listed}
     lists_weights = bool(sizes) and not listed.isdisjoint(_weights(graph.model.graph))

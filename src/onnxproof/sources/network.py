@@ -18,14 +18,16 @@ class Backend:
     """The framework that runs an original. `exporter` and `inspector` are rows of those two tables.
 
     With `forks`, one process loads the original and is forked for each job. Otherwise the jobs take turns in it.
+    With `has_tracers`, the exporter runs the model's code, and can do so in several ways.
     """
 
     exporter: str | None
     inspector: Literal["modules", "nodes", "none"]
     forks: bool
+    has_tracers: bool = False
 
 
-PYTORCH = Backend("torch", "modules", forks=True)
+PYTORCH = Backend("torch", "modules", forks=True, has_tracers=True)
 TENSORFLOW = Backend("tensorflow", "none", forks=False)  # its threads do not survive a fork
 ONNX = Backend(None, "nodes", forks=True)
 
@@ -50,6 +52,12 @@ class Network:
     def takes(self, sample: Sample) -> bool:
         """Whether one of the user's samples is meant for this network."""
         return True
+
+    @property
+    def loaded_from(self) -> Path | None:
+        """The folder that a transformers model object came from, if that is on this machine."""
+        name = getattr(self.model, "name_or_path", "") if self.checkpoint.library == "transformers" else ""
+        return folder_of_origin(name, self.options)
 
     @property
     def weight_bytes(self) -> int:

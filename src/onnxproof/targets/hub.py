@@ -5,7 +5,7 @@ from pathlib import Path
 from onnxproof.core import graph_names as names
 from onnxproof.core.json_files import read_json_object_if_present, write_json
 
-_JS_CONFIG, _JS_EXTERNAL_DATA = "transformers.js_config", "use_external_data_format"
+_JS_CONFIG = "transformers.js_config"
 _OLDER_LAYER_TYPES = {"linear_attention": "mamba", "full_attention": "attention"}
 _LAYER_TYPE_BY_LETTER = {"M": "mamba", "*": "attention", "E": "moe", "-": "mlp"}
 _DEFAULT_TOKENS = {
@@ -27,13 +27,18 @@ def complete_for_transformers_js(folder: Path) -> None:
 def _declare_data_files(folder: Path) -> None:
     """List the data files in config.json: transformers.js fetches only those, and fails if one is missing.
 
-    What the checkpoint had there, such as a default dtype, described other graphs.
+    What else was there, such as a default dtype, described other graphs. Other variants may stay beside these.
     """
-    data_files = sorted((folder / names.HUB_GRAPH_FOLDER).glob(f"*.onnx{names.DATA_SUFFIX}"))
-    config = read_json_object_if_present(folder / "config.json")
+    graphs, config = folder / names.HUB_GRAPH_FOLDER, read_json_object_if_present(folder / "config.json")
     own = {key: value for key, value in config.items() if key != _JS_CONFIG}
-    if data_files:
-        own[_JS_CONFIG] = {_JS_EXTERNAL_DATA: {file.name.removesuffix(names.DATA_SUFFIX): 1 for file in data_files}}
+    match config.get(_JS_CONFIG):
+        case {"use_external_data_format": dict(listed)}:
+            files = {x: count for x, count in listed.items() if not (x in names.GRAPH_FILES or (graphs / x).exists())}
+        case _:
+            files = {}
+    files |= {x.name.removesuffix(names.DATA_SUFFIX): 1 for x in sorted(graphs.glob(f"*.onnx{names.DATA_SUFFIX}"))}
+    if files:
+        own[_JS_CONFIG] = {"use_external_data_format": files}
     if own != config:
         write_json(folder / "config.json", own)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.graph_names import HUB_GRAPH_FOLDER
+from onnxproof.core.graph_names import GENAI_CONFIG, HUB_GRAPH_FOLDER
 from onnxproof.targets.genai import complete_for_genai
 from onnxproof.targets.genai_vision import require_known_family
 from onnxproof.targets.hub import complete_for_transformers_js
@@ -24,6 +24,7 @@ class Target:
     `complete` adds to a model's folder what the layout's clients need. It may run several times.
     A fused decoder may rely on clients that `pads_right`. Its `logits` are for all tokens, for as many as a client
     has `asked` for, or for the last one unless it asks.
+    `own_config` is the file by which a runtime with its own generation loop finds the graphs.
     `admit_multimodal` refuses, by its side files, such a model that the clients cannot run. With `merges_features`
     its table of embeddings takes the encoder's rows. With `renames_media` inputs have transformers.js's names.
     """
@@ -33,6 +34,7 @@ class Target:
     side_by_side: bool = False
     variant_names: Mapping[str, str] = field(default_factory=dict)
     complete: Callable[[Path], None] = _as_it_is
+    own_config: str = ""
     is_for_browsers: bool = False
     always_fuses: bool = False
     pads_right: bool = False
@@ -41,6 +43,11 @@ class Target:
     merges_features: bool = False
     renames_media: bool = True
     logits: Literal["all", "asked", "last"] = "all"
+
+    def carried_over(self, side_files: Mapping[str, Path]) -> dict[str, Path]:
+        """Those of an existing export's side files that stay true: a runtime's config would name a graph that moved."""
+        stale = {each.own_config for each in TARGETS.values()} if self.graph_folder else set()
+        return {name: path for name, path in side_files.items() if name not in stale}
 
     def variant_path(self, graph: Path, variant: str) -> Path:
         """Where that variant of a float32 graph goes."""
@@ -62,6 +69,7 @@ HUB = Target(
 GENAI = Target(
     "genai",
     complete=complete_for_genai,
+    own_config=GENAI_CONFIG,
     always_fuses=True,
     pads_right=True,
     admit_multimodal=require_known_family,

@@ -57,8 +57,10 @@ class Checked:
 
     @property
     def faults_of_value(self) -> list[Finding]:
-        """All that a twin can show. The graph itself runs, so a twin that does not was only made wrongly."""
-        return [each for each in self.check.findings if each.case and each.kind in FAULTS_OF_VALUE and not each.graph]
+        """All that a twin can show. Where the graph itself runs, a twin that does not was only made wrongly."""
+        of_twin_alone = {long.name for _, long in self.ran.suite.first_layers} if self.ran else set()
+        found = (each for each in self.check.findings if each.case and not each.graph)
+        return [each for each in found if each.kind in FAULTS_OF_VALUE or each.case in of_twin_alone]
 
     def with_untested(self, *untested: Untested) -> "Checked":
         return self.updated(untested=(*self.check.untested, *untested))

@@ -43,7 +43,7 @@ def check_first_layers(suite: Suite, candidate: Candidate, rule: Rule, tally: Ta
         programs = [reading(program, long) for program in candidate.programs]
         for program in {tuple(graph.path for graph in each.graphs): each for each in programs}.values():
             effort = Effort(whole.signature.work_of(long), candidate.bundle.bytes, slow=True)
-            if judgement := _judged(program, reference, rule, effort, short, long):
+            if judgement := _judged(program, reference, rule, suite.tolerances, effort, short, long):
                 tally.add(long, _OUTPUT, judgement)
             else:
                 why = f"no value in {program.name} equals the original's after its first layers"
@@ -51,7 +51,13 @@ def check_first_layers(suite: Suite, candidate: Candidate, rule: Rule, tally: Ta
 
 
 def _judged(
-    program: Program, reference: Reference, rule: NoiseRule, effort: Effort, short: Case, long: Case
+    program: Program,
+    reference: Reference,
+    rule: NoiseRule,
+    tolerances: Tolerances,
+    effort: Effort,
+    short: Case,
+    long: Case,
 ) -> Judgement | None:
     """None unless the cut graph agrees on the short case: only then is a difference the graph's, and not the cut's."""
     judge, place = Judge(rule, reference, Tolerances()), (program.name, DEFAULT_RUNTIME.name)
@@ -75,4 +81,8 @@ def _judged(
             return Judgement(
                 finding=Finding(kind="crash", message=message, case=long.name, route=place[0], runtime=place[1])
             )
-    return judge.judge(long, _OUTPUT, *place, actual)
+    judgement = judge.judge(long, _OUTPUT, *place, actual)
+    # The user's tolerance was meant for the outputs, so here it may only excuse.
+    if judgement.finding and tolerances.for_output(_OUTPUT.name):
+        return Judge(rule, reference, tolerances).judge(long, _OUTPUT, *place, actual)
+    return judgement

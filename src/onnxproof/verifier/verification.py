@@ -79,9 +79,10 @@ class Verification:
         if changing := self._random_output:
             nodes = [node for graph in self._candidate.bundle.graphs for node in random_nodes(graph)]
             drawn = f"The graph draws random numbers too: {some_of(nodes)}. " if nodes else ""
+            or_else = "" if nodes else " If it remembers its calls instead, keep that state in a buffer."
             reason = (
                 f"The original is random: the same input twice gives another {changing}. {drawn}"
-                "Turn off its sampling, masking or dropout."
+                f"Turn off its sampling, masking or dropout.{or_else}"
             )
             self._tally.obstacles.insert(0, ("evidence", reason))
         elif state := self._expected.carried_state(self._suite.repeated):

@@ -52,6 +52,12 @@ class Attempt:
         return str(self.error)
 
     @property
+    def is_final(self) -> bool:
+        """Whether its failure can be reported by itself. That of a shortcut or of an unfinished search cannot."""
+        is_shortcut = self.build and (self.build.from_graph_cache or self.build.record.repeated)
+        return not (is_shortcut or self.recipe.variant.name)
+
+    @property
     def fault(self) -> Fault | None:
         return self.error.fault if self.error else None
 

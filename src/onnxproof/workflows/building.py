@@ -20,7 +20,6 @@ from onnxproof.graphs.inspection import stored_precision
 from onnxproof.graphs.wasm_limits import remarks_on_wasm
 from onnxproof.processes.messages import LimitReachedError
 from onnxproof.runtimes.registry import WASM
-from onnxproof.sources.network import PYTORCH
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.targets.discovery import find_bundle
 from onnxproof.targets.table import Target
@@ -55,7 +54,7 @@ class Builder:
         self._full_trace = options.full_trace or not options.verify or not network.network.layers_may_repeat
         self._graph_cache = options.cache and not self._full_trace and not network.network.users_code
         self._given = given
-        is_traced = network.network.backend == PYTORCH and not given
+        is_traced = network.network.backend.has_tracers and not given
         can_retrace = is_traced and options.verify
         self._free = Freedom(is_traced and not options.opset_is_named, can_retrace, options.tracer == "auto")
         self._exporter: Exporter = (
@@ -120,7 +119,7 @@ class Builder:
 
     def _needs_torchscript(self, asked: Recipe) -> bool:
         tracer, source = self._options.tracer, self._network.source
-        if tracer != "auto" and self._network.network.backend != PYTORCH:
+        if tracer != "auto" and not self._network.network.backend.has_tracers:
             raise OnnxproofError(f"--tracer is for PyTorch models, and {source} is none. Drop it.")
         if tracer == "torchscript" and asked.signature.decoding:
             raise OnnxproofError(f"--tracer torchscript is not for models that generate, as {source} does. Drop it.")
@@ -166,18 +165,23 @@ class Builder:
                 (aside.keep if attempt is best else discard)(attempt.checked.bundle)
             return replace(self._attempt(asked, recipe), earlier=(*attempt.earlier, attempt))
 
-        while remedy := next_remedy(attempt):
-            remedies.append(remedy[0])
-            self._progress(f"Remedy {len(remedies)}: {advice.in_words(remedy[0])}")
-            attempt = another(remedy[1])
-            if attempt.says_more_than(best):
-                best, suite = attempt, self.suites.latest
-        users_code = self._network.network.users_code
-        if best.failure and self._has_one_shape and (fixed := advice.with_fixed_sizes(best, users_code)):
-            self._progress("Trying fixed sizes")
-            attempt = another(fixed)
-            if attempt.checked and attempt.checked.check.verdict == "pass":
-                fixing = advice.on_fixing(best, fixed, users_code, self._options.command)
+        try:
+            while remedy := next_remedy(attempt):
+                remedies.append(remedy[0])
+                self._progress(f"Remedy {len(remedies)}: {advice.in_words(remedy[0])}")
+                attempt = another(remedy[1])
+                if attempt.says_more_than(best):
+                    best, suite = attempt, self.suites.latest
+            users_code = self._network.network.users_code
+            if best.failure and self._has_one_shape and (fixed := advice.with_fixed_sizes(best, users_code)):
+                self._progress("Trying fixed sizes")
+                attempt = another(fixed)
+                if attempt.checked and attempt.checked.check.verdict == "pass":
+                    fixing = advice.on_fixing(best, fixed, users_code, self._options.command)
+        except LimitReachedError as error:
+            if not best.is_final:
+                raise
+            attempt, fixing = Attempt(asked, asked), f"The last remedy was cut short. {error}"
         if attempt is not best and best.checked:
             if attempt.checked:
                 discard(attempt.checked.bundle)

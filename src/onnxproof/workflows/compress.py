@@ -5,7 +5,6 @@ from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.folders import real_path
-from onnxproof.core.graph_names import GENAI_CONFIG
 from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.report import Report
 from onnxproof.core.text import Progress
@@ -40,7 +39,8 @@ def compress_graphs(
                     f"{bundle.paths[0]} is stored as {stored.stored_as} already. "
                     "Give the float32 graph that it was made from."
                 )
-            is_in_output = any(real_path(path.parent) == real_path(output) for path in (root / "_", *bundle.paths))
+            places = (root, *(place for path in bundle.paths for place in (path.parent, real_path(path).parent)))
+            is_in_output = real_path(output) in map(real_path, places)
             if is_in_output and not target_named(options.layout).side_by_side:
                 raise OnnxproofError(
                     f"The result would replace the float32 graphs in {output}. "
@@ -48,8 +48,6 @@ def compress_graphs(
                 )
         place = root if source.has_several_networks else side_file_places(bundles[""])[0]
         side_files = client_files(place, with_code=load.hub.trust_remote_code)
-        if target_named(options.layout).graph_folder:
-            side_files.pop(GENAI_CONFIG, None)  # it names a graph that is no longer there
-        return Origin(source, bundles, side_files)
+        return Origin(source, bundles, target_named(options.layout).carried_over(side_files))
 
     return build_and_publish(origin, output, options, check, progress)

@@ -19,11 +19,11 @@ from onnxproof.passes.quantising.samples import require_usable
 from onnxproof.processes.limits import time_limit
 from onnxproof.processes.messages import reported_as
 from onnxproof.runtimes.readiness import ready_to_run
-from onnxproof.runtimes.registry import GENAI_RUNTIME, choose_runtimes
+from onnxproof.runtimes.registry import choose_runtimes
 from onnxproof.saved_cases.saver import CaseSaver, saving_cases
 from onnxproof.sources.network import Network, Source
 from onnxproof.sources.opening import is_plain, obtain, source_of_model
-from onnxproof.targets.table import GENAI, Target, target_named
+from onnxproof.targets.table import Target, target_named
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.building import Builder
 from onnxproof.workflows.publishing import Destination
@@ -67,8 +67,9 @@ def build_and_publish(
 ) -> Report:
     """`find_origin` may fetch a model, so it is called only when all else is in order."""
     target = target_named(options.layout)
-    if target is not GENAI and GENAI_RUNTIME in choose_runtimes(check.run):
-        raise OnnxproofError("--runtime genai loads only its own layout. Add --layout genai.")
+    for runtime in choose_runtimes(check.run):
+        if runtime.generates and not target.own_config:
+            raise OnnxproofError(f"--runtime {runtime.name} loads only its own layout. Add --layout {runtime.name}.")
     check.given.read()
     if options.calibration is not None:
         require_usable(options.calibration, check.given)

@@ -4,7 +4,7 @@ import filecmp
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -51,7 +51,7 @@ class Destination:
 
     def spare(self, inputs: Iterable[Path]) -> None:
         """The run reads these files, so nothing is cleared from a folder that holds one."""
-        self._inputs = [real_path(path.parent) for path in inputs]
+        self._inputs = [place for path in inputs for place in (real_path(path.parent), real_path(path).parent)]
 
     def _holds_inputs(self, folder: Path) -> bool:
         return any(each.is_relative_to(real_path(folder)) for each in self._inputs)
@@ -108,10 +108,7 @@ class Destination:
             present &= ours
         clears = (self._overwrite or target != self.output) and not self._holds_inputs(target)
         stale = _removable(target, ours, staged) if clears else set()
-        graphs = {path.with_name(name) for path in staged if path.suffix == ".onnx" for name in names.GRAPH_FILES}
-        why = "it was in the folder already, and clients may prefer it; remove it"
-        others = sorted(filter(Path.exists, graphs - stale - set(staged)))
-        untested = [Untested(what=path.relative_to(target).as_posix(), why=why) for path in others]
+        untested = list(_leftovers(target, set(staged), stale))
         # A checkpoint's config stays the checkpoint's, even after --overwrite has rewritten it.
         theirs = sorted(path for path in present - ours if path in same or is_side_file(path.name))
         preexisting = tuple(path.relative_to(target).as_posix() for path in theirs)
@@ -171,6 +168,17 @@ def require_apart(reports: Iterable[Path], output: Path) -> None:
 def _is_same(old: Path, new: Path) -> bool:
     filecmp.clear_cache()
     return old.is_file() and new.is_file() and filecmp.cmp(old, new, shallow=False)
+
+
+def _leftovers(folder: Path, new: set[Path], stale: set[Path]) -> Iterator[Untested]:
+    """The graphs and side files that stay beside the new ones, and that no check has seen."""
+    beside = {path for parent in {each.parent for each in new} for path in parent.glob("*")}
+    for path in sorted(beside - new - stale):
+        name = path.relative_to(folder).as_posix()
+        if path.name in names.GRAPH_FILES or is_side_file(path.name):
+            yield Untested(what=name, why="it was in the folder already, and clients may prefer it; remove it")
+        elif path.suffix == ".onnx":
+            yield Untested(what=name, why="it was in the folder already; onnxproof verify checks it")
 
 
 def _removable(folder: Path, ours: set[Path], staged: Iterable[Path]) -> set[Path]:

@@ -40,7 +40,9 @@ def leave_out_cache(attempt: Attempt) -> Recipe | None:
     asked, decoding = attempt.asked, attempt.recipe.signature.decoding
     if not decoding or not decoding.cached or decoding.has_encoder or decoding.asked_cached or asked.fuse:
         return None
-    if not (attempt.error or (attempt.build and attempt.checked and _has_states(attempt.checked.bundle))):
+    if not (
+        _defeats_the_tracer(attempt) or (attempt.build and attempt.checked and _has_states(attempt.checked.bundle))
+    ):
         return None
     note = f"The export has no cache, so each step takes the whole sequence. With a cache it failed: {attempt.failure}"
     return replace(asked, signature=replace(asked.signature, decoding=replace(decoding, cached=False)), notes=(note,))
@@ -51,11 +53,16 @@ def fix_image_size(attempt: Attempt) -> Recipe | None:
     signature = attempt.recipe.signature
     sizes = {name: signature.native_sizes[name] for name, axis in signature.dynamic_axes.items() if axis.kind == "side"}
     is_traced = attempt.build and attempt.build.is_traced
-    if not sizes or not (attempt.error or (is_traced and attempt.depends_on_size)):
+    if not sizes or not (_defeats_the_tracer(attempt) or (is_traced and attempt.depends_on_size)):
         return None
     size = " x ".join(map(str, sizes.values()))
     note = f"The image size is fixed at {size}, since the model cannot be exported for free sizes. {attempt.failure}"
     return replace(attempt.asked, signature=signature.with_fixed(sizes), notes=(note,))
+
+
+def _defeats_the_tracer(attempt: Attempt) -> bool:
+    """An operator that can be decomposed is no reason to give anything up."""
+    return bool(attempt.error and not tracing.decompose_operator(attempt))
 
 
 def search_for_bits(attempt: Attempt) -> Recipe | None:
@@ -111,13 +118,12 @@ def _has_states(bundle: Bundle) -> bool:
 def refuse_if_media_fails(attempt: Attempt, source: str) -> None:
     """Raise if a multimodal model's float32 graphs are right on text alone, and no remedy has helped with the rest."""
     media = attempt.recipe.signature.media
-    if media and attempt.build and attempt.build.is_traced and attempt.failure and attempt.checked:
-        failed = [case for case in attempt.checked.check.cases if case.status in ("differed", "crashed")]
-        if failed and all(media.is_in(case.shapes) for case in failed):
-            raise TraceError(
-                f"{source} handles its {media.noun} in a way that its graphs cannot follow: "
-                f"{attempt.failure.rstrip('.')}. {LANGUAGE_MODEL_ALONE}"
-            )
+    failed = attempt.failed_cases if attempt.can_retrace else ()
+    if media and attempt.failure and failed and all(media.is_in(case.shapes) for case in failed):
+        raise TraceError(
+            f"{source} handles its {media.noun} in a way that its graphs cannot follow: "
+            f"{attempt.failure.rstrip('.')}. {LANGUAGE_MODEL_ALONE}"
+        )
 
 
 def _fails_only_along(attempt: Attempt, axes: Collection[str]) -> bool:

@@ -20,7 +20,7 @@ from onnxproof.side_files.folder import SideFolder
 from onnxproof.side_files.media import PROCESSOR_FILES
 from onnxproof.side_files.table import compare_folder, compare_pipeline_part
 from onnxproof.side_files.tokenizer import TOKENIZER_FILES
-from onnxproof.sources.network import Source, folder_of_origin
+from onnxproof.sources.network import Source
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import Original
 from onnxproof.targets.side_files import client_files
@@ -81,8 +81,7 @@ def _files_of_original(source: Source, network: OpenNetwork) -> dict[str, Path]:
     with reported_as("Writing the side files"):
         network.reference.call(methodcaller("complete_side_files", saved))
     files = client_files(saved, with_code=True)
-    name = getattr(network.network.model, "name_or_path", "") if checkpoint.library == "transformers" else ""
-    if (origin := folder_of_origin(name, network.network.options)) is None:
+    if (origin := network.network.loaded_from) is None:
         return files
     # Where the processors were loaded from files, those are the reference, and not what saving makes of them.
     loaded = client_files(origin, with_code=True)

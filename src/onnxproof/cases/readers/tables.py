@@ -43,7 +43,7 @@ def read_table(path: Path, name: str, intake: Intake) -> None:
         if any(cells[len(header.names) :]):
             raise OnnxproofError(
                 f"{path}, line {line}, has {len(_trimmed(cells))} cells, and the header has {len(header.names)}. "
-                f"Put quotes around a text that holds {header.delimiter!r}."
+                f"Put quotes around a text that holds {header.delimiter!r}, or give each column a name."
             )
         if not add_texts(path, name, line, [cells[index] if index < len(cells) else "" for index in columns], intake):
             empty.append(line)

@@ -116,8 +116,8 @@ class TorchScriptTrace:
         plain = {name: getattr(torch.Tensor, name) for name in (*_LEAVING, "__bool__", "item")}
         decided: dict[int, bool] = {}
 
-        def tested(tensor: torch.Tensor) -> bool:
-            frame, outcome = sys._getframe(1), bool(plain["__bool__"](tensor))
+        def tested(tensor: torch.Tensor, frame: FrameType | None = None) -> bool:
+            frame, outcome = frame or sys._getframe(1), bool(plain["__bool__"](tensor))
             file = frame.f_code.co_filename
             if not (
                 private_api.is_jit_tracing() and is_model_code(file) and (line := self._code.running(frame, outermost))
@@ -132,6 +132,9 @@ class TorchScriptTrace:
                 return outcome
             decided[key] = self._route.take(line, tensor.reshape(()).to(torch.bool), outcome, on_values=on_values)
             return decided[key]
+
+        def contains(tensor: torch.Tensor, element: Any) -> bool:
+            return tested((tensor == element).any(), sys._getframe(1))
 
         def item(tensor: torch.Tensor) -> Any:
             return tensor.reshape(()) if is_own(sys._getframe(1).f_code.co_filename) else plain["item"](tensor)
@@ -162,7 +165,8 @@ class TorchScriptTrace:
         with ExitStack() as stack:
             for owner, (name, elementwise) in product((torch, torch.Tensor), _COMPARISONS.items()):
                 stack.enter_context(replaced(owner, name, comparing(getattr(owner, name), elementwise)))
-            for name, function in {"__bool__": tested, "item": item, **{x: leaving(x) for x in _LEAVING}}.items():
+            reading = {"__bool__": tested, "__contains__": contains, "item": item}
+            for name, function in {**reading, **{each: leaving(each) for each in _LEAVING}}.items():
                 stack.enter_context(replaced(torch.Tensor, name, function))
             yield
 

@@ -35,8 +35,11 @@ class Watcher:
             frame = sys._getframe(1)
             return self._test(condition, frame.f_back if frame.f_code.co_name == "__bool__" and frame.f_back else frame)
 
-        def tested_tensor(tensor: torch.Tensor) -> bool:
-            frame = sys._getframe(1)
+        def contains(tensor: torch.Tensor, element: Any) -> bool:
+            return tested_tensor((tensor == element).any(), sys._getframe(1))
+
+        def tested_tensor(tensor: torch.Tensor, frame: FrameType | None = None) -> bool:
+            frame = frame or sys._getframe(1)
             if not is_model_code(frame.f_code.co_filename):
                 return bool(decide_tensor(tensor))
             value: Any = tensor.reshape(()).to(torch.bool).item()
@@ -46,7 +49,7 @@ class Watcher:
             if self._route is None:
                 yield
                 return
-            with replaced(torch.Tensor, "__bool__", tested_tensor):
+            with replaced(torch.Tensor, "__bool__", tested_tensor), replaced(torch.Tensor, "__contains__", contains):
                 yield
 
     def _made_a_number(self, expression: Any, frame: FrameType) -> None:

@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from onnxproof.core.errors import OnnxproofError
 from onnxproof.core.options import ExportOptions
+from onnxproof.core.tasks import TASKS
 from onnxproof.passes.quantising.storage import MEGABYTE, name_matches
 from onnxproof.sources.opening import OpenNetwork
 from onnxproof.sources.original import Original
@@ -27,7 +28,8 @@ def require_possible(network: OpenNetwork, options: ExportOptions) -> None:
                 )
     bits = max(4 if each.storage == "q4" else 8 for each in options.variants if each.storage)
     least = _SURELY_USED * values * bits / 8 / MEGABYTE
-    if options.max_size and options.max_size < least:
+    task = TASKS.get(network.network.checkpoint.task or "")
+    if options.max_size and options.max_size < least and not (task and task.tower):  # the other tower is left out
         advice = "Raise it." if bits == 4 else "Raise it, or use --quantize q4."
         raise OnnxproofError(
             f"--max-size is {options.max_size:g} MB, and {network.source} takes over {least:.3g} MB in {bits} bits. "

@@ -9,9 +9,12 @@ from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
 from onnxproof.core.case import Array
+from onnxproof.core.graph_names import LOGITS_TO_KEEP
 from onnxproof.graphs.graph_file import read_graph
+from onnxproof.graphs.inspection import FIRST_IR_WITH_DEFAULTS, default_inputs
 
 Use = Literal["product", "convolution", "lookup"]
 _FEW_CHANNELS = 4  # first and depthwise layers: small, and the most sensitive
@@ -59,7 +62,7 @@ class Layer:
 
 
 def load_graph(path: Path) -> ir.Model:
-    """The model, with its weights mapped from where they are stored."""
+    """The model, with each weight as an initializer that is no input, and mapped from where it is stored."""
     file, mapped = read_graph(path), cache(lambda path: np.memmap(path, mode="r"))
     model = ir.from_proto(file.model)
 
@@ -74,7 +77,11 @@ def load_graph(path: Path) -> ir.Model:
             for key, each in list(node.attributes.items()):
                 if isinstance(each.value, ir.ExternalTensor) and each.value.name:
                     node.attributes[key] = ir.AttrTensor(key, tensor(each.value.name))
-    return model
+    settings = {*default_inputs(file), LOGITS_TO_KEEP}
+    for weight in [each for each in model.graph.inputs if each.is_initializer() and each.name not in settings]:
+        model.graph.inputs.remove(weight)
+    model.ir_version = max(model.ir_version, FIRST_IR_WITH_DEFAULTS)  # before it, every weight must be an input
+    return LiftConstantsToInitializersPass(size_limit=_NARROWEST**2)(model).model
 
 
 def layers_of(model: ir.Model) -> dict[str, Layer]:
@@ -83,7 +90,9 @@ def layers_of(model: ir.Model) -> dict[str, Layer]:
     for weight in (value for graph in model.graphs() for value in graph.initializers.values()):
         if weight.const_value is not None and weight.const_value.dtype == ir.DataType.FLOAT:
             uses = list(_uses(weight, weight.const_value.numpy()))
-            if all(uses) and not weight.is_graph_output():  # any other reader would keep a float copy
+            if all(uses) and not (
+                weight.is_graph_output() or weight.is_graph_input()
+            ):  # any other reader would keep a float copy
                 found |= {node: (weight, values, use) for node, values, use in filter(None, uses)}
     layers: dict[str, Layer] = {}
     for node in (node for node in model.graph.all_nodes() if node in found):

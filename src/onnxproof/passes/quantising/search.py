@@ -67,6 +67,11 @@ class Search:
         self._get_calibration, self._options, self._progress = calibration, options, progress
         self._taken, self._work, self._plain_bytes = 0, 0.0, 0
         self._layers: list[LayerFacts] = self._call("facts")
+        if not self._layers:
+            raise OnnxproofError(
+                "The graph has no matrix product, convolution or table with stored weights, so --quantize would change "
+                "nothing. --dtype fp16 halves weights of any kind."
+            )
         self._asked = {each.key for each in self._layers if any(map(each.matches, options.keep_float))}
         self._plain: dict[str, Storage] = {
             each.key: "float32" if each.key in self._asked else each.ladder(recipe)[0] for each in self._layers

@@ -13,7 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from onnxproof.comparison.distance import Sums, sums_of
 from onnxproof.core.case import Array, Arrays, Case
-from onnxproof.core.graph_names import DATA_SUFFIX, LOGITS_TO_KEEP
+from onnxproof.core.graph_names import DATA_SUFFIX
 from onnxproof.core.options import Storage
 from onnxproof.core.signature import Signature
 from onnxproof.core.wire import LARGEST_FILE, SMALLEST_EXTERNAL
@@ -69,6 +69,8 @@ class Workbench:
         # An expert gets few rows or none, so it takes the range of what all of them get.
         wanted = {path: self._inputs(path, ("product", "convolution")) | self._mixtures(path) for path in self._layers}
         for path, layers in self._layers.items():
+            shared = ((key, each) for key, layer in layers.items() for each in layer.readers[1:])
+            wanted[path] |= {_reading(key, each): _input_name(each) for key, each in shared if each.use != "lookup"}
             graphs = {
                 reader.node.graph
                 for layer in layers.values()
@@ -90,7 +92,7 @@ class Workbench:
 
     def _inputs(self, path: Path, uses: Collection[str]) -> dict[str, str]:
         readers = ((key, reader) for key, layer in self._layers[path].items() for reader in layer.readers[::-1])
-        return {key: str(value.name) for key, each in readers if each.use in uses and (value := each.node.inputs[0])}
+        return {key: _input_name(each) for key, each in readers if each.use in uses}
 
     def _mixtures(self, path: Path) -> dict[str, str]:
         """For each expert's matrix, the name of the rows that it gets a share of."""
@@ -113,7 +115,8 @@ class Workbench:
             storage = "w8"
         if (layer.key, grid := grid_of(storage, layer.uses)) not in self._codes:
             self._round(layer, grid)
-        rewriter.store(layer, reader, storage, self._codes[layer.key, grid], self._ranges.get(layer.key))
+        span = self._ranges.get(_reading(layer.key, reader)) or self._ranges.get(layer.key)
+        rewriter.store(layer, reader, storage, self._codes[layer.key, grid], span)
 
     def write(self, plan: Plan, targets: Mapping[Path, Path]) -> None:
         """Write each float32 graph of `targets` as the plan has it."""
@@ -218,14 +221,21 @@ class _Switched:
         return self._session.run(outputs, feeds | {_SWITCHES: self._switches})
 
 
+def _input_name(reader: Reader) -> str:
+    return str((value := reader.node.inputs[0]) and value.name)
+
+
+def _reading(key: str, reader: Reader) -> str:
+    """One use of a shared layer, whose input has a range of its own."""
+    return f"{key}:{_input_name(reader)}"
+
+
 def _reads_whole_patches(reader: Reader) -> bool:
     settings = reader.node.attributes
     return settings.get_int("group", 1) == 1 and set(settings.get_ints("dilations", (1,))) == {1}
 
 
 def _save(model: ir.Model, path: Path, *, external: bool) -> None:
-    for weight in [each for each in model.graph.inputs if each.is_initializer() and each.name != LOGITS_TO_KEEP]:
-        model.graph.inputs.remove(weight)
     RemoveUnusedNodesPass()(model)
     size = sum(
         each.const_value.nbytes for graph in model.graphs() for each in graph.initializers.values() if each.const_value

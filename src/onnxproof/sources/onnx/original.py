@@ -68,6 +68,11 @@ class OnnxOriginal(Original):
         self._source, self._flags, self._given = checkpoint.source, flags, given
         self._usages = {graph.path: Usage(graph) for graph in self._graphs}
         files = bundle.sets[0].files
+        if "embedding" in files:
+            raise OnnxproofError(
+                f"The graphs beside {files['embedding']} do not say how they fit together, so they cannot be the "
+                "original. Give the checkpoint that they came from; for compress, as --original MODEL."
+            )
         first, encoder = self._usages[files["first"]], self._usages.get(files.get("encoder", Path()))
         self._side, self._main = SideFiles(files["first"]), encoder or first
         declared = declared_signature(first, encoder, checkpoint.task, self._side, given)

@@ -200,8 +200,11 @@ class PlainOriginal(CalledModule):
         """What it remembers beside the state that the graph takes, such as a count that is a Python number."""
         paths = list(self._state_inputs(self._initial_state).values())
         others = self._paths_of(self._memory.changed | self._memory.reassigned) - set(paths)
-        if not (paths or others) or self._calls.are_explained_by(paths):
+        if not (paths or others):
             return []
+        if self._calls.are_explained_by(paths):
+            numbers = self._paths_of(self._memory.reassigned)
+            return self._calls.counters(numbers) if numbers else []
         return sorted(others) or [f"more than {some_of(paths)}"]
 
     def _outputs(self) -> list[str]:

@@ -3,16 +3,20 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from math import lcm
 
 import numpy as np
 import torch
 
 from onnxproof.core.case import Array, Arrays
-from onnxproof.sources.pytorch.memory import Memory
+from onnxproof.sources.pytorch.memory import Memory, held_numbers, restored_afterwards
 from onnxproof.sources.pytorch.original import Tensors, as_tensors
 from onnxproof.sources.pytorch.private_api import table_holding
 
 CALLS = 8
+_LATE_CALL = lcm(*range(1, 17), 1024, 10_000)  # the usual periods divide it
 Call = Callable[[Tensors], Tensors]
 
 
@@ -59,9 +63,19 @@ class Calls:
     """A module called as its users call it: several times in a row, with nothing handed in or out but its own."""
 
     def __init__(self, root: torch.nn.Module, call: Call, sample: Arrays) -> None:
-        self._root, self._call, self._memory = root, call, Memory()
-        self._inputs = [{name: _shuffled(array, turn) for name, array in sample.items()} for turn in range(CALLS)]
-        self._inputs[0] = sample
+        self._root, self._call, self._sample, self._memory = root, call, sample, Memory()
+
+    @cached_property
+    def _inputs(self) -> list[Arrays]:
+        """Integers move too, unless they are lengths or indices that only suit in their place."""
+
+        def series(kinds: str) -> list[Arrays]:
+            varied = {name: array for name, array in self._sample.items() if array.dtype.kind in kinds}
+            later = ({name: _shuffled(array, turn) for name, array in varied.items()} for turn in range(1, CALLS))
+            return [self._sample, *(self._sample | each for each in later)]
+
+        has_integers = any(array.dtype.kind in "iu" for array in self._sample.values())
+        return series("fiu" if has_integers and len(self.in_a_row((), series("fiu"))) == CALLS else "f")
 
     def in_a_row(self, names: Collection[str], inputs: Sequence[Arrays] = ()) -> list[Step]:
         """As many calls as the module takes: a cache may fill up."""
@@ -99,6 +113,23 @@ class Calls:
                 return False
         return True
 
+    def counters(self, numbers: Collection[str]) -> list[str]:
+        """Those of the `numbers` that count its calls, and make a much later call do something else."""
+        seen = []
+        with torch.no_grad(), self._memory.forgetting(self._root):
+            for arrays in self._inputs[: len(self.in_a_row(()))]:
+                self._call(as_tensors(arrays))
+                seen.append(held_numbers(self._root))
+        counting = (name for name in numbers if "[" not in name and len({each.get(name) for each in seen[-3:]}) == 3)
+        return sorted(filter(self._matters_late, counting))
+
+    def _matters_late(self, counter: str) -> bool:
+        with restored_afterwards(self._root):
+            _table(self._root, counter)[counter.rpartition(".")[2]] = _LATE_CALL - CALLS // 2
+            late = self.in_a_row(())
+        pairs = zip_longest(late, self.in_a_row(()))
+        return not all(one and other and _same(one.outputs, other.outputs) for one, other in pairs)
+
     def following(self, names: Collection[str], sample: Arrays, grown: Arrays) -> list[tuple[str, int]]:
         """The axes of the state that take the size of the one axis along which `grown` is larger than `sample`."""
         pairs = (zip(sample[name].shape, grown[name].shape, strict=True) for name in sample)
@@ -109,9 +140,13 @@ class Calls:
 
 
 def _shuffled(array: Array, turn: int) -> Array:
-    """Other values for each call. Integers may be lengths or indices that only suit in their place."""
+    """Other values for each call."""
+    if array.dtype.kind != "f":
+        return np.roll(array, turn)
+    if not array.any():
+        return np.random.default_rng(turn).random(array.shape).astype(array.dtype)
     scale = np.float32(1 - turn * 3 % CALLS / (2 * CALLS))  # down and up again, or a running minimum would not show
-    return np.roll(array, turn) * scale if array.dtype.kind == "f" else array
+    return np.roll(array, turn) * scale
 
 
 def _arrays(tensors: Tensors) -> Arrays:

@@ -26,6 +26,7 @@ Tensors = dict[str, torch.Tensor]
 ModuleType = TypeVar("ModuleType", bound=torch.nn.Module)
 ACCOUNTING = {"ignore_mismatched_sizes": True, "output_loading_info": True}
 _MOST_GROUPS_TRIED_APART = 8
+_MOST_WEIGHTS_COPIED = 1 << 26
 
 
 class TorchOriginal(Original):
@@ -144,13 +145,15 @@ def as_tensors(arrays: Mapping[str, Array], floats: type = np.float32) -> Tensor
 def private_copy(module: ModuleType) -> ModuleType:
     """A copy that can be set to eval mode, traced and cut without the caller noticing.
 
-    It is in float32 on the CPU. Weights that are so already are shared, not copied.
+    It is in float32 on the CPU. A large module's weights that are so already are shared, not copied.
     """
     replacements: dict[int, Any] = {}
+    is_small = sum(each.numel() for each in module.parameters()) <= _MOST_WEIGHTS_COPIED
     for name, parameter in module.named_parameters():
         if parameter.is_meta:
             raise OnnxproofError(f"The weight {name} is on the meta device. Load the whole model, or give its folder.")
-        replacements[id(parameter)] = torch.nn.Parameter(_float32(parameter), requires_grad=False)
+        values = _float32(parameter).clone() if is_small else _float32(parameter)  # forward may write to them
+        replacements[id(parameter)] = torch.nn.Parameter(values, requires_grad=False)
     for buffer in module.buffers():
         replacements[id(buffer)] = _float32(buffer).clone()
     for child in module.modules():

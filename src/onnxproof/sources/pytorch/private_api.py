@@ -27,6 +27,7 @@ SIZE_CHECK = "_assert_scalar.default"
 CONJUGATE, NEGATIVE_VIEW, UNSAFE_VIEW = "_conj.default", "_neg_view.default", "_unsafe_view.default"
 FOURIER_TRANSFORMS = ("_fft_c2c.default", "_fft_c2r.default", "_fft_r2c.default")
 
+_OF_ANY_MODULE = frozenset(vars(torch.nn.Module()))
 _REGISTRY = "torch.onnx._internal.exporter._registration:ONNXRegistry"
 _SIZE_NODE = "torch.fx.experimental.sym_node:SymNode"
 _SHAPE_CONFIG = "torch.fx.experimental._config"
@@ -87,6 +88,11 @@ def attributes_of(module: torch.nn.Module) -> dict[str, Any]:
     """Its own public attributes, parameters and buffers."""
     public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
     return public | dict(module._parameters.items()) | dict(module._buffers.items())
+
+
+def private_attributes_of(module: torch.nn.Module) -> dict[str, Any]:
+    """Those that its own code has set, without PyTorch's tables."""
+    return {name: value for name, value in vars(module).items() if name.startswith("_") and name not in _OF_ANY_MODULE}
 
 
 def table_holding(module: torch.nn.Module, name: str) -> dict[str, Any]:

@@ -33,7 +33,8 @@ _MOST_TRIALS = 6  # each loads the graphs once more
 _SPOILED = 4  # times the error
 _MOST_FINDINGS = 20
 _NOTEWORTHY_SHARE = 1e-3
-_FEWEST_RESCALED = 3  # a method that rescales weights does so in every layer
+# A method that rescales weights does so in every layer, to at least two of its seven matrices.
+_FEWEST_RESCALED, _LEAST_SHARE_RESCALED = 3, 0.2
 _FOLDED_FACTOR = 2.5  # a fault this large shows in the cases
 _NO_FACTOR = 0.05
 _NUMBER = re.compile(r"(?<=[._])\d+(?=\.|$)")
@@ -95,11 +96,13 @@ class Auditor:
         A twin that agrees rules out all but factors that cancel between the quantised weights themselves.
         """
         wide = [each.deviation for each in self._suspects() if each.is_quantised and each.deviation.is_widespread]
+        matrices = ((weight, entry) for weight, entry in self._entries if weight.scaling and len(weight.shape) > 1)
+        fewest = max(_FEWEST_RESCALED, _LEAST_SHARE_RESCALED * len({x for _, entry in matrices for x in entry.keys}))
         if twin_agrees:
-            return sum(not each.is_uniform for each in wide) >= _FEWEST_RESCALED
+            return sum(not each.is_uniform for each in wide) >= fewest
         moved = sum(not each.is_uniform or abs(each.slope - 1) > _NO_FACTOR for each in wide)
         factors = (each.slope for each in wide if each.rest < abs(each.slope) / 2)
-        return moved >= _FEWEST_RESCALED or any(not 1 / _FOLDED_FACTOR < each < _FOLDED_FACTOR for each in factors)
+        return moved >= fewest or any(not 1 / _FOLDED_FACTOR < each < _FOLDED_FACTOR for each in factors)
 
     def conclude(self, *, twin_agrees: bool, has_failed: bool, is_lenient: bool) -> Audited:
         """With `is_lenient`, the user has set other limits, and these judge whatever the cases reach."""

@@ -26,6 +26,7 @@ DEFAULT_LIMITS: dict[Precision, AgreementLimits] = {
 FEWEST_ROWS = 8
 _NEAR_MISS = 2
 _WORDS = {"top1": "top-1 agreement", "cosine": "mean cosine", "kl": "mean KL divergence", "error": "relative error"}
+_ON_CACHE = "on the cache"
 _UPPER_LIMITS = ("kl", "error")
 GENERATED_VALUES = Untested(
     what="values on generated cases",
@@ -69,7 +70,8 @@ class AgreementRule(Rule):
             return Judgement(sums=())
         kind = expected.signature.kind_of(seen.output)
         embeddings = pooled(seen.pairs[0]) if kind == "embeddings" and not seen.case.steps else None
-        return replace(self._judge_sample(seen, measured, kind), embeddings=embeddings)
+        has_media = expected.signature.has_media(seen.case)
+        return replace(self._judge_sample(seen, measured, kind), embeddings=embeddings, has_media=has_media)
 
     def _judge_sample(self, seen: Observation, measured: Distance, kind: OutputKind) -> Judgement:
         are_scores = kind in ("scores", "pixel_scores")
@@ -122,17 +124,17 @@ class AgreementRule(Rule):
         return Conclusion(tuple(agreement), tuple(findings), obstacle, (GENERATED_VALUES,), reason, tuple(neighbours))
 
     def _pooled(self, output: str, route: str, pool: Sequence[Judgement]) -> Iterator[Agreement]:
-        def held(metric: str, value: float, rows: int, on_cache: bool = False) -> Agreement:
+        def held(metric: str, value: float, rows: int, part: str = "") -> Agreement:
             limit = self.limits[_option(metric)]
             return Agreement(
                 output=output,
-                route=f"{route}, on the cache" if on_cache else route,
+                route=f"{route}, {part}" if part else route,
                 metric=metric,
                 value=value,
                 limit=limit,
                 rows=rows,
                 agrees=value <= limit if metric in _UPPER_LIMITS else value >= limit,
-                on_cache=on_cache,
+                on_cache=part == _ON_CACHE,
             )
 
         cases = [sum(each.sums or (), Sums()) for each in pool]
@@ -143,7 +145,11 @@ class AgreementRule(Rule):
         # Beside a long prompt's rows, those of a broken cache would hardly count.
         later = sum((step for each in pool for step in (each.sums or ())[1:]), Sums())
         if later.distributions:
-            yield held("kl", later.metrics()["kl"], later.rows, on_cache=True)
+            yield held("kl", later.metrics()["kl"], later.rows, _ON_CACHE)
+        # Nor would those of a damaged encoder, beside many texts.
+        with_media = sum((sums for sums, each in zip(cases, pool, strict=True) if each.has_media), Sums())
+        if 0 < with_media.distributions < total.distributions:
+            yield held("kl", with_media.metrics()["kl"], with_media.rows, "with images or audio")
 
     def _excess(self, error: float) -> str:
         return f"differs by {error:.3g} of its size, where --max-error allows {self.limits['max_error']:g}"

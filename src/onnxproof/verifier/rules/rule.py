@@ -89,6 +89,7 @@ class Judgement:
     sums: tuple[Sums, ...] | None = None
     remark: str | Untested | None = None
     embeddings: Pair | None = None
+    has_media: bool = False
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from onnxproof.exporters.torch.substitutes import (
     pooling,
     ranking,
     recurrent,
+    special,
     spectra,
 )
 
@@ -64,6 +65,9 @@ OPERATORS: dict[str, Function] = {
     "cummax": ranking.cummax,
     "cummin": ranking.cummin,
     "cumprod": arithmetic.cumprod,
+    **dict.fromkeys(("digamma", "special_digamma", "special_psi"), special.digamma),
+    **dict.fromkeys(("erfinv", "special_erfinv"), special.erfinv),
+    **dict.fromkeys(("lgamma", "special_gammaln"), special.lgamma),
     "fft_fftshift": partial(spectra.shift, 1),
     "fft_ifftshift": partial(spectra.shift, -1),
     "fmax": arithmetic.fmax,
