@@ -20,24 +20,28 @@ import onnxproof
 from benchmarks.publishing import machine, table, write_between_markers
 from onnxproof.core.report import Check, Report
 from onnxproof.graphs.graph_file import read_graph
+from onnxproof.runtimes.onnx_runtime import cpu_features
 from onnxproof.runtimes.providers import imported_onnxruntime
 
 _PROSE_TOPICS, _PROSE_TOKENS = ("objects", "naming", "exceptions", "callable-types"), 384
 _TIMED_RUNS = 40
 _MARKERS = "<!-- precision:start -->", "<!-- precision:end -->"
-_COLUMNS = ("Model", "Recipe", "Top-1", "Mean KL", "Cosine", "Search rounds", "More bits", "MB")
+_COLUMNS = ("Model", "Recipe", "Top-1", "Mean KL", "Cosine", "Search rounds", "More bits", "MB", "Also")
 
 # A figure in words, and whether it is good enough.
 Goal = Callable[[Report, Path], tuple[str, bool]]
 
 
 def at_most_mb(most: int) -> Goal:
-    return lambda report, _: (f"at most {most} MB", report.checks[-1].bytes <= most * 1e6)
+    return lambda report, _: (_size(report), report.checks[-1].bytes <= most * 1e6)
 
 
 def share_of_float32(report: Report, _: Path) -> tuple[str, bool]:
-    share = report.checks[-1].bytes / report.checks[0].bytes
-    return f"{share:.2f} of float32's size", share <= 0.4
+    return _size(report), report.checks[-1].bytes <= 0.4 * report.checks[0].bytes
+
+
+def _size(report: Report) -> str:
+    return f"{report.checks[-1].bytes / report.checks[0].bytes:.2f} of float32's size"
 
 
 def faster_than_float32(report: Report, _: Path) -> tuple[str, bool]:
@@ -141,7 +145,10 @@ def publish(results: list[Result]) -> None:
 
 def summary(results: list[Result]) -> str:
     rows = [(*each.work.name.split(":"), *each.figures) for each in results if each.figures]
-    sections = [f"Measured on {machine()}. Every row passes.", table(_COLUMNS, rows)]
+    sections = [
+        f"Measured on {machine()}; processor features: {cpu_features()}. Every row passes.",
+        table(_COLUMNS, rows),
+    ]
     if misses := [(each.work.name, miss) for each in results for miss in each.misses]:
         sections.append(table(("Falls short", "How"), misses))
     return "\n\n".join(sections)
@@ -161,9 +168,13 @@ def _measure(work: Work) -> Result:
     layers = check.compression.layers
     spared = sum(each.values for each in layers if each.why == "sensitive") / sum(each.values for each in layers)
     also = ", ".join(text if is_met else f"{text} (missed)" for text, is_met in goals)
-    print(f"{work.name}: {check.verdict} in {seconds:.0f} s; {also}", flush=True)
     figures = (*_agreement(check), str(check.compression.rounds), f"{spared:.0%}", f"{check.bytes / 1e6:.0f}")
-    return Result(work, figures, tuple(f"Missed: {text}" for text, is_met in goals if not is_met))
+    print(f"{work.name}: {check.verdict} in {seconds:.0f} s; {' '.join(figures)}; {also}", flush=True)
+    return Result(
+        work,
+        (*figures, "; ".join(text for text, _ in goals)),
+        tuple(f"Missed: {text}" for text, is_met in goals if not is_met),
+    )
 
 
 def _agreement(check: Check) -> list[str]:

@@ -146,7 +146,9 @@ def test_sampling_defaults_get_a_note_and_a_missing_file_is_untested(tmp_path):
 def test_a_missing_file_is_a_fault_if_generation_would_then_run_on(tmp_path):
     original, signature = folder_of("t5", tmp_path)
     [finding] = compared(original, edited_copy(original, tmp_path, removed(GENERATION)), signature).findings
-    assert finding.message.endswith(f"does not stop at eos_token_id 7. Copy the original's {GENERATION} there.")
+    assert finding.message.startswith(
+        f"{GENERATION} is missing, so the folder does not stop generating at eos_token_id 7"
+    )
 
 
 def test_a_dense_stages_weights_are_compared_where_the_folder_has_them(tmp_path):

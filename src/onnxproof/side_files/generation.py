@@ -83,7 +83,7 @@ def _compare(comparison: Comparison) -> str:
         if file == CONFIG and _OWN_FILE in original:
             keys = [key for key in keys if key in actual and actual[key] != configured.get(key)]
             if _STOP not in keys and (lost := expected.get(_STOP, frozenset()) - actual.get(_STOP, frozenset())):
-                comparison.fault(_OWN_FILE, f"is missing, so generation does not stop at {_STOP} {min(lost)}")
+                comparison.fault(_OWN_FILE, f"does not stop generating at {_STOP} {min(lost)}")
         keys = [key for key in keys if key in expected or actual[key] != configured.get(key)]
         # The first token is needed only where no prompt and no start token is.
         keys = [key for key in keys if key != _FIRST or (key in actual and key in expected)]
