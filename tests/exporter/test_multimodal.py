@@ -15,7 +15,9 @@ from support.in_process import in_process  # noqa: F401
 from support.tiny_models import TOWER, VIT, randomised, whisper_config
 
 import onnxproof
+from onnxproof.core.case import ChatSample, Message
 from onnxproof.core.text import silent
+from onnxproof.sources.hf.processors import Processors
 from onnxproof.verifier.settings import CheckOptions
 from onnxproof.workflows.replay import replay_cases
 
@@ -148,6 +150,16 @@ def test_a_folder_without_its_encoder_is_refused_and_its_language_model_passes(m
     with pytest.raises(onnxproof.OnnxproofError, match=r"needs vision_encoder\.onnx.*--task text-generation"):
         onnxproof.verify(model, copy)
     assert onnxproof.verify(model, copy, task="text-generation", **CHEAP).verdict == "pass"
+
+
+def test_a_plain_text_is_given_as_a_turn_of_a_chat(checkpoint):
+    processors = Processors(checkpoint, trust_remote_code=False)
+    chat = ChatSample("chat", (Message("user", ("what is this",)),))
+
+    [row] = processors.encode_texts((processors.as_message("what is this"),), (), None, left=True)["input_ids"]
+
+    [whole] = processors.encode_chat(chat, is_multimodal=True)["input_ids"]
+    assert row.tolist() == whole[: len(row)].tolist() != processors.tokenizer.encode("what is this")
 
 
 def test_chats_and_pictures_of_the_user_become_cases(model, exported, tmp_path):

@@ -18,7 +18,7 @@ from onnxproof.core.options import ExportOptions, Storage
 from onnxproof.core.report import Compression, LayerChoice
 from onnxproof.core.signature import Signature
 from onnxproof.core.text import Progress
-from onnxproof.passes.quantising.storage import MEGABYTE, LayerFacts
+from onnxproof.passes.quantising.storage import MEGABYTE, LayerFacts, grid_of
 from onnxproof.processes.hosts import Host
 from onnxproof.processes.limits import Effort
 
@@ -186,8 +186,10 @@ class Search:
             self._progress("Measuring each layer's harm", done, count)
             group = list(chain(*units[done * len(units) // count : (done + 1) * len(units) // count]))
             damage = self._call("damage_of_layers", {each.key for each in group}, cases, cases=cases)
-            share, size = self._share(damage, smooth=True), sum(each.size for each in group)
-            found |= {each.key: share * each.size / size for each in group}
+            # Each bit more quarters the squared error, so a table in 8 bits is not blamed for its neighbours in 4.
+            errors = {each.key: each.size / 4 ** grid_of(plan[each.key], each.uses).bits for each in group}
+            share = self._share(damage, smooth=True)
+            found |= {key: share * error / sum(errors.values()) for key, error in errors.items()}
         return found
 
     @cached_property

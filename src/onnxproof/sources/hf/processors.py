@@ -70,6 +70,18 @@ class Processors:
                 target[slice(length - len(row), None) if left else slice(len(row))] = row
         return arrays
 
+    def as_message(self, text: str) -> str:
+        """A text as the user's turn of a chat, if the processor has a template.
+
+        Without the tokens that its chats begin with, a model can be so unstable that no quantisation keeps its scores.
+        """
+        if not getattr(self.combined, "chat_template", None):
+            return text
+        turn = {"role": "user", "content": [self._content(text)]}
+        message: str = self.combined.apply_chat_template([turn], tokenize=False)
+        adds_start = self.tokenizer.bos_token_id in self.tokenizer.encode("")
+        return message.removeprefix(self.tokenizer.bos_token) if adds_start else message
+
     def encode_chat(self, chat: ChatSample, *, is_multimodal: bool) -> Arrays | None:
         """One row, by the chat template. None without the processor, or else the tokenizer and its template."""
         asks = chat.messages[-1].role != "assistant"

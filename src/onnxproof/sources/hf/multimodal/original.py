@@ -149,6 +149,7 @@ class MultimodalOriginal(DecoderOriginal):
         return arrays | {names.GRID_POSITIONS: index(**taken_by(index, given))[0].numpy().astype(np.int64)}
 
     def preprocess(self, batch: RawBatch) -> Arrays | None:
+        batch = replace(batch, texts=tuple(map(self._processors.as_message, batch.texts)))
         if not ((arrays := super().preprocess(batch)) and batch.chat):
             return arrays
         taken = forward_parameters(self.model)
