@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from math import lcm
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ def read(root: torch.nn.Module, names: Collection[str]) -> Tensors:
     return {name: _table(root, name)[name.rpartition(".")[2]].clone() for name in names}
 
 
-def _table(root: torch.nn.Module, name: str) -> dict[str, torch.Tensor]:
+def _table(root: torch.nn.Module, name: str) -> dict[str, Any]:
     path, _, key = name.rpartition(".")
     return table_holding(dict(root.named_modules(remove_duplicate=False))[path], key)
 
