@@ -31,6 +31,5 @@ def test_a_wrong_graph_fails_against_an_onnx_original(tmp_path):
     assert (report.verdict, report.findings[0].kind) == ("fail", "tolerance")
 
 
-@pytest.mark.slow
 def test_a_checkpoint_exports(qa_checkpoint, tmp_path):
     assert onnxproof.export(qa_checkpoint, tmp_path / "out", budget=0).verdict == "pass"

@@ -143,8 +143,7 @@ class TasksManager:
             raise OnnxproofError(f"Cannot load from a {type(model_name_or_path).__name__}. Give a name or a path.")
         trust = bool(model_kwargs.pop("trust_remote_code", False))
         hub = HubOptions(revision, subfolder, cache_dir, token, trust)
-        if framework is None:
-            framework = cls.determine_framework(model_name_or_path, subfolder, revision, cache_dir, token)
+        framework = detect_framework(model_name_or_path, hub, framework=framework)
         checkpoint = detect_checkpoint(model_name_or_path, hub, framework=framework, library=library_name, task=task)
         require_loadable(checkpoint)
         checkpoint = fetch(checkpoint, hub, silent)
