@@ -145,3 +145,20 @@ def test_a_graph_behind_a_link_is_never_replaced(graph, tmp_path):
     (tmp_path / "model.onnx").symlink_to(graph)
     with pytest.raises(onnxproof.OnnxproofError, match="would replace the float32 graphs"):
         compress(tmp_path, graph.parent, overwrite=True)
+
+
+def test_a_convolution_that_is_spared_unpacks_its_kernel_at_load_time(tmp_path):
+    weights = {name: np.random.default_rng(0).normal(0, 0.25, (16, 16, 1)) for name in ("first", "second")}
+    weights["second"] = weights["second"][::-1] * (np.arange(16) > 0)[:, None]
+    weights["outlier"] = np.eye(16)[:, :1] * 1000
+    text = """g (float[rows, 16, 32] x) => (float[rows, 16, 32] y) {
+        a = Conv(x, first)  b = Add(a, outlier)  c = Conv(b, second)  y = Add(c, x) }"""
+    judging, seen = ([{"x": x}] for x in np.random.default_rng(1).normal(size=(2, 16, 16, 32)).astype(np.float32))
+    path = save_graph(tmp_path / "a.onnx", text, weights)
+
+    report = compress(path, tmp_path / "out", quantize="int8-static", inputs=judging, calibration=seen)
+
+    assert stored(report) == {"second": ("w8", "sensitive")}
+    nodes = onnx.load(tmp_path / "out" / "a.onnx").graph.node
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    assert [makers[node.input[1]] for node in nodes if node.op_type == "Conv"] == ["DequantizeLinear", "Mul"]

@@ -42,11 +42,12 @@ def with_own_replies(cases: Sequence[Case], program: Program, signature: Signatu
 
 
 class Activations:
-    """Rows of the layers' inputs, which wait on disk, and the ranges of activations."""
+    """Rows of the layers' inputs, which wait on disk, and the ranges and shapes of activations."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._files: dict[str, tuple[Path, int]] = {}
+        self.shapes: dict[str, tuple[int, ...]] = {}
 
     def collect_rows(
         self,
@@ -89,6 +90,7 @@ class Activations:
             for key, name in wanted[call.path].items():
                 if (values := call.feeds.get(name, call.value(name))) is not None and values.size:
                     samples[key].append(_sample(values.ravel()))
+                    self.shapes[key] = values.shape
             call.values.discard()
         return {key: _best_range(*map(np.concatenate, zip(*each, strict=True))) for key, each in samples.items()}
 

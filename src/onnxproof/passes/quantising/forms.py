@@ -40,8 +40,8 @@ class Range:
 class Rewriter:
     """Edits one model. Constants go to the main graph, where the branches of a merged decoder share them."""
 
-    def __init__(self, model: ir.Model, *, is_static: bool) -> None:
-        self._model, self._is_static, self._numbers = model, is_static, count()
+    def __init__(self, model: ir.Model) -> None:
+        self._model, self._numbers = model, count()
         self._constants: dict[tuple[str, str], ir.Value] = {}
         self._rounded_activations: dict[tuple[object, ir.Value], Sequence[ir.Value]] = {}
 
@@ -137,9 +137,13 @@ class Rewriter:
         )
 
     def _kernel(self, layer: Layer, node: ir.Node, codes: Rounded) -> ir.Value:
-        """Between two roundings, ONNX Runtime would quantise a float kernel by itself, and more coarsely."""
+        """A runtime works it out once, when it loads the graph.
+
+        Between two roundings, ONNX Runtime would then quantise it again, and more coarsely.
+        """
         stored = self._own(layer, "quantized", codes.codes.reshape(layer.values.shape))
-        if not self._is_static:
+        may_be_rounded = any(each.op_type != "Add" for each in activated(node).consumers())
+        if not (is_rounded(node.inputs[0]) and may_be_rounded):
             scales = self._own(layer, "scale", codes.scales.reshape(-1, *[1] * (layer.values.ndim - 1)))
             return self.before(node, "Mul", self._centred(node, stored), scales)
         scales, zeros = (

@@ -77,6 +77,7 @@ class Search:
             each.key: "float32" if each.key in self._asked else each.ladder(recipe)[0] for each in self._layers
         }
         self._shares: dict[int, float] = {}
+        self._places: dict[str, int] = {}  # a convolution that leaves integers costs time at each
 
     @property
     def idle_patterns(self) -> list[str]:
@@ -90,7 +91,7 @@ class Search:
     def plan(self, round_: int) -> None:
         if self._recipe == "int8-static" and not round_:
             self._progress("Calibrating")
-            self._call("measure_ranges", self._cases, cases=self._cases)
+            self._places = self._call("measure_ranges", self._cases, cases=self._cases)
         if round_:
             self._taken = self._fewest_moves(MARGINS[round_ - 1])
 
@@ -213,7 +214,8 @@ class Search:
                 gain = left - after if storage != "float32" else left
                 # A step that only leads to a better one is worth as much.
                 reach = left if storage == "q8" else gain
-                worth = min(worth, reach / layer.size / (_COST_OF_FLOAT32 if storage == "float32" else 1))
+                cost = _COST_OF_FLOAT32 if storage == "float32" else self._places.get(layer.key, 1)
+                worth = min(worth, reach / layer.size / cost)
                 ranked.append((worth, _Move(layer, storage, gain)))
                 left = after
         return list(self._fitting([move for _, move in sorted(ranked, key=lambda entry: -entry[0])]))

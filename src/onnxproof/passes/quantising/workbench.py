@@ -65,7 +65,8 @@ class Workbench:
     def with_replies(self, cases: Sequence[Case]) -> list[Case]:
         return with_own_replies(cases, self._program, self._signature)
 
-    def measure_ranges(self, cases: Sequence[Case]) -> None:
+    def measure_ranges(self, cases: Sequence[Case]) -> dict[str, int]:
+        """Returns at how many places each convolution's kernel is applied."""
         # An expert gets few rows or none, so it takes the range of what all of them get.
         wanted = {path: self._inputs(path, ("product", "convolution")) | self._mixtures(path) for path in self._layers}
         for path, layers in self._layers.items():
@@ -80,6 +81,8 @@ class Workbench:
             makers = (node for graph in graphs for node in graph or () if node.op_type in ("Conv", *_JOINING))
             wanted[path] |= {name: name for node in makers if (name := activated(node).name)}
         self._ranges = self._activations.ranges(self._program, cases, wanted)
+        kernels = {key for path in self._layers for key in self._inputs(path, ("convolution",))}
+        return {key: prod(shape[2:]) for key, shape in self._activations.shapes.items() if key in kernels}
 
     def collect_inputs(self, keys: Collection[str], cases: Sequence[Case]) -> None:
         """Keep what those layers are given. A convolution in groups, or with gaps, is rounded without."""
@@ -122,7 +125,7 @@ class Workbench:
         """Write each float32 graph of `targets` as the plan has it."""
         for source, target in targets.items():
             model = load_graph(source)
-            rewriter = Rewriter(model, is_static=bool(self._ranges))
+            rewriter = Rewriter(model)
             readers = {each.node: (layer, each) for layer in layers_of(model).values() for each in layer.readers}
             for node in list(model.graph.all_nodes()):
                 layer, reader = readers.get(node, (None, None))
@@ -144,7 +147,7 @@ class Workbench:
         paths = self._trial_paths()
         for source, target in paths.items():
             model = load_graph(source)
-            layers, rewriter = layers_of(model), Rewriter(model, is_static=bool(self._ranges))
+            layers, rewriter = layers_of(model), Rewriter(model)
             model.graph.inputs.append(switches := ir.val(_SWITCHES, ir.DataType.BOOL, [len(plan)]))
             for layer in (layers[key] for key in plan if key in layers):
                 for reader in layer.readers:
