@@ -143,7 +143,8 @@ class TasksManager:
             raise OnnxproofError(f"Cannot load from a {type(model_name_or_path).__name__}. Give a name or a path.")
         trust = bool(model_kwargs.pop("trust_remote_code", False))
         hub = HubOptions(revision, subfolder, cache_dir, token, trust)
-        framework = detect_framework(model_name_or_path, hub, framework=framework)
+        if framework is None:
+            framework = cls.determine_framework(model_name_or_path, subfolder, revision, cache_dir, token)
         checkpoint = detect_checkpoint(model_name_or_path, hub, framework=framework, library=library_name, task=task)
         require_loadable(checkpoint)
         checkpoint = fetch(checkpoint, hub, silent)
