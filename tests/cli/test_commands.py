@@ -17,7 +17,7 @@ from onnxproof.cli.main import main
 def test_a_piped_export_is_plain_and_quiet(qa_checkpoint, tmp_path):
     name = "[red]modèle \x1b[2J"
     shutil.copytree(qa_checkpoint, tmp_path / name)
-    result = run_onnxproof("export", "-m", name, "out", "--report", "report.json", cwd=tmp_path)
+    result = run_onnxproof("export", "-m", name, "out", "--report", "report.json", "--no-cache", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     stages = {"Loading the model", "Tracing", "Writing", "Loading the graph", "Checking", "Auditing the weights"}
     assert {line.removesuffix("...") for line in result.stderr.splitlines()} == stages

@@ -209,3 +209,11 @@ def test_a_folder_whose_name_is_not_utf_8(product, tmp_path):
     reports = [tmp_path / f"report.{suffix}" for suffix in ("json", "html", "md", "xml")]
     assert verify(folder, folder / "model.onnx", report=reports, save_cases=folder / "cases").verdict == "pass"
     assert replay(folder / "cases").verdict == "pass"
+
+
+def test_a_single_string_and_the_hop_of_an_stft_are_inputs_like_any(tmp_path):
+    joined = save_graph(tmp_path / "a.onnx", "g (string x) => (string y) { y = StringConcat(x, x) }", {}, '"" : 20')
+    assert verify(joined, joined, inputs=[{"x": np.array("cat", object)}]).verdict == "pass"
+    text = 'g (float[1, 64, 1] x, int64 hop) => (float[1, n, 9, 2] y) { y = STFT(x, hop, "", size) }'
+    framed = save_graph(tmp_path / "b.onnx", text, {"size": 16})
+    assert verify(framed, framed).verdict == "pass"

@@ -151,7 +151,8 @@ def with_axes(search: InputSearch, usual: Mapping[str, int], open_axes: Sequence
 
 def _wider_ranges(spec: Input) -> Sequence[tuple[float, float]]:
     dtype = np.dtype(spec.dtype)
-    if spec.role not in ("values", "pixels", "waveform") or spec.low == 0:  # 0 starts a range that is known
+    is_known = spec.low == 0 or 1 == spec.low < spec.high
+    if spec.role not in ("values", "pixels", "waveform") or is_known:
         return ()
     if dtype.kind == "f":
         return _FLOAT_RANGES

@@ -55,6 +55,7 @@ _WORK_PER_WEIGHT_READ = 16
 _SOFTMAX_WORK_PER_SCORE = 300
 _WEIGHTS_PER_LAYER_IN_WIDTHS_SQUARED = 12
 _USUAL_HEAD_WIDTH = 64
+_LARGEST_FRAME_SIZE = 16
 
 
 def declared_signature(
@@ -162,6 +163,8 @@ def _input(port: Port, shape: tuple[int | str, ...], usage: Usage, side: SideFil
             return replace(plain, low=0, high=size - 1)
         vocabulary = side.vocabulary(size, framed=framed and name != names.DECODER_TOKENS)
         return replace(plain, role="tokens", vocabulary=vocabulary)
+    if kind == "i" and usage.is_frame_size(name):
+        return replace(plain, high=_LARGEST_FRAME_SIZE)
     by_name = name.endswith(("attention_mask", "input_mask"))
     if len(shape) in (2, 3) and (by_name or (kind != "f" and len(shape) == 2 and usage.is_attention_mask(name))):
         return replace(plain, role="mask", low=0)

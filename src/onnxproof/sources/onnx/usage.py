@@ -61,6 +61,11 @@ class Usage:
         reached = self._reached(name, _SELECTING)
         return [(table, rows) for index, table, rows in self._lookups() if index in reached]
 
+    def is_frame_size(self, name: str) -> bool:
+        """Whether it is the hop or the frame length of an STFT, where a 0 kills ONNX Runtime."""
+        reached = self._reached(name, _HANDING_ON)
+        return any(node.op_type == "STFT" and not reached.isdisjoint(node.input[1::2]) for node in self.nodes)
+
     def is_attention_mask(self, name: str) -> bool:
         """Whether the input decides where a huge negative score goes, or goes into a fused attention."""
         for node in (node for each in self._reached(name, _MASKING) for node in self._readers[each]):
