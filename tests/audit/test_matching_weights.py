@@ -207,3 +207,8 @@ def test_int8_codes_of_a_stale_checkpoint_are_found():
     codes = np.round(stale / scales[:, None]).astype(np.int8)
     [found] = audited(codes, scaling=Scaling(Constant(scales, scales.shape))).deviations
     assert (found.key, found.is_widespread) == ("q", True)
+
+
+def test_nameless_zeros_are_not_taken_for_a_vector_that_is_mostly_small():
+    variances = np.random.default_rng(0).lognormal(0, 4, 64).astype(np.float32)
+    assert audited(np.zeros(64, np.float32), own={"variances": variances}).keys == ()

@@ -166,18 +166,23 @@ class _Candidates:
         values = np.nan_to_num(found.values.ravel()).astype(np.float64)
         slack = np.nan_to_num(found.step.ravel()) / 2 + matrix.weight.epsilon * abs(values)
         gaps = np.maximum(abs(self._patches - values) - slack, 0)
-        with np.errstate(all="ignore"):
-            distances = np.nan_to_num(np.median(gaps, 1) / self._spread, nan=np.inf, posinf=np.inf)
-            distances[(np.median(abs(self._patches), 1) == 0) | (self._spread == 0)] = np.inf  # zeros agree by chance
-            if self.shape[1] > 1 and len(values) >= 2 * _SHORTEST_SLICE:
-                norms = np.linalg.norm(self._patches, axis=1) * np.linalg.norm(values)
-                turned = np.sqrt(2 * abs(1 - self._patches @ values / norms)) + _EQUAL
-                distances = np.fmin(distances, turned)
+        # Zeros, such as the bias of a layer that has none, are near to any vector that is mostly small.
+        distances = self._distances(values, gaps) if values.any() else np.full(len(gaps), inf)
         distances[~gaps.any(1)] = 0
         best = int(np.lexsort((abs(self._patches - values).mean(1), distances))[0])
         piece = replace(self.pieces[best], at=at)
         is_chance = distances[best] == 0 and self._spread[best] == 0 and not _is_equal(matrix, piece)
         return inf if is_chance else float(distances[best]), piece
+
+    def _distances(self, values: Array, gaps: Array) -> Array:
+        with np.errstate(all="ignore"):
+            distances: Array = np.nan_to_num(np.median(gaps, 1) / self._spread, nan=np.inf, posinf=np.inf)
+            distances[(np.median(abs(self._patches), 1) == 0) | (self._spread == 0)] = np.inf  # zeros agree by chance
+            if self.shape[1] > 1 and len(values) >= 2 * _SHORTEST_SLICE:
+                norms = np.linalg.norm(self._patches, axis=1) * np.linalg.norm(values)
+                turned = np.sqrt(2 * abs(1 - self._patches @ values / norms)) + _EQUAL
+                distances = np.fmin(distances, turned)
+        return distances
 
 
 def _is_equal(matrix: Matrix, piece: Piece) -> bool:
