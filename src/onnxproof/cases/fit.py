@@ -66,7 +66,7 @@ def _padded_on_the_right(inputs: Arrays) -> Arrays:
 
 
 def _resized(signature: Signature, spec: Input, array: Array, shape: tuple[int, ...]) -> Array:
-    array = array[*(slice(size) for size in shape), ...]  # the ellipsis keeps a scalar an array
+    array = np.asarray(array[tuple(slice(size) for size in shape)], array.dtype)  # even a single string
     for index, (have, want) in enumerate(zip(array.shape, shape, strict=True)):
         widths = [(0, want - have if index == other else 0) for other in range(array.ndim)]
         axis = signature.axes.get(str(spec.shape[index]))
