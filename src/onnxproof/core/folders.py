@@ -23,7 +23,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -58,6 +58,11 @@ def files_in(folder: Path) -> list[Path]:
 def real_path(path: Path) -> Path:
     # Path.expanduser raises for an unknown user, and Path.resolve for a loop of links.
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111
+
+
+def folders_holding(files: Iterable[Path]) -> set[Path]:
+    """Where the files are, and where those that are links lead."""
+    return {folder for path in files for folder in (real_path(path.parent), real_path(path).parent)}
 
 
 def nearest_existing(path: Path) -> Path:

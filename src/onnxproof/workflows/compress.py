@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from onnxproof.core.errors import OnnxproofError
-from onnxproof.core.folders import real_path
+from onnxproof.core.folders import folders_holding, real_path
 from onnxproof.core.options import ExportOptions, LoadOptions
 from onnxproof.core.report import Report
 from onnxproof.core.text import Progress
@@ -39,8 +39,7 @@ def compress_graphs(
                     f"{bundle.paths[0]} is stored as {stored.stored_as} already. "
                     "Give the float32 graph that it was made from."
                 )
-            places = (root, *(place for path in bundle.paths for place in (path.parent, real_path(path).parent)))
-            is_in_output = real_path(output) in map(real_path, places)
+            is_in_output = real_path(output) in {real_path(root), *folders_holding(bundle.paths)}
             if is_in_output and not target_named(options.layout).side_by_side:
                 raise OnnxproofError(
                     f"The result would replace the float32 graphs in {output}. "

@@ -16,6 +16,7 @@ from onnxproof.core.folders import (
     exported_hashes,
     file_state,
     files_in,
+    folders_holding,
     holds_only_an_export,
     is_writable,
     nearest_existing,
@@ -39,7 +40,7 @@ class Destination:
         self.output, self._overwrite = Path(os.path.abspath(output.expanduser())), overwrite  # noqa: PTH100
         self._first_seen: dict[Path, dict[Path, list[int] | None]] = {}
         self._stack = ExitStack()
-        self._inputs: list[Path] = []
+        self._inputs: set[Path] = set()
 
     def __enter__(self) -> Self:
         self._workspace = self._stack.enter_context(claim(self.output, _ADVICE))
@@ -51,7 +52,7 @@ class Destination:
 
     def spare(self, inputs: Iterable[Path]) -> None:
         """The run reads these files, so nothing is cleared from a folder that holds one."""
-        self._inputs = [place for path in inputs for place in (real_path(path.parent), real_path(path).parent)]
+        self._inputs = folders_holding(inputs)
 
     def _holds_inputs(self, folder: Path) -> bool:
         return any(each.is_relative_to(real_path(folder)) for each in self._inputs)

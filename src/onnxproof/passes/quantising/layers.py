@@ -90,9 +90,8 @@ def layers_of(model: ir.Model) -> dict[str, Layer]:
     for weight in (value for graph in model.graphs() for value in graph.initializers.values()):
         if weight.const_value is not None and weight.const_value.dtype == ir.DataType.FLOAT:
             uses = list(_uses(weight, weight.const_value.numpy()))
-            if all(uses) and not (
-                weight.is_graph_output() or weight.is_graph_input()
-            ):  # any other reader would keep a float copy
+            # Any other reader would keep a float copy.
+            if all(uses) and not (weight.is_graph_output() or weight.is_graph_input()):
                 found |= {node: (weight, values, use) for node, values, use in filter(None, uses)}
     layers: dict[str, Layer] = {}
     for node in (node for node in model.graph.all_nodes() if node in found):

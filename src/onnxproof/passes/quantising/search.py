@@ -189,8 +189,8 @@ class Search:
             damage = self._call("damage_of_layers", {each.key for each in group}, cases, cases=cases)
             # Each bit more quarters the squared error, so a table in 8 bits is not blamed for its neighbours in 4.
             errors = {each.key: each.size / 4 ** grid_of(plan[each.key], each.uses).bits for each in group}
-            share = self._share(damage, smooth=True)
-            found |= {key: share * error / sum(errors.values()) for key, error in errors.items()}
+            share, total = self._share(damage, smooth=True), sum(errors.values())
+            found |= {key: share * error / total for key, error in errors.items()}
         return found
 
     @cached_property
